@@ -1,0 +1,18 @@
+from kcov._core cimport (
+    BAD_ARGUMENT,
+    CHI2,
+    COSINE,
+    LAPLACIAN,
+    LINEAR,
+    NO_MEMORY,
+    NOT_CONVERGED,
+    NOT_FINITE,
+    OK,
+    POLY,
+    RBF,
+    KernelSpec,
+    kernel_tile_f32,
+    kernel_tile_f64,
+    top_eigenpairs_f32,
+    top_eigenpairs_f64,
+)

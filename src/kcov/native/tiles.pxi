@@ -1,0 +1,146 @@
+# Fused tiles. tile[j, i] = k(right[j], left[i]) is evaluated a strip of right-hand rows at a time,
+# and each strip is used while it is in the cache.
+
+cdef enum:
+    STRIP = 48
+    BLAS_STRIP = 240
+    BLAS_WIDTH = 512  # from this many features on, a panel outgrows the cache and GEMM does better
+
+
+cdef inline bint uses_blas(const Packed *left) noexcept nogil:
+    return (left.rows.starts == NULL and left.form.term == KCOV_PRODUCT
+            and left.rows.width >= BLAS_WIDTH)
+
+
+cdef int pack(Packed *left, const real *values) noexcept nogil:
+    """Complete a zeroed `left` whose form and rows are set."""
+    cdef Py_ssize_t i, t
+    cdef real *lane
+    left.routines = kcov_path(active_path, sizeof(real))
+    left.padded = round_up(left.rows.count, left.routines.lanes)
+    left.strip = BLAS_STRIP if uses_blas(left) else STRIP
+    left.terms = allocate(left.padded, sizeof(real))
+    left.scratch = allocate(left.strip * left.padded, sizeof(real))
+    if left.terms == NULL or left.scratch == NULL:
+        return NO_MEMORY
+    memcpy(left.terms, left.rows.terms, left.rows.count * sizeof(real))
+    if left.rows.starts != NULL:
+        return index_columns(left, values)
+    if uses_blas(left):
+        return OK if fits_blas(left.padded) and fits_blas(left.rows.stride) else BAD_ARGUMENT
+
+    cdef Py_ssize_t width = panel_width(left)
+    left.depth = left.rows.width
+    left.panels = allocate(round_up(left.padded, width) * left.depth, sizeof(real))
+    if left.panels == NULL:
+        return NO_MEMORY
+    for i in range(left.rows.count):
+        lane = <real *>left.panels + panel_offset(left, i)
+        for t in range(left.depth):
+            lane[t * width] = values[i * left.rows.stride + t]
+    return OK
+
+
+cdef void evaluate_strip(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
+                         real *tile, Py_ssize_t stride) noexcept nogil:
+    """Write `count` rows of `left.padded` entries."""
+    cdef Py_ssize_t width = panel_width(left), column = 0
+    cdef kcov_link link = kcov_link(
+        left.form.function, left.form.degree, left.form.scale, count, left.padded, tile, stride,
+        <const real *>right.terms + first, left.terms)
+    cdef kcov_sum product = kcov_sum(
+        count, 0, left.depth, left.dense_strip, left.depth, 1, NULL, width, NULL, stride, True)
+    if right.starts != NULL:
+        scatter_strip(left, right, first, count, tile, stride)
+    else:
+        product.scalars = <const real *>right.values + first * right.stride
+        product.row_step = right.stride
+        product.add = False
+    if uses_blas(left):
+        row_products(count, left.rows.count, right.width, <const real *>product.scalars, right.stride,
+                     <const real *>left.rows.values, left.rows.stride, tile, stride)
+        left.routines.link(&link)
+        return
+    while column < left.padded:
+        product.columns = link.columns = min(width, left.padded - column)
+        product.out = link.tile = tile + column
+        product.panel = <const real *>left.panels + column * left.depth
+        link.column_terms = <const real *>left.terms + column
+        left.routines.sum(left.form.term, &product)
+        left.routines.link(&link)
+        column += width
+
+
+cdef void fill_tile(const Packed *left, const Rows *right, real *out, Py_ssize_t stride) noexcept nogil:
+    cdef real *scratch = <real *>left.scratch
+    cdef Py_ssize_t j, count, first = 0
+    while first < right.count:
+        count = min(left.strip, right.count - first)
+        evaluate_strip(left, right, first, count, scratch, left.padded)
+        for j in range(count):
+            memcpy(out + (first + j) * stride, scratch + j * left.padded, left.rows.count * sizeof(real))
+        first += count
+
+
+cdef int add_tile_product(const Packed *left, const Rows *right, const real *vectors, Py_ssize_t columns,
+                          real *out) noexcept nogil:
+    """out += tile' vectors, summed as vectors' tile so that any number of columns fills the lanes."""
+    cdef real *sums = <real *>allocate(columns * left.padded, sizeof(real))
+    if sums == NULL:
+        return NO_MEMORY
+    cdef kcov_sum product = kcov_sum(
+        columns, left.padded, 0, NULL, 1, columns, left.scratch, left.padded, sums, left.padded, True)
+    cdef Py_ssize_t i, c, first = 0
+    while first < right.count:
+        product.depth = min(left.strip, right.count - first)
+        product.scalars = vectors + first * columns
+        evaluate_strip(left, right, first, product.depth, <real *>left.scratch, left.padded)
+        left.routines.sum(KCOV_PRODUCT, &product)
+        first += product.depth
+    for i in range(left.rows.count):
+        for c in range(columns):
+            out[i * columns + c] += sums[c * left.padded + i]
+    release(sums)
+    return OK
+
+
+cdef struct Mirror:
+    # Both products that one tile of a symmetric matrix owes. `columns` is whole vectors.
+    Py_ssize_t left_count, columns
+    const void *left_vectors
+    const void *right_vectors
+    void *left_out
+    void *right_out
+
+
+cdef void mirror_strip(const Mirror *mirror, Py_ssize_t first, Py_ssize_t count, const real *strip,
+                       Py_ssize_t stride, const real *upcoming) noexcept nogil:
+    """right_out += strip left_vectors and left_out += strip' right_vectors, on one read of the strip."""
+    cdef const kcov_routines *routines = kcov_path(active_path, sizeof(real))
+    cdef Py_ssize_t columns = mirror.columns
+    cdef kcov_sum product = kcov_sum(
+        count, columns, mirror.left_count, strip, stride, 1, mirror.left_vectors, columns,
+        <real *>mirror.right_out + first * columns, columns, True)
+    routines.sum(KCOV_PRODUCT, &product)
+    product = kcov_sum(
+        mirror.left_count, columns, count, strip, 1, stride,
+        <const real *>mirror.right_vectors + first * columns, columns, mirror.left_out, columns, True)
+    routines.sum_ahead(&product, upcoming)
+
+
+cdef void mirror_stored(const Mirror *mirror, const real *tile, Py_ssize_t rows) noexcept nogil:
+    cdef Py_ssize_t count, first = 0, stride = mirror.left_count
+    while first < rows:
+        count = min(STRIP, rows - first)
+        mirror_strip(mirror, first, count, tile + first * stride, stride, tile + (first + count) * stride)
+        first += count
+
+
+cdef void mirror_evaluated(const Mirror *mirror, const Packed *left, const Rows *right,
+                           real *scratch) noexcept nogil:
+    cdef Py_ssize_t count, first = 0
+    while first < right.count:
+        count = min(left.strip, right.count - first)
+        evaluate_strip(left, right, first, count, scratch, left.padded)
+        mirror_strip(mirror, first, count, scratch, left.padded, scratch)
+        first += count

@@ -1,0 +1,165 @@
+/* The routines of vector.h for one instruction set and one precision. */
+#include "vector.h"
+
+#include "exp.h"
+#include "lanes.h"
+
+/* HEIGHT x KCOV_PANEL_VECTORS sums, a row of the panel and one scalar fill 32 or 16 registers. */
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+enum { HEIGHT = 8 };
+#else
+enum { HEIGHT = 4 };
+#endif
+enum { PANEL = KCOV_PANEL_VECTORS * LANES };
+
+/* Past the last row a block repeats that row, which spares a second version of each loop. */
+INLINE ptrdiff_t clamp(ptrdiff_t row, ptrdiff_t rows) { return row < rows ? row : rows - 1; }
+
+INLINE vector add_term(int term, vector sum, vector a, vector b)
+{
+    vector gap = a - b;
+    switch (term) {
+    case KCOV_PRODUCT: return sum + a * b;
+    case KCOV_SQUARED: return sum + gap * gap;
+    case KCOV_ABSOLUTE: return sum + absolute(gap);
+    default: return sum + gap * (gap / (a + b + SMALLEST_NORMAL));
+    }
+}
+
+INLINE void sum_block(int term, int width, const kcov_sum *s, ptrdiff_t row, ptrdiff_t column,
+                      int ahead, uintptr_t upcoming)
+{
+    const real *scalars[HEIGHT], *panel = (const real *)s->panel + column;
+    const ptrdiff_t step = s->depth_step, end = s->depth * step, panel_stride = s->panel_stride;
+    vector sums[HEIGHT][KCOV_PANEL_VECTORS], across[KCOV_PANEL_VECTORS];
+    EACH(i, HEIGHT) {
+        scalars[i] = (const real *)s->scalars + clamp(row + i, s->rows) * s->row_step;
+        EACH(j, width) sums[i][j] = broadcast(0);
+    }
+    for (ptrdiff_t t = 0, offset = 0; t != end; t += step, offset += panel_stride) {
+        if (ahead) {
+            __builtin_prefetch((const void *)upcoming, 0, 2);
+            upcoming += HEIGHT * sizeof(real);
+        }
+        EACH(j, width) across[j] = load(panel + offset + j * LANES);
+        EACH(i, HEIGHT) {
+            vector scalar = broadcast(scalars[i][t]);
+            EACH(j, width) sums[i][j] = add_term(term, sums[i][j], scalar, across[j]);
+        }
+    }
+    const ptrdiff_t rows = s->rows - row, out_stride = s->out_stride;
+    real *out = (real *)s->out + row * out_stride + column;
+    const int add = s->add;
+    EACH(i, HEIGHT) {
+        if (i < rows) {
+            EACH(j, width) {
+                real *entry = out + i * out_stride + j * LANES;
+                store(entry, add ? load(entry) + sums[i][j] : sums[i][j]);
+            }
+        }
+    }
+}
+
+INLINE void sum_panel(int term, int width, const kcov_sum *s, ptrdiff_t column, int ahead, uintptr_t upcoming)
+{
+    for (ptrdiff_t row = 0; row < s->rows; row += HEIGHT)
+        sum_block(term, width, s, row, column, ahead, upcoming + row * s->depth * sizeof(real));
+}
+
+INLINE void sum_panels(int term, const kcov_sum *s, int ahead, uintptr_t upcoming)
+{
+    for (ptrdiff_t column = 0, left; (left = (s->columns - column) / LANES) > 0;) {
+        /* Four vectors go faster as two and two than as three and one. */
+        if (left >= 3 && left != 4)
+            sum_panel(term, 3, s, column, ahead, upcoming), column += 3 * LANES;
+        else if (left >= 2)
+            sum_panel(term, 2, s, column, ahead, upcoming), column += 2 * LANES;
+        else
+            sum_panel(term, 1, s, column, ahead, upcoming), column += LANES;
+    }
+}
+
+static void sum(int term, const kcov_sum *s)
+{
+    switch (term) {
+    case KCOV_PRODUCT: sum_panels(KCOV_PRODUCT, s, 0, 0); break;
+    case KCOV_SQUARED: sum_panels(KCOV_SQUARED, s, 0, 0); break;
+    case KCOV_ABSOLUTE: sum_panels(KCOV_ABSOLUTE, s, 0, 0); break;
+    default: sum_panels(KCOV_CHI2, s, 0, 0);
+    }
+}
+
+static void sum_ahead(const kcov_sum *s, const void *upcoming)
+{
+    sum_panels(KCOV_PRODUCT, s, 1, (uintptr_t)upcoming);
+}
+
+INLINE void power_in_place(vector x[INTERLEAVED], int degree)
+{
+    vector square[INTERLEAVED];
+    EACH(i, INTERLEAVED) square[i] = x[i], x[i] = broadcast(1);
+    for (; degree; degree >>= 1) {
+        EACH(i, INTERLEAVED) {
+            if (degree & 1)
+                x[i] *= square[i];
+            square[i] *= square[i];
+        }
+    }
+}
+
+INLINE void link_panel(int function, int width, const kcov_link *link, ptrdiff_t column)
+{
+    const kcov_link l = *link;
+    const real scale = (real)l.scale, *row_terms = l.row_terms;
+    const real *column_terms = (const real *)l.column_terms + column;
+    for (ptrdiff_t row = 0; row < l.rows; row += INTERLEAVED / width) {
+        real *entries[INTERLEAVED];
+        vector x[INTERLEAVED];
+        EACH(i, INTERLEAVED) {
+            ptrdiff_t r = clamp(row + i / width, l.rows), j = i % width * LANES;
+            entries[i] = (real *)l.tile + r * l.stride + column + j;
+            x[i] = load(entries[i]) * scale + (load(column_terms + j) + row_terms[r]);
+        }
+        if (function == KCOV_EXP)
+            exp_in_place(x);
+        else
+            power_in_place(x, l.degree);
+        EACH(i, INTERLEAVED) store(entries[i], x[i]);
+    }
+}
+
+INLINE void link_panels(int function, const kcov_link *l)
+{
+    ptrdiff_t column = 0;
+    for (; column + PANEL <= l->columns; column += PANEL)
+        link_panel(function, KCOV_PANEL_VECTORS, l, column);
+    for (; column < l->columns; column += LANES)
+        link_panel(function, 1, l, column);
+}
+
+static void apply_link(const kcov_link *l)
+{
+    if (l->function == KCOV_EXP)
+        link_panels(KCOV_EXP, l);
+    else if (l->function == KCOV_POWER)
+        link_panels(KCOV_POWER, l);
+}
+
+static double squared_norm(const void *row, ptrdiff_t count)
+{
+    const real *x = row;
+    double total = 0;
+    ptrdiff_t t = 0;
+    /* Short runs are added in double precision, so that a long row loses no more than a short one. */
+    while (t + LANES <= count) {
+        vector run = broadcast(0);
+        for (int step = 0; step < 32 && t + LANES <= count; step++, t += LANES)
+            run += load(x + t) * load(x + t);
+        EACH(lane, LANES) total += run[lane];
+    }
+    for (; t < count; t++)
+        total += (double)x[t] * x[t];
+    return total;
+}
+
+const kcov_routines ROUTINES = {LANES, sum, sum_ahead, apply_link, squared_norm};

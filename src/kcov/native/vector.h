@@ -1,0 +1,55 @@
+/* The vector routines, one table per instruction set and precision. Matrices are row-major, strides
+ * count elements, and every `void *` points to the table's precision. */
+#ifndef KCOV_VECTOR_H
+#define KCOV_VECTOR_H
+
+#include <stddef.h>
+
+/* What one feature adds to an entry of a tile. */
+enum { KCOV_PRODUCT, KCOV_SQUARED, KCOV_ABSOLUTE, KCOV_CHI2 };
+
+/* The function applied to an entry once its features are summed. */
+enum { KCOV_IDENTITY, KCOV_EXP, KCOV_POWER };
+
+enum { KCOV_AVX512, KCOV_AVX2, KCOV_PORTABLE, KCOV_PATH_COUNT };
+
+/* The width at which a panel keeps the registers full. */
+enum { KCOV_PANEL_VECTORS = 3 };
+
+/* out[i, j] (+)= sum over t < depth of term(scalars[i * row_step + t * depth_step], panel[t, j]).
+ * `columns` is a multiple of the lane count. */
+typedef struct {
+    ptrdiff_t rows, columns, depth;
+    const void *scalars;
+    ptrdiff_t row_step, depth_step;
+    const void *panel;
+    ptrdiff_t panel_stride;
+    void *out;
+    ptrdiff_t out_stride;
+    int add;
+} kcov_sum;
+
+/* tile[i, j] = function(scale * tile[i, j] + row_terms[i] + column_terms[j]), in place.
+ * `columns` is a multiple of the lane count. KCOV_EXP clamps its argument at zero. */
+typedef struct {
+    int function, degree;
+    double scale;
+    ptrdiff_t rows, columns;
+    void *tile;
+    ptrdiff_t stride;
+    const void *row_terms, *column_terms;
+} kcov_link;
+
+typedef struct {
+    ptrdiff_t lanes;
+    void (*sum)(int term, const kcov_sum *);
+    /* A KCOV_PRODUCT sum that meanwhile draws rows x depth elements at `upcoming` into the cache. */
+    void (*sum_ahead)(const kcov_sum *, const void *upcoming);
+    void (*link)(const kcov_link *);
+    double (*squared_norm)(const void *row, ptrdiff_t count);
+} kcov_routines;
+
+/* NULL if this build or this processor lacks the path. */
+const kcov_routines *kcov_path(int path, size_t itemsize);
+
+#endif
