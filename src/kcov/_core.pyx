@@ -214,6 +214,15 @@ def add_second_moment(const real[:, ::1] tile, real[:, ::1] out):
         add_column_products(width, count, &tile[0, 0], width, &out[0, 0], width)
 
 
+def multiply_by_upper(double[:, ::1] tile, const double[:, ::1] upper):
+    """tile = tile upper, for an upper triangular matrix."""
+    cdef Py_ssize_t count = tile.shape[0], width = tile.shape[1]
+    require(count > 0 and 0 < width == upper.shape[0] == upper.shape[1] and fits_blas(max(count, width)),
+            "the triangle does not match the tile")
+    with nogil:
+        times_upper(count, width, &tile[0, 0], &upper[0, 0])
+
+
 def top_eigenpairs(real[:, ::1] matrix, real[::1] values, real[:, ::1] vectors, int first_route=0):
     """Overwrite the matrix; rows of `vectors` get the eigenvectors. Tests skip routes by `first_route`."""
     cdef Py_ssize_t n = matrix.shape[0], k = values.shape[0]

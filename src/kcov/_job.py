@@ -43,8 +43,9 @@ class Job:
         self._cleanup.close()
 
     @property
-    def shows_bar(self) -> bool:
-        return self._progress is True
+    def is_ample_and_quiet(self) -> bool:
+        """Whether a few rows can be done with no plan and no report."""
+        return self._progress is False and self.budget >= 2**26
 
     @property
     def spare(self) -> int:

@@ -10,6 +10,7 @@ from . import _chunks, _core
 from ._typing import Array, Chunk, KernelFunction
 
 NAMES = ("linear", "rbf", "poly", "laplacian", "chi2", "cosine")
+UNIT_DIAGONAL = ("rbf", "laplacian", "chi2")
 CALLABLE_ROWS = 480  # the most right-hand rows in one call of a callable
 
 
@@ -102,13 +103,41 @@ class Batch:
             return CallableBlock(self.kernel.function, self.rows[start:stop])
         return _core.Block(self.operand, start, stop)
 
-    def typical_value(self, start: int, stop: int) -> float:
-        """About the mean of k(x, x), to which rounding errors are relative."""
-        spread = np.unique(np.linspace(start, stop - 1, 16).astype(np.intp))
-        few = Batch(self.kernel, _chunks.pick(self.rows, spread))
-        tile = np.empty((few.count, few.count), self.kernel.dtype)
-        few.block(0, few.count).fill(few.operand, 0, tile)
-        return float(np.abs(tile.diagonal()).mean(dtype=np.float64))
+    def converted(self, kernel: Kernel) -> "Batch":
+        """The same rows in another precision."""
+        if kernel.single == self.kernel.single:
+            return self
+        if sp.issparse(self.rows):
+            return Batch(kernel, _chunks.with_values(self.rows, self.rows.data.astype(kernel.dtype)))
+        return Batch(kernel, self.rows.astype(kernel.dtype))
+
+    def against(self, other: "Batch") -> Array:
+        """k(self, other) for small batches, on this thread."""
+        out = np.empty((self.count, other.count), self.kernel.dtype)
+        for start in range(0, other.count, 240):
+            stop = min(other.count, start + 240)
+            other.block(start, stop).fill(self.operand, 0, out[:, start:stop])
+        refuse_overflow(out)
+        return out
+
+    def diagonal(self, start: int = 0, stop: int | None = None) -> Array:
+        """k(x, x) for each row."""
+        stop = self.count if stop is None else stop
+        out = np.ones(stop - start)
+        if self.kernel.function not in UNIT_DIAGONAL:
+            for first in range(start, stop, 48):
+                tile = np.empty((min(48, stop - first),) * 2, self.kernel.dtype)
+                self.block(first, first + len(tile)).fill(self.operand, first, tile)
+                out[first - start : first - start + len(tile)] = tile.diagonal()
+        refuse_overflow(out)
+        return out
+
+
+def refuse_overflow(values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"kernel values overflow {values.dtype}: rescale the data, or lower gamma or the degree"
+        )
 
 
 def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _chunks
 from ._job import Job
-from ._kernels import Batch, Kernel
+from ._kernels import UNIT_DIAGONAL, Batch, Kernel, refuse_overflow
 from ._rows import Rows
 from ._tiling import Tiling, Workspace, cached_block, spans, tile_bytes
 from ._typing import Array, Chunk, Data
@@ -78,6 +78,16 @@ class KernelMap:
         self.write(rows, job, out, stage)
         return out
 
+    def on(self, batch: Batch, job: Job) -> Array:
+        """`values` for rows that are prepared already."""
+        out = np.zeros((batch.count, self.columns), self.coefficients.dtype)
+
+        def fill(part: slice) -> None:
+            batch.block(part.start, part.stop).add_product(self.support.operand, 0, self.coefficients, out[part])
+
+        job.split(batch.count, fill, 1 + batch.count // 96)
+        return out - self.offset
+
     def apply(self, rows: Rows, job: Job, stage: str) -> Data:
         """In the dtype that users get. Lazy if the rows are."""
 
@@ -87,13 +97,6 @@ class KernelMap:
             return out
 
         return rows.map(transform, self.columns, job)
-
-
-def refuse_overflow(values: Array) -> None:
-    if not np.isfinite(values).all():
-        raise ValueError(
-            f"kernel values overflow {values.dtype}: rescale the data, or lower gamma or the degree"
-        )
 
 
 def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
@@ -117,6 +120,14 @@ def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
     return Batch(kernel, copy.deepcopy(joined) if layout.storage == "samples" else joined)
 
 
+def snapshot(rows: Rows, job: Job) -> Rows:
+    """A checked copy that later edits of the input do not reach."""
+    chunks = list(rows.chunks(Workspace(rows).plan(job, 0).chunk))
+    data = _chunks.concatenate(chunks) if chunks else np.empty((0, rows.layout.width))
+    data = copy.deepcopy(data) if rows.layout.storage == "samples" else data
+    return Rows(data, rows.name, rows.layout, rows.count, rows.single)
+
+
 def gathered_bytes(rows: Rows) -> int:
     """The peak of `gather`, whose sparse chunks exist twice while they are joined."""
     return rows.entries(max(1, rows.count)) * (28 if rows.layout.storage == "sparse" else 8) + 8 * rows.count
@@ -127,7 +138,7 @@ def product_bytes(first: Rows, second: Rows, kernel: Kernel | None, columns: int
     return 2 * sum(Workspace(rows, tile_bytes(kernel, columns)).least() for rows in (first, second))
 
 
-def multiply(kernel: Kernel, first: Rows, second: Rows, vectors: Array, job: Job, out: Array) -> None:
+def multiply(kernel: Kernel, first: Rows, second: Rows, vectors: Array, job: Job, out: Array, stage: str) -> None:
     """out += k(first, second) @ vectors."""
     job.require(product_bytes(first, second, kernel, vectors.shape[1]), "the tiles of this product")
     size, converted = max(16, second.count), 8 * vectors.shape[1] + tile_bytes(kernel, 0) // 64
@@ -136,11 +147,13 @@ def multiply(kernel: Kernel, first: Rows, second: Rows, vectors: Array, job: Job
     with job.holding(second.footprint(size) + size * converted):
         for start in range(0, second.count, size):
             part = KernelMap.of(kernel.batch(second.read(start, start + size)), vectors[start : start + size])
-            part.write(first, job, out, "kernel product", add=True)
+            part.write(first, job, out, stage, add=True)
 
 
-def fill_matrix(kernel: Kernel, first: Rows, second: Rows | None, job: Job, out: Array) -> None:
-    """out = k(first, second). Without `second`, one triangle is computed and the other copied from it."""
+def fill_matrix(
+    kernel: Kernel, first: Rows, second: Rows | None, job: Job, out: Array, less: Array | None = None
+) -> None:
+    """out[i, j] = k(first[i], second[j]) - less[i] - less[j]. Without `second`, one triangle is copied."""
     other = first if second is None else second
     job.require(product_bytes(first, other, kernel, 0), "the tiles of this matrix")
     longer = max(first, other, key=lambda rows: (rows.count, rows.footprint(16)))
@@ -173,23 +186,27 @@ def fill_matrix(kernel: Kernel, first: Rows, second: Rows | None, job: Job, out:
                     tile = view if direct else np.empty(view.shape, kernel.dtype)
                     block.fill(right.operand, start, tile)
                     refuse_overflow(tile)
+                    if second is None and left == top and kernel.function in UNIT_DIAGONAL:
+                        on_diagonal = np.arange(max(start, begin), min(start + len(tile), end))
+                        tile[on_diagonal - start, on_diagonal - begin] = 1
+                    if less is not None:
+                        tile -= less[rows, None]
+                        tile -= less[left + begin : left + end]
                     if not direct:
                         view[...] = tile
                     if second is None and left < top:
                         out[left + begin : left + end, rows] = tile.T
                     yield tile.size
             if second is None and left == top:
-                _make_symmetric(out[top : top + size, top : top + size], kernel)
+                _make_symmetric(out[top : top + size, top : top + size])
 
     threads = min(tiling.threads for tiling in tilings)
     job.run("kernel matrix", out.size // (1 + (second is None)), [worker() for _ in range(threads)])
 
 
-def _make_symmetric(square: Array, kernel: Kernel) -> None:
+def _make_symmetric(square: Array) -> None:
     for row in range(1, len(square)):
         square[:row, row] = square[row, :row]
-    if kernel.function in ("rbf", "laplacian", "chi2"):
-        np.fill_diagonal(square, 1)
 
 
 def matrix_of(kernel: Kernel, first: Rows, second: Rows | None, job: Job) -> Array:

@@ -205,3 +205,9 @@ def call_beside(samples: Sequence[Rows], function: Callable[..., Result], job: J
 def rows_of(chunk: Chunk, name: str, layout: Layout) -> Rows:
     """Rows that have been read already."""
     return Rows(chunk, name, layout, _chunks.length(chunk), layout.single)
+
+
+def joined(samples: Sequence[Rows]) -> Rows:
+    """A few samples, read and stacked."""
+    chunks = [rows.read(0, rows.count) for rows in samples]
+    return rows_of(_chunks.concatenate(chunks), "the sampled rows", samples[0].layout)

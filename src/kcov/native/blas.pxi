@@ -29,6 +29,12 @@ cdef void add_column_products(blas_int n, blas_int k, const real *a, blas_int ld
         blas.dsyrk("U", "N", &n, &k, &one, <double *>a, &lda, &one, c, &ldc)
 
 
+cdef void times_upper(blas_int m, blas_int n, double *a, const double *upper) noexcept nogil:
+    """Row-major a = a upper, which Fortran sees as a' = upper' a'."""
+    cdef double one = 1
+    blas.dtrmm("L", "L", "N", "N", &n, &m, &one, <double *>upper, &n, a, &n)
+
+
 # The routines below work on Fortran's lower triangle, ask for the top k pairs, and return LAPACK's info.
 
 cdef blas_int syevr(blas_int n, real *a, blas_int k, blas_int *found, real *w, real *z, blas_int *support,

@@ -1,0 +1,157 @@
+"""What all models share: their settings, their fitted state, and applying a fitted map."""
+
+import numbers
+import os
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from . import _checks
+from ._bandwidth import checked_kernel
+from ._errors import NotFittedError
+from ._fitted import Fitted
+from ._inputs import open_like, open_together, with_weights
+from ._job import Job
+from ._outputs import apply_map
+from ._problem import Problem, SourceNeed
+from ._rows import Rows
+from ._solve import chosen_solver
+from ._typing import Data, KernelFunction, Progress
+
+DEFAULT_MEMORY = "1GB"
+
+SETTINGS_DOC = """\
+kernel : str or callable, default "rbf"
+        One of "linear", "rbf", "poly", "laplacian", "chi2" and "cosine", with scikit-learn's formulas,
+        or a function from two batches of samples to their block of kernel values.
+    gamma : float, optional
+        The kernel's scale. None takes it from the data.
+    degree : int, default 3
+        Of the "poly" kernel.
+    coef0 : float, default 1.0
+        Of the "poly" kernel.
+    solver : {"auto", "exact", "landmarks"}, default "auto"
+        "auto" is exact while no domain has more than 10,000 rows.
+    landmarks : int or rows, default 1024
+        For the landmark solver: how many to choose, or the rows themselves.
+    max_memory : int or str, default "1GB"
+        The peak beyond inputs, outputs and the fitted model, in bytes or as text such as "512MB".
+    n_threads : int, optional
+        None follows the BLAS thread limit and CPU affinity, and is 1 for a callable kernel.
+    tol : float, optional
+        The relative residual at which the exact solver stops. None is 1e-8, or 1e-5 in float32.
+    random_state : int, Generator or None, default 0
+        Seeds the landmarks, the samples and the starting vectors.
+    progress : bool or callable, default False
+        True shows a tqdm bar. A callable receives ``(stage, done, total)``."""
+
+
+def default_threads(kernel: object, n_threads: int | None) -> int | None:
+    """A user's function is not called from several threads unless they ask for it."""
+    return 1 if n_threads is None and callable(kernel) else n_threads
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Model:
+    kernel: str | KernelFunction = "rbf"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1.0
+    solver: str = "auto"
+    landmarks: Data = 1024
+    max_memory: int | str = DEFAULT_MEMORY
+    n_threads: int | None = None
+    tol: float | None = None
+    random_state: Any = 0
+    progress: Progress = False
+
+    _domains: ClassVar[tuple[str, ...]] = ("source", "target")
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{settings}", SETTINGS_DOC)
+
+    def __post_init__(self) -> None:
+        self._state: Fitted | None = None
+
+    def __repr__(self) -> str:
+        values = ((item, getattr(self, item.name)) for item in sorted(fields(self), key=lambda f: f.kw_only))
+        changed = [
+            f"{item.name}={value!r}" if not hasattr(value, "shape") or value.shape == () else f"{item.name}=..."
+            for item, value in values
+            if type(value) is not type(item.default) or value != item.default
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    @property
+    def _fitted(self) -> Fitted:
+        if self._state is None:
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        return self._state
+
+    @property
+    def gamma_(self) -> float | None:
+        """The kernel's scale, or None for a kernel without one."""
+        return self._fitted.kernel.gamma
+
+    @property
+    def solver_(self) -> str:
+        """The solver that ran: "exact" or "landmarks"."""
+        return self._fitted.solver
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features. Absent if the samples were not a table."""
+        if self._fitted.layout.storage == "samples":
+            raise AttributeError("the fitted samples were not a table, so there is no n_features_in_")
+        return self._fitted.layout.width
+
+    @property
+    def captured_variance_(self) -> dict[str, float]:
+        """By domain, the share of its variance in feature space that the landmarks span. 1 if exact."""
+        return {domain: self._fitted.numbers[f"captured_{domain}"] for domain in self._domains}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as one ``.npz`` file, for `kcov.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            Used as given. A file that is there already stays whole if the save fails.
+        """
+        from ._saving import save
+
+        save(self, path)
+
+    def _check_state(self, fitted: Fitted) -> None:
+        """Raise ValueError or KeyError unless a loaded state has all that this class reads."""
+        for domain in self._domains:
+            fitted.numbers[f"captured_{domain}"]
+
+    def _job(self, kernel: object) -> Job:
+        return Job(self.max_memory, default_threads(kernel, self.n_threads), self.progress)
+
+    def _pose(
+        self, data: dict[str, Data], weights: dict[str, Data], count: int, need: SourceNeed, rho: float | None
+    ) -> tuple[Problem, str]:
+        """Check the settings and open the domains, source first. Also returns the solver's name."""
+        kernel = checked_kernel(self.kernel, self.gamma, self.degree, self.coef0)
+        solver = _checks.one_of(self.solver, "solver", ("auto", "exact", "landmarks"))
+        tol = None if self.tol is None else _checks.positive_number(self.tol, "tol")
+        opened = open_together(data, kernel.function)
+        domains = [with_weights(rows, weights[name], name) for rows, name in zip(opened, weights, strict=True)]
+        landmarks: int | Rows
+        if isinstance(self.landmarks, numbers.Number | np.generic | str | None):
+            landmarks = _checks.whole_number(self.landmarks, "landmarks")
+        else:
+            landmarks = open_like(domains[0].layout, self.landmarks, "landmarks")
+            if not landmarks.count:
+                raise ValueError("landmarks has no rows")
+        source = domains[0] if len(domains) > 1 else None
+        seed, job = _checks.seed(self.random_state), self._job(kernel.function)
+        problem = Problem(kernel, domains[-1], source, count, need, rho, landmarks, tol, seed, job)
+        return problem, chosen_solver(solver, problem)
+
+    def _apply(self, fitted: Fitted, X: Data, domain: str, out: Data | None = None) -> Data:
+        scoring = fitted.maps[_checks.one_of(domain, "domain", self._domains)]
+        return apply_map(scoring, open_like(fitted.layout, X, "X"), self._job(fitted.kernel.function), out)

@@ -1,0 +1,125 @@
+"""Weighted means and covariances that add over tiles, threads and workers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from . import _core
+from ._job import Job
+from ._products import KernelMap
+from ._rows import Rows
+from ._tiling import Tiling
+from ._typing import Array, Chunk
+
+_SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
+Tiles = Callable[[Chunk, int], Iterator[tuple[int, Array | None]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    weight: float
+    mean: Array
+    covariance: Array
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        covariance = (1 - share) * self.covariance
+        for start in range(0, len(gap), 64):  # in strips, to need no further matrix
+            part = slice(start, start + 64)
+            covariance[part] += share * (other.covariance[part] + np.outer((1 - share) * gap[part], gap))
+        return Moments(weight, self.mean + share * gap, covariance)
+
+
+def moments_of(values: Array, shares: Array) -> Moments:
+    mean = shares @ values
+    centred = values - mean
+    return Moments(1.0, mean, (centred.T * shares) @ centred)
+
+
+class _Sums:
+    """Sums about the first tile's mean, since a covariance would drown in the square of the mean."""
+
+    def __init__(self, width: int) -> None:
+        self._weight, self._origin = 0.0, np.zeros(width)
+        self._first, self._second = np.zeros(width), np.zeros((width, width))
+        self._run, self._run_rows = self._second, 0
+
+    def add(self, tile: Array, weights: Array | None) -> None:
+        """Overwrites the tile."""
+        factors = np.ones(len(tile), tile.dtype) if weights is None else weights.astype(tile.dtype)
+        weight = float(factors.sum(dtype=np.float64))
+        if not weight:
+            return
+        if not self._weight:
+            self._origin = (factors @ tile / weight).astype(tile.dtype)
+            if tile.dtype == np.float32:
+                self._run = np.zeros(self._second.shape, np.float32)
+        tile -= self._origin
+        self._weight += weight
+        self._first += factors @ tile
+        if weights is not None:
+            tile *= np.sqrt(factors)[:, None]
+        _core.add_second_moment(tile, self._run)
+        self._run_rows += len(tile)
+        if self._run_rows >= _SINGLE_RUN:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._run is not self._second:
+            self._second += self._run
+            self._run.fill(0)
+        self._run_rows = 0
+
+    def finish(self, unit: float) -> Moments:
+        self._flush()
+        self._run = covariance = self._second
+        shift = self._first / (self._weight or 1)
+        for row in range(len(shift)):
+            lower = covariance[row, : row + 1] / (self._weight or 1) - shift[row] * shift[: row + 1]
+            covariance[row, : row + 1] = covariance[: row + 1, row] = lower
+        return Moments(self._weight * unit, self._origin + shift, covariance)
+
+
+def sums_bytes(width: int) -> int:
+    return 12 * width**2 + 64 * width
+
+
+def accumulate(rows: Rows, width: int, open_tiles: Callable[[], Tiles], tiling: Tiling, job: Job) -> Moments:
+    """Each thread calls `open_tiles` once, and gets a function from a chunk and its start to its tiles."""
+    parts = [_Sums(width) for _ in range(tiling.threads)]
+    unit = 1.0 if rows.weights is None else float(rows.weights.max()) or 1.0  # keeps float32 in range
+
+    def worker(sums: _Sums, starts: range) -> Iterator[int]:
+        tiles = open_tiles()
+        for start in starts:
+            for first, values in tiles(rows.read(start, start + tiling.chunk), start):
+                if values is not None:
+                    weights = rows.weights_of(start + first, start + first + len(values))
+                    sums.add(values, None if weights is None else weights / unit)
+                yield 0 if values is None else len(values)
+
+    job.run(f"moments of {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))
+    return reduce(add, (parts.pop().finish(unit) for _ in range(len(parts))))
+
+
+def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = None) -> Moments:
+    """The moments of the rows' images under a map. `out` receives the images."""
+
+    def summarise(part: Rows, job: Job) -> Moments:
+        tiling = scoring.plan(part, job, fixed=2 * sums_bytes(scoring.columns))
+
+        def tiles(chunk: Chunk, start: int) -> Iterator[tuple[int, Array | None]]:
+            for first, values in scoring.blocks(chunk, tiling.block):
+                if values is not None and out is not None:
+                    out[start + first : start + first + len(values)] = values
+                yield first, None if values is None else values.astype(np.float64, copy=False)
+
+        return accumulate(part, scoring.columns, lambda: tiles, tiling, job)
+
+    return rows.reduce(summarise, job)

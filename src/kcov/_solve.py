@@ -1,0 +1,72 @@
+"""Picking a solver, checking that it fits, and running it in the lowest precision that is safe."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from . import _exact, _landmarks
+from ._domains import require_two_rows, survey, survey_bytes
+from ._errors import PrecisionLostError
+from ._problem import Problem, Solver
+from ._rows import Rows
+
+Result = TypeVar("Result")
+
+EXACT_ROWS = 10_000  # solver="auto" is exact while no domain has more rows
+
+
+def chosen_solver(solver: str, problem: Problem) -> str:
+    if solver != "auto":
+        return solver
+    return "exact" if all(rows.weighted_count <= EXACT_ROWS for rows in problem.domains) else "landmarks"
+
+
+def _in_input_space(problem: Problem, solver: str) -> bool:
+    """For the linear kernel with few features, covariances are smaller than kernel matrices, and exact."""
+    layout = problem.target.layout
+    if problem.kernel.function != "linear" or layout.storage != "dense":
+        return False
+    if solver == "landmarks":
+        return not isinstance(problem.landmarks, Rows) and layout.width <= problem.landmarks
+    needed = _landmarks.resident_bytes(problem, True) + _landmarks.working_bytes(problem, True)
+    return 2 * layout.width <= problem.target.count and needed <= problem.job.spare
+
+
+def require_room(problem: Problem, solver: str) -> tuple[bool, int]:
+    """Refuse at once what cannot be done. Returns whether to work in input space, and the bytes to hold."""
+    for rows in problem.domains:
+        require_two_rows(rows)
+    linear = _in_input_space(problem, solver)
+    if solver == "exact" and not linear:
+        resident, working = _exact.resident_bytes(problem), _exact.working_bytes(problem)
+        way_out = 'use solver="landmarks" or fewer components'
+    else:
+        resident = _landmarks.resident_bytes(problem, linear)
+        working = _landmarks.working_bytes(problem, linear)
+        way_out = "use fewer landmarks"
+    needed = max(resident + working, survey_bytes(problem.domains))
+    problem.job.require(needed, f"the {solver} solver on these rows", way_out)
+    return linear, resident
+
+
+def surveyed(problem: Problem, solver: str) -> Problem:
+    """The problem with its rows checked and its kernel settled."""
+    require_room(problem, solver)
+    return replace(problem, kernel=survey(problem.kernel, problem.domains, problem.seed, problem.job))
+
+
+def solve(problem: Problem, solver: str, method: Callable[[Problem, Solver], Result]) -> Result:
+    linear, resident = require_room(problem, solver)
+
+    def attempt(problem: Problem) -> Result:
+        if solver == "exact" and not linear:
+            with problem.job.holding(resident):
+                return method(problem, _exact.ExactSolver(problem))
+        landmarks = _landmarks.LandmarkSolver(problem, solver, linear)
+        with problem.job.holding(resident):
+            return method(problem, landmarks)
+
+    with suppress(PrecisionLostError):
+        return attempt(problem)
+    return attempt(replace(problem, kernel=problem.kernel.in_double()))
