@@ -65,7 +65,9 @@ def test_every_row_a_landmark(method, kernel, dtype, storage):
 @pytest.mark.parametrize("method", METHODS)
 def test_callable(method, solver):
     parts, expected = case(method, "laplacian", np.float64)
-    model = aligner(method, D, kernel=lambda a, b: oracle.kernel("laplacian", a, b, GAMMA), rho=RHO, solver=solver)
+    model = aligner(
+        method, D, kernel=lambda a, b: oracle.kernel("laplacian", a, b, GAMMA), rho=RHO, solver=solver
+    )
     check(model, parts, expected, np.float64)
 
 

@@ -77,7 +77,10 @@ class Aligner(ComponentModel):
 
     def _fit(self, source: Data, target: Data, first: Data, second: Data, outputs: bool) -> list[Data]:
         count, rho = self._checked_size_and_rho()
-        data, weights = {"X_source": source, "X_target": target}, {"source_weight": first, "target_weight": second}
+        data, weights = (
+            {"X_source": source, "X_target": target},
+            {"source_weight": first, "target_weight": second},
+        )
         posed = self._pose(data, weights, count, self._source_need(rho), rho)
         return self._run(*posed, partial(self._align, outputs=outputs), outputs)
 
@@ -154,7 +157,9 @@ class KOT(Aligner):
         source, factor = problem.domains[0], problem.source_need == "axes"
         axes = solver.target_axes()
         existing = len(axes.variances)
-        rho = default_rho(axes.variances, "factor" if factor else "mle") if problem.rho is None else problem.rho
+        rho = (
+            default_rho(axes.variances, "factor" if factor else "mle") if problem.rho is None else problem.rho
+        )
         if factor:
             axes = above_rho(axes, rho)
             variances, cosines, mean, scores = solver.source_axes(axes)

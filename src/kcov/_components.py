@@ -10,7 +10,7 @@ from ._errors import warn
 from ._fitted import Fitted
 from ._model import Model
 from ._problem import Axes, Problem, Solver
-from ._solve import solve, surveyed
+from ._solve import require_room, solve, surveyed
 from ._typing import Array, Data
 
 COVARIANCES = ("factor", "mle")
@@ -44,8 +44,14 @@ class ComponentModel(Model):
         """The regulariser that was used."""
         return self._fitted.numbers["rho"]
 
+    @property
+    def captured_variance_(self) -> dict[str, float]:
+        """By domain, the share of its variance in feature space that the landmarks span. 1 if exact."""
+        return {domain: self._fitted.numbers[f"captured_{domain}"] for domain in self._domains}
+
     def _check_state(self, fitted: Fitted) -> None:
-        super()._check_state(fitted)
+        for domain in self._domains:
+            fitted.numbers[f"captured_{domain}"]
         shapes = {(fitted.maps[domain].columns,) for domain in self._domains}
         if shapes != {fitted.arrays["eigenvalues"].shape} or fitted.numbers["rho"] < 0:
             raise ValueError("the eigenvalues do not match the maps")
@@ -62,7 +68,8 @@ class ComponentModel(Model):
         """Fit, and return the domains' outputs if they are wanted. The model changes only at the end."""
         results = []
         with problem.job as job:
-            outcome = solve(surveyed(problem, solver), solver, method)
+            require_room([problem], solver)
+            outcome = solve(surveyed(problem), solver, method)
             for domain, rows in zip(self._domains, problem.domains, strict=True) if outputs else ():
                 scores = outcome.scores.pop(domain)
                 if scores is None or rows.is_remote:

@@ -29,9 +29,13 @@ class _Part:
     single: bool
     budget: int
 
-    def rows(self, block: Data, first_row: int, weights: Array | None = None) -> Rows:
+    def rows(
+        self, block: Data, first_row: int, weights: Array | None = None, labels: Array | None = None
+    ) -> Rows:
         data = _chunks.checked_csr(block, self.name) if sp.issparse(block) else block
-        return Rows(data, self.name, self.layout, data.shape[0], self.single, weights, first_row=first_row)
+        return Rows(
+            data, self.name, self.layout, data.shape[0], self.single, weights, labels, first_row=first_row
+        )
 
     def job(self) -> Job:
         return Job(self.budget, n_threads=1)  # Dask already runs one task per core
@@ -79,7 +83,13 @@ class DaskRows(Rows):
     def reduce(self, summarise: Callable[[Rows, Job], Result], job: Job) -> Result:
         shared = dask.delayed(_Opaque((self._part(job.budget), summarise)), traverse=False)
         level = [
-            dask.delayed(_summarise)(shared, block, start, self.weights_of(start, stop))
+            dask.delayed(_summarise)(
+                shared,
+                block,
+                start,
+                self.weights_of(start, stop),
+                None if self.labels is None else self.labels[start:stop],
+            )
             for block, start, stop in self._blocks()
         ]
         while len(level) > 1:
@@ -93,7 +103,9 @@ class DaskRows(Rows):
         shared = dask.delayed(_Opaque((self._part(job.budget), transform)), traverse=False)
         meta = np.empty((0, 0), self.result_dtype)
         blocks = [
-            da.from_delayed(dask.delayed(_transform)(shared, block, start), (stop - start, columns), meta=meta)
+            da.from_delayed(
+                dask.delayed(_transform)(shared, block, start), (stop - start, columns), meta=meta
+            )
             for block, start, stop in self._blocks()
         ]
         return da.concatenate(blocks) if blocks else da.empty((0, columns), dtype=self.result_dtype)
@@ -137,11 +149,11 @@ def _join(chunks: list[Any]) -> Chunk:
     return _first_failure(chunks) or _chunks.concatenate(chunks)
 
 
-def _summarise(shared: _Opaque, block: Data, start: int, weights: Array | None) -> Any:
+def _summarise(shared: _Opaque, block: Data, start: int, weights: Array | None, labels: Array | None) -> Any:
     part, summarise = shared.value
     try:
         with part.job() as job:
-            return summarise(part.rows(block, start, weights), job)
+            return summarise(part.rows(block, start, weights, labels), job)
     except ValueError as error:
         return _Failure(error)
 

@@ -35,7 +35,9 @@ def require_two_rows(rows: Rows) -> None:
 
 def survey_bytes(domains: Sequence[Rows]) -> int:
     """The least that `survey` can work in."""
-    reading = max(summary_workspace(rows).least() + 2 * product_bytes(rows, rows, None, 1) for rows in domains)
+    reading = max(
+        summary_workspace(rows).least() + 2 * product_bytes(rows, rows, None, 1) for rows in domains
+    )
     probing = sum(rows.footprint(_PROBE_ROWS) for rows in domains) + 32 * (2 * _PROBE_ROWS) ** 2
     return reading + probing
 
@@ -97,7 +99,7 @@ def _probe(kernel: Kernel, *samples: Rows, job: Job) -> bool:
 
 def _warn_if_narrow(kernel: Kernel, rows: Rows, seed: int, job: Job) -> None:
     others = rows.weighted_count - 1
-    sample = replace(rows.without_zero_weights(), weights=None).sample(_NEIGHBOUR_SAMPLE, seed)
+    sample = rows.without_zero_weights().distinct_sample(_NEIGHBOUR_SAMPLE, seed)
     mean = call_beside([sample], partial(_mean_between_rows, kernel), job)
     if mean < min(0.25 / others, 0.02):
         warn(

@@ -6,6 +6,7 @@ import numpy as np
 
 from ._dense import leading_signs
 from ._kernels import Batch
+from ._labels import indicators
 from ._moments import sums_bytes
 from ._problem import SIGN_SAMPLE, Axes, Problem, SourceAxes, SourceMap, rank
 from ._products import KernelMap, gather, gathered_bytes
@@ -28,8 +29,8 @@ def resident_bytes(problem: Problem) -> int:
 def working_bytes(problem: Problem) -> int:
     count = min(problem.count, problem.target.count)
     needs = [least_bytes(problem.target, count)]
-    if problem.source is not None and problem.source_need != "scores":
-        needs.append(least_bytes(problem.source, problem.count, function=problem.source_need == "all"))
+    if problem.source_need != "scores":
+        needs.append(least_bytes(problem.domains[0], problem.count, function=problem.source_need == "all"))
     if problem.target.layout.storage == "sparse":
         needs.append(sum(map(gathered_bytes, problem.spanned)))
     scoring = [Workspace(rows, tile_bytes(None, count), 2 * sums_bytes(count)) for rows in problem.domains]
@@ -95,7 +96,9 @@ class ExactSolver:
         kept = variances > 1e-14 * max(spectrum.scale, variances[0])
         cosines = spectrum.gram.condense(scores) @ vectors.T
         cosines = cosines[:, kept] / np.sqrt(variances[kept])
-        return SourceAxes(variances[kept], cosines, spectrum.gram.shares @ scores, self._if_whole_source(scores))
+        return SourceAxes(
+            variances[kept], cosines, spectrum.gram.shares @ scores, self._if_whole_source(scores)
+        )
 
     def whiten_and_colour(self, axes: Axes, rho: float) -> SourceMap:
         """z(x) = Vt' Cts f(Css) s(x) + Vt' t(x) / sqrt(rho), where Vt' t(x) = Lt^(1/2) p(x)."""
@@ -118,6 +121,20 @@ class ExactSolver:
         coefficients = np.vstack([axes.map.coefficients * gains, own])
         source_map = KernelMap.of(self._support, coefficients, axes.map.offset * gains + mean)
         return SourceMap(source_map, self._if_whole_source(scores), shares=rows.shares())
+
+    def ridge(self) -> KernelMap:
+        rows, problem = self._target, self._problem
+        assert problem.target.labels is not None
+        targets, spectrum = (
+            indicators(problem.target.labels, problem.count),
+            self._spectrum(self._support, 0, rows),
+        )
+        limits = 10 * self._tol * _spread(targets, rows)
+        coefficients = spectrum.resolvent_sum(np.array([problem.rho]), np.ones(1), targets, limits)
+        offset = spectrum.gram.times(spectrum.gram.shares[:, None])[:, 0] @ coefficients - targets.mean(
+            axis=0
+        )
+        return KernelMap.of(self._support, coefficients, offset)
 
 
 def _spread(values: Array, rows: Rows) -> Array:

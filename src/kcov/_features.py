@@ -10,7 +10,8 @@ from scipy.linalg import lapack
 from . import _chunks, _core
 from ._dense import EPSILON, centre_in_place, top_pairs
 from ._job import Job
-from ._kernels import Batch, refuse_overflow
+from ._kernels import Batch, Kernel, refuse_overflow
+from ._labels import indicators
 from ._moments import Moments, Tiles, accumulate, sums_bytes
 from ._problem import SINGLE_RANGE, Problem
 from ._products import KernelMap, gather
@@ -47,6 +48,23 @@ class Features:
             _times_upper(covariance, self.whitening, job)
             covariance = covariance.T.copy()
         return Moments(moments.weight, moments.mean @ self.whitening, covariance)
+
+    def class_sums(self, rows: Rows, classes: int, job: Job) -> Array:
+        """psi summed over the rows of each class, as columns."""
+        sums = rows.reduce(partial(_sum_classes, self.support, classes), job)
+        return sums if self.whitening is None else self.whitening.T @ sums
+
+
+def _sum_classes(support: Batch, classes: int, rows: Rows, job: Job) -> Array:
+    assert rows.labels is not None
+    sums = np.zeros((support.count, classes))
+    size = Workspace(rows, fixed=24 * sums.size).plan(job, 0, share=0.5).chunk
+    size = min(size, max(16, job.spare // (64 * classes)))
+    for start in range(0, rows.count, size):
+        batch = support.kernel.batch(rows.read(start, start + size))
+        sums += KernelMap.of(batch, indicators(rows.labels[start : start + size], classes)).on(support, job)
+        job.report(f"class means of {rows.name}", start + batch.count, rows.count)
+    return sums
 
 
 def _times_upper(matrix: Array, upper: Array, job: Job) -> None:
@@ -85,9 +103,9 @@ def _sum_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) 
     return moments
 
 
-def linear_features(problem: Problem) -> Features:
+def linear_features(kernel: Kernel, width: int) -> Features:
     """The linear kernel's feature space is the input space, so unit vectors span it exactly."""
-    return Features(Batch(problem.kernel.in_double(), np.eye(problem.target.layout.width)), None, 0.0)
+    return Features(Batch(kernel.in_double(), np.eye(width)), None, 0.0)
 
 
 def candidates_for(problem: Problem) -> list[Rows]:

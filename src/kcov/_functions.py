@@ -8,10 +8,10 @@ from ._bandwidth import checked_kernel, settle
 from ._inputs import finite_array, open_together
 from ._job import Job
 from ._kernels import Kernel
-from ._model import DEFAULT_MEMORY, default_threads
 from ._outputs import prepare_out
 from ._products import fill_matrix, multiply, product_bytes
 from ._rows import Rows
+from ._settings import DEFAULT_MEMORY, default_threads
 from ._summary import summarise
 from ._typing import Array, Data, KernelFunction, Progress
 
@@ -85,12 +85,16 @@ def kernel_matmul(
     sides = [rows.local() for rows in open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)]
     vectors = finite_array(V, "V")
     if vectors.ndim not in (1, 2) or len(vectors) != sides[-1].count:
-        raise ValueError(f"V has shape {vectors.shape}, but needs a row for each of the {sides[-1].count} of B")
+        raise ValueError(
+            f"V has shape {vectors.shape}, but needs a row for each of the {sides[-1].count} of B"
+        )
     out = np.zeros((sides[0].count, *vectors.shape[1:]), np.result_type(sides[0].result_dtype, vectors))
     with Job(max_memory, default_threads(kernel, n_threads), progress) as job:
         if out.size and vectors.size:
             columns, result = vectors.reshape(len(vectors), -1), out.reshape(len(out), -1)
-            job.require(product_bytes(sides[0], sides[-1], None, result.shape[1]), "the tiles of this product")
+            job.require(
+                product_bytes(sides[0], sides[-1], None, result.shape[1]), "the tiles of this product"
+            )
             settled = _settled(asked, sides, out.dtype == np.float32, job)
             multiply(settled, sides[0], sides[-1], columns, job, result, "kernel product")
     return out

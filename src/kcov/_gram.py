@@ -66,8 +66,12 @@ class Gram:
     def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, "_core.Block"]]:
         """(rows, the tile if it is kept, the strip's block), with the diagonal tile last."""
         batch, width, values = self._batch, strip.stop - strip.start, strip.values
-        block: _core.Block = None if values is not None else batch.block(  # type: ignore[assignment]
-            self._first + strip.start, self._first + strip.stop
+        block: _core.Block = (
+            None
+            if values is not None
+            else batch.block(  # type: ignore[assignment]
+                self._first + strip.start, self._first + strip.stop
+            )
         )
         if strip.kept and values is None:
             values = np.empty((strip.stop, width), batch.kernel.dtype)

@@ -164,7 +164,10 @@ class CallableBlock:
     def _strips(self, right: Chunk, start: int, count: int) -> Any:
         for first in range(0, count, CALLABLE_ROWS):
             last = min(count, first + CALLABLE_ROWS)
-            yield slice(first, last), evaluate(self._function, self._left, right[start + first : start + last])
+            yield (
+                slice(first, last),
+                evaluate(self._function, self._left, right[start + first : start + last]),
+            )
 
     def fill(self, right: Chunk, start: int, out: Array) -> None:
         for part, values in self._strips(right, start, len(out)):

@@ -5,11 +5,18 @@ from functools import partial
 import numpy as np
 
 from ._dense import leading_signs, top_pairs
-from ._features import candidates_for, landmark_bytes, landmark_count, landmark_features, linear_features, moment_workspace
+from ._features import (
+    candidates_for,
+    landmark_bytes,
+    landmark_count,
+    landmark_features,
+    linear_features,
+    moment_workspace,
+)
+from ._job import Job
 from ._moments import sums_bytes
 from ._problem import SIGN_SAMPLE, Axes, Problem, SourceAxes, SourceMap, rank
 from ._products import KernelMap
-from ._job import Job
 from ._rows import Rows, call_beside
 from ._tiling import Workspace, tile_bytes
 from ._typing import Array
@@ -41,7 +48,8 @@ class LandmarkSolver:
     def __init__(self, problem: Problem, name: str, linear: bool) -> None:
         self.name, self._problem, self._job = name, problem, problem.job
         if linear:
-            self._features, captured = linear_features(problem), [1.0] * len(problem.domains)
+            self._features = linear_features(problem.kernel, problem.target.layout.width)
+            captured = [1.0] * len(problem.domains)
         else:
             self._features, captured = landmark_features(problem)
         self.captured = problem.captured(captured)
@@ -63,7 +71,9 @@ class LandmarkSolver:
         source = self._features.moments(self._problem.domains[0], self._job)
         variances, vectors = top_pairs(source.covariance, self._problem.count)
         directions = self._directions[:, : len(axes.variances)]
-        return SourceAxes(variances, directions.T @ vectors.T, (source.mean - self._target.mean) @ directions, None)
+        return SourceAxes(
+            variances, directions.T @ vectors.T, (source.mean - self._target.mean) @ directions, None
+        )
 
     def whiten_and_colour(self, axes: Axes, rho: float) -> SourceMap:
         source = self._features.moments(self._problem.domains[0], self._job)
@@ -77,6 +87,17 @@ class LandmarkSolver:
         variances, vectors = top_pairs(self._target.covariance, size)
         vectors *= np.sqrt(np.maximum(variances, 0))[:, None]
         return SourceMap(aligned, None, self._features.map(whitening @ vectors.T, mean))
+
+    def ridge(self) -> KernelMap:
+        features, rows, classes = self._features, self._problem.target, self._problem.count
+        assert rows.labels is not None
+        prior, moments = np.bincount(rows.labels) / rows.count, features.moments(rows, self._job)
+        cross = features.class_sums(rows, classes, self._job) / rows.count - np.outer(moments.mean, prior)
+        moments.covariance[np.diag_indices(len(cross))] += self._problem.rho
+        directions = np.linalg.solve(moments.covariance, cross)
+        return KernelMap.of(
+            features.support, features.coefficients(directions), moments.mean @ directions - prior
+        )
 
 
 def _signs(scoring: KernelMap, sample: Rows, *, job: Job) -> Array:

@@ -3,7 +3,7 @@
 import numbers
 import os
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,56 +16,13 @@ from ._job import Job
 from ._outputs import apply_map
 from ._problem import Problem, SourceNeed
 from ._rows import Rows
+from ._settings import SETTINGS_DOC, Settings, default_threads
 from ._solve import chosen_solver
-from ._typing import Data, KernelFunction, Progress
-
-DEFAULT_MEMORY = "1GB"
-
-SETTINGS_DOC = """\
-kernel : str or callable, default "rbf"
-        One of "linear", "rbf", "poly", "laplacian", "chi2" and "cosine", with scikit-learn's formulas,
-        or a function from two batches of samples to their block of kernel values.
-    gamma : float, optional
-        The kernel's scale. None takes it from the data.
-    degree : int, default 3
-        Of the "poly" kernel.
-    coef0 : float, default 1.0
-        Of the "poly" kernel.
-    solver : {"auto", "exact", "landmarks"}, default "auto"
-        "auto" is exact while no domain has more than 10,000 rows.
-    landmarks : int or rows, default 1024
-        For the landmark solver: how many to choose, or the rows themselves.
-    max_memory : int or str, default "1GB"
-        The peak beyond inputs, outputs and the fitted model, in bytes or as text such as "512MB".
-    n_threads : int, optional
-        None follows the BLAS thread limit and CPU affinity, and is 1 for a callable kernel.
-    tol : float, optional
-        The relative residual at which the exact solver stops. None is 1e-8, or 1e-5 in float32.
-    random_state : int, Generator or None, default 0
-        Seeds the landmarks, the samples and the starting vectors.
-    progress : bool or callable, default False
-        True shows a tqdm bar. A callable receives ``(stage, done, total)``."""
+from ._typing import Data
 
 
-def default_threads(kernel: object, n_threads: int | None) -> int | None:
-    """A user's function is not called from several threads unless they ask for it."""
-    return 1 if n_threads is None and callable(kernel) else n_threads
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Model:
-    kernel: str | KernelFunction = "rbf"
-    gamma: float | None = None
-    degree: int = 3
-    coef0: float = 1.0
-    solver: str = "auto"
-    landmarks: Data = 1024
-    max_memory: int | str = DEFAULT_MEMORY
-    n_threads: int | None = None
-    tol: float | None = None
-    random_state: Any = 0
-    progress: Progress = False
-
+@dataclass(eq=False, repr=False)
+class Model(Settings):
     _domains: ClassVar[tuple[str, ...]] = ("source", "target")
 
     def __init_subclass__(cls) -> None:
@@ -77,7 +34,9 @@ class Model:
     def __repr__(self) -> str:
         values = ((item, getattr(self, item.name)) for item in sorted(fields(self), key=lambda f: f.kw_only))
         changed = [
-            f"{item.name}={value!r}" if not hasattr(value, "shape") or value.shape == () else f"{item.name}=..."
+            f"{item.name}={value!r}"
+            if not hasattr(value, "shape") or value.shape == ()
+            else f"{item.name}=..."
             for item, value in values
             if type(value) is not type(item.default) or value != item.default
         ]
@@ -106,11 +65,6 @@ class Model:
             raise AttributeError("the fitted samples were not a table, so there is no n_features_in_")
         return self._fitted.layout.width
 
-    @property
-    def captured_variance_(self) -> dict[str, float]:
-        """By domain, the share of its variance in feature space that the landmarks span. 1 if exact."""
-        return {domain: self._fitted.numbers[f"captured_{domain}"] for domain in self._domains}
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one ``.npz`` file, for `kcov.load`.
 
@@ -125,8 +79,7 @@ class Model:
 
     def _check_state(self, fitted: Fitted) -> None:
         """Raise ValueError or KeyError unless a loaded state has all that this class reads."""
-        for domain in self._domains:
-            fitted.numbers[f"captured_{domain}"]
+        raise NotImplementedError
 
     def _job(self, kernel: object) -> Job:
         return Job(self.max_memory, default_threads(kernel, self.n_threads), self.progress)
@@ -139,7 +92,9 @@ class Model:
         solver = _checks.one_of(self.solver, "solver", ("auto", "exact", "landmarks"))
         tol = None if self.tol is None else _checks.positive_number(self.tol, "tol")
         opened = open_together(data, kernel.function)
-        domains = [with_weights(rows, weights[name], name) for rows, name in zip(opened, weights, strict=True)]
+        domains = [
+            with_weights(rows, weights[name], name) for rows, name in zip(opened, weights, strict=True)
+        ]
         landmarks: int | Rows
         if isinstance(self.landmarks, numbers.Number | np.generic | str | None):
             landmarks = _checks.whole_number(self.landmarks, "landmarks")

@@ -93,6 +93,9 @@ class Solver(Protocol):
     def whiten_and_colour(self, axes: Axes, rho: float) -> SourceMap:
         """x -> the coordinates on `axes` of St^(1/2) (Ss + rho I)^(-1/2) (phi(x) - the source's mean)."""
 
+    def ridge(self) -> KernelMap:
+        """Ridge regression of the only domain's class indicators, with rho added to its covariance."""
+
 
 def rank(variances: Array, size: int, scale: float, kernel: Kernel, name: str) -> int:
     """How many of the descending variances are more than round-off."""

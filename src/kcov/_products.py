@@ -1,9 +1,10 @@
 """Kernel matrices and their products over whole arguments, tile by tile."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from ._tiling import Tiling, Workspace, cached_block, spans, tile_bytes
 from ._typing import Array, Chunk, Data
 
 
+class Readout(NamedTuple):
+    """A further step for each row of a map's values."""
+
+    function: Callable[[Array], Array]
+    width: int
+    working: int  # numbers per row that it holds meanwhile
+
+
 @dataclass(frozen=True, eq=False)
 class KernelMap:
     """rows -> k(rows, support) @ coefficients - offset, over as much of the support as has coefficients."""
@@ -22,6 +31,7 @@ class KernelMap:
     support: Batch
     coefficients: Array
     offset: Array
+    readout: Readout | None = None
 
     @staticmethod
     def of(support: Batch, coefficients: Array, offset: Array | None = None) -> "KernelMap":
@@ -33,13 +43,19 @@ class KernelMap:
     def columns(self) -> int:
         return self.coefficients.shape[1]
 
+    @property
+    def width(self) -> int:
+        return self.columns if self.readout is None else self.readout.width
+
     def then(self, matrix: Array, shift: Array) -> "KernelMap":
         """This map followed by z -> (z - shift) @ matrix."""
         return KernelMap.of(self.support, self.coefficients @ matrix, (self.offset + shift) @ matrix)
 
     def plan(self, rows: Rows, job: Job, fixed: int = 0) -> Tiling:
         kernel = self.support.kernel
-        workspace = Workspace(rows, tile_bytes(kernel, self.columns), fixed)
+        workspace = Workspace(
+            rows, tile_bytes(kernel, self.columns + (self.readout.working if self.readout else 0)), fixed
+        )
         cost = len(self.coefficients) * (self.support.cost + self.columns)
         return workspace.plan(job, cost, longest_block=cached_block(kernel, rows))
 
@@ -57,7 +73,7 @@ class KernelMap:
                 block.add_product(self.support.operand, start, self.coefficients[start:stop], values)
             values -= self.offset
             refuse_overflow(values)
-            yield first, values
+            yield first, values if self.readout is None else self.readout.function(values)
 
     def write(self, rows: Rows, job: Job, out: Data, stage: str = "", add: bool = False) -> None:
         tiling = self.plan(rows, job)
@@ -83,7 +99,9 @@ class KernelMap:
         out = np.zeros((batch.count, self.columns), self.coefficients.dtype)
 
         def fill(part: slice) -> None:
-            batch.block(part.start, part.stop).add_product(self.support.operand, 0, self.coefficients, out[part])
+            batch.block(part.start, part.stop).add_product(
+                self.support.operand, 0, self.coefficients, out[part]
+            )
 
         job.split(batch.count, fill, 1 + batch.count // 96)
         return out - self.offset
@@ -92,11 +110,11 @@ class KernelMap:
         """In the dtype that users get. Lazy if the rows are."""
 
         def transform(part: Rows, job: Job) -> Array:
-            out = np.empty((part.count, self.columns), part.result_dtype)
+            out = np.empty((part.count, self.width), part.result_dtype)
             self.write(part, job, out, stage)
             return out
 
-        return rows.map(transform, self.columns, job)
+        return rows.map(transform, self.width, job)
 
 
 def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
@@ -138,7 +156,9 @@ def product_bytes(first: Rows, second: Rows, kernel: Kernel | None, columns: int
     return 2 * sum(Workspace(rows, tile_bytes(kernel, columns)).least() for rows in (first, second))
 
 
-def multiply(kernel: Kernel, first: Rows, second: Rows, vectors: Array, job: Job, out: Array, stage: str) -> None:
+def multiply(
+    kernel: Kernel, first: Rows, second: Rows, vectors: Array, job: Job, out: Array, stage: str
+) -> None:
     """out += k(first, second) @ vectors."""
     job.require(product_bytes(first, second, kernel, vectors.shape[1]), "the tiles of this product")
     size, converted = max(16, second.count), 8 * vectors.shape[1] + tile_bytes(kernel, 0) // 64

@@ -41,6 +41,7 @@ class Rows:
     count: int
     single: bool
     weights: Array | None = None
+    labels: Array | None = None  # class numbers
     column_order: Array | None = None
     selection: Array | None = None  # ascending positions in `data`
     first_row: int = 0  # the number that messages give to the first row of `data`
@@ -150,7 +151,7 @@ class Rows:
     def take(self, indices: Array, weights: Array | None = None) -> Self:
         """A view of the rows at ascending `indices`."""
         positions = indices if self.selection is None else self.selection[indices]
-        return replace(self, selection=positions, count=len(indices), weights=weights)
+        return replace(self, selection=positions, count=len(indices), weights=weights, labels=None)
 
     def without_zero_weights(self) -> Self:
         if self.weights is None or self.weighted_count == self.count:
@@ -166,6 +167,13 @@ class Rows:
         if max(self.total_weight, self.weighted_count) <= size:
             return self.without_zero_weights()
         return self.take(self.sample_indices(size, seed))
+
+    def distinct_sample(self, size: int, seed: int) -> Self:
+        """Like `sample`, but blind to weights, and no row comes twice."""
+        if self.count <= size:
+            return replace(self, weights=None)
+        edges = np.arange(size + 1) * self.count // size
+        return self.take(np.random.default_rng(seed).integers(edges[:-1], edges[1:]))
 
     def sample_indices(self, size: int, seed: int) -> Array:
         marks = (np.arange(size) + np.random.default_rng(seed).random(size)) * (self.total_weight / size)

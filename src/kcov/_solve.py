@@ -33,31 +33,31 @@ def _in_input_space(problem: Problem, solver: str) -> bool:
     return 2 * layout.width <= problem.target.count and needed <= problem.job.spare
 
 
-def require_room(problem: Problem, solver: str) -> tuple[bool, int]:
-    """Refuse at once what cannot be done. Returns whether to work in input space, and the bytes to hold."""
-    for rows in problem.domains:
-        require_two_rows(rows)
-    linear = _in_input_space(problem, solver)
+def _sizes(problem: Problem, solver: str, linear: bool) -> tuple[int, int]:
+    """The bytes that a solver holds throughout, and the least it needs beside them."""
     if solver == "exact" and not linear:
-        resident, working = _exact.resident_bytes(problem), _exact.working_bytes(problem)
-        way_out = 'use solver="landmarks" or fewer components'
-    else:
-        resident = _landmarks.resident_bytes(problem, linear)
-        working = _landmarks.working_bytes(problem, linear)
-        way_out = "use fewer landmarks"
-    needed = max(resident + working, survey_bytes(problem.domains))
-    problem.job.require(needed, f"the {solver} solver on these rows", way_out)
-    return linear, resident
+        return _exact.resident_bytes(problem), _exact.working_bytes(problem)
+    return _landmarks.resident_bytes(problem, linear), _landmarks.working_bytes(problem, linear)
 
 
-def surveyed(problem: Problem, solver: str) -> Problem:
+def require_room(problems: list[Problem], solver: str, afterwards: int = 0) -> None:
+    """Refuse at once what cannot be done, with a size that will do for all of it."""
+    for rows in problems[0].domains:
+        require_two_rows(rows)
+    needs = [sum(_sizes(problem, solver, _in_input_space(problem, solver))) for problem in problems]
+    way_out = 'use solver="landmarks"' if solver == "exact" else "use fewer landmarks"
+    needed = max(*needs, survey_bytes(problems[0].domains), afterwards)
+    problems[0].job.require(needed, f"the {solver} solver on these rows", way_out)
+
+
+def surveyed(problem: Problem) -> Problem:
     """The problem with its rows checked and its kernel settled."""
-    require_room(problem, solver)
     return replace(problem, kernel=survey(problem.kernel, problem.domains, problem.seed, problem.job))
 
 
 def solve(problem: Problem, solver: str, method: Callable[[Problem, Solver], Result]) -> Result:
-    linear, resident = require_room(problem, solver)
+    linear = _in_input_space(problem, solver)
+    resident = _sizes(problem, solver, linear)[0]
 
     def attempt(problem: Problem) -> Result:
         if solver == "exact" and not linear:

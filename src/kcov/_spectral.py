@@ -104,14 +104,18 @@ class Spectrum:
                 for start in range(0, count, krylov.block):
                     part = slice(start, start + krylov.block)
                     vectors = self.gram.condense(values[:, part])
-                    out[:, part] = self.gram.spread(krylov.resolvent_sum(shifts, weights, vectors, limits[part]))
+                    out[:, part] = self.gram.spread(
+                        krylov.resolvent_sum(shifts, weights, vectors, limits[part])
+                    )
                 return out
             except NotConvergedError:
                 if not self._fits(dense, _NARROWEST):
                     raise
         del krylov
         spectrum, basis = top_pairs(self._matrix(dense), length)
-        gains = sum(weight / (np.maximum(spectrum, 0) + shift) for shift, weight in zip(shifts, weights, strict=True))
+        gains = sum(
+            weight / (np.maximum(spectrum, 0) + shift) for shift, weight in zip(shifts, weights, strict=True)
+        )
         return self.gram.spread(self.gram.condense(values) @ basis.T * gains @ basis)
 
     def _eigen_block(self, count: int) -> int:
@@ -147,7 +151,9 @@ class Spectrum:
             if not self._fits(Krylov.bytes_for(length, width, capacity), width):
                 continue
             most = min(wanted, length - width) - width
-            while capacity <= most and self._fits(2 * Krylov.bytes_for(length, width, capacity + width), width):
+            while capacity <= most and self._fits(
+                2 * Krylov.bytes_for(length, width, capacity + width), width
+            ):
                 capacity += width
             self._open_gram(Krylov.bytes_for(length, width, capacity), width)
             # Past this many passes, the dense route would have been done.

@@ -1,0 +1,1 @@
+"""Benchmarks and the paper's experiments. Run each as `python -m bench.<name>`."""

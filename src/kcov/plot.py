@@ -1,0 +1,174 @@
+"""Pictures of an alignment. Needs the ``plot`` extra."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from . import _checks
+from ._aligners import KOT, KWC
+from ._dense import centre_in_place, leading_signs, top_pairs
+from ._inputs import open_like
+from ._products import matrix_of
+from ._rows import Rows, joined
+from ._typing import Array, Data
+
+__all__ = ["joint_embedding", "spectra"]
+
+_DOMAINS = ("source", "target")
+_MARKERS = ("o", "x")
+
+
+def joint_embedding(
+    model: KWC | KOT,
+    X_source: Data,
+    X_target: Data,
+    y_source: Data | None = None,
+    y_target: Data | None = None,
+    *,
+    dimensions: int = 2,
+    max_rows: int = 1000,
+    axes: Sequence[Axes] | None = None,
+) -> tuple[Axes, Axes]:
+    """Kernel PCA of both domains' joint kernel matrix, unadapted beside aligned.
+
+    Parameters
+    ----------
+    model : fitted KWC or KOT
+    X_source, X_target : rows
+    y_source, y_target : labels, optional
+        They only colour the points.
+    dimensions : {2, 3}, default 2
+    max_rows : int, default 1000
+        A larger domain is sampled down to this.
+    axes : two matplotlib axes, optional
+        For 3 dimensions they need ``projection="3d"``.
+
+    Returns
+    -------
+    unadapted, aligned : matplotlib axes
+    """
+    if dimensions not in (2, 3):
+        raise ValueError(f"dimensions must be 2 or 3, but is {dimensions!r}")
+    if axes is not None and (
+        np.shape(axes) != (2,) or any((ax.name == "3d") != (dimensions == 3) for ax in axes)
+    ):  # type: ignore[arg-type]
+        raise ValueError(f"axes must be two {dimensions}-D matplotlib axes")
+    domains = _open(model, X_source, X_target)
+    samples = [rows.distinct_sample(_checks.whole_number(max_rows, "max_rows", 2), 0) for rows in domains]
+    groups = _groups(domains, samples, (y_source, y_target))
+    blocks = model.invariant_kernel(*(rows.local().read(0, rows.count) for rows in samples))
+    grams = _plain_gram(model, samples), np.block([[blocks.ss, blocks.ts.T], [blocks.ts, blocks.tt]])
+
+    if axes is None:
+        projection = {"projection": "3d"} if dimensions == 3 else {}
+        _, axes = plt.subplots(1, 2, figsize=(10, 4.4), layout="constrained", subplot_kw=projection)
+    assert axes is not None
+    for ax, gram, title in zip(axes, grams, ("Unadapted", f"Aligned by {type(model).__name__}"), strict=True):
+        values, vectors = _principal(gram, dimensions)
+        points = vectors.T * leading_signs(vectors.T) * np.sqrt(np.maximum(values, 0) * len(gram))
+        for _, members, style in groups:
+            ax.plot(*points[members].T, markersize=3.5, markeredgewidth=0.7, alpha=0.6, **style)
+        names = {f"{axis}label": f"component {index + 1}" for index, axis in enumerate("xyz"[:dimensions])}
+        ax.set(title=title, **names)
+        ax.locator_params(nbins=5)
+    handles = [Line2D([], [], **style) for _, _, style in groups]
+    legend = axes[1].legend(
+        handles, [""] * len(groups), loc="upper left", bbox_to_anchor=(1.12 if dimensions == 3 else 1, 1),
+        ncols=1 + (len(groups) - 1) // 20, frameon=False, fontsize="small",
+    )  # fmt: skip
+    for text, (label, _, _) in zip(legend.get_texts(), groups, strict=True):
+        text.set(text=label, parse_math=False, usetex=False)  # a label with $ or _ is still text
+    return axes[0], axes[1]
+
+
+def spectra(
+    model: KWC | KOT, X_source: Data, X_target: Data, *, max_rows: int = 1000, ax: Axes | None = None
+) -> Axes:
+    """The leading eigenvalues of the source's, the target's and the aligned source's covariance.
+
+    Parameters
+    ----------
+    model : fitted KWC or KOT
+    X_source, X_target : rows
+    max_rows : int, default 1000
+        A larger domain is sampled down to this.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+    """
+    size = _checks.whole_number(max_rows, "max_rows", 2)
+    source, target = (rows.distinct_sample(size, 0).local() for rows in _open(model, X_source, X_target))
+    aligned = model.transform(source.read(0, source.count), "source").astype(np.float64)
+    grams = {
+        "source": _plain_gram(model, [source]),
+        "target": _plain_gram(model, [target]),
+        "aligned source": aligned @ aligned.T,
+    }
+    ax = ax or plt.subplots(layout="constrained")[1]
+    for label, gram in grams.items():
+        values = _principal(gram, model.n_components_)[0]
+        values = values[values > 1e-12 * values[0]]
+        ax.semilogy(np.arange(1, len(values) + 1), values, marker=".", label=label)
+    ax.axhline(model.rho_, color="grey", linestyle=":", label="rho")
+    ax.set(xlabel="component", ylabel="variance")
+    ax.locator_params("x", integer=True)
+    ax.legend()
+    return ax
+
+
+def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
+    if not isinstance(model, KWC | KOT):
+        raise TypeError(f"model must be a fitted KWC or KOT, but is a {type(model).__name__}")
+    layout = model._fitted.layout
+    domains = [open_like(layout, X_source, "X_source"), open_like(layout, X_target, "X_target")]
+    for rows in domains:
+        if rows.count < 2:
+            raise ValueError(f"{rows.name} has {rows.count} rows, but a plot needs at least 2")
+    return domains
+
+
+def _plain_gram(model: KWC | KOT, samples: list[Rows]) -> Array:
+    kernel = model._fitted.kernel.in_double()
+    with model._job(kernel.function) as job:
+        return matrix_of(kernel, joined([rows.local() for rows in samples]), None, job)
+
+
+def _principal(gram: Array, count: int) -> tuple[Array, Array]:
+    gram = np.array(gram, np.float64, order="C")
+    centre_in_place(gram, np.full(len(gram), 1 / len(gram)))
+    return top_pairs(gram, count)
+
+
+def _groups(
+    domains: list[Rows], samples: list[Rows], labels: tuple[Data, Data]
+) -> list[tuple[str, Array, dict[str, Any]]]:
+    """(legend text, positions in the joint matrix, style) for each domain and class."""
+    names = []
+    for domain, rows, sample, y in zip(_DOMAINS, domains, samples, labels, strict=True):
+        if y is not None and np.size(y) != rows.count:
+            raise ValueError(f"y_{domain} has {np.size(y)} labels, but {rows.name} has {rows.count} rows")
+        chosen = slice(None) if sample.selection is None else sample.selection
+        names.append(None if y is None else np.ravel(y)[chosen].astype(str))
+    classes = sorted({name for part in names if part is not None for name in part}, key=lambda n: (len(n), n))
+    palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
+
+    groups, first = [], 0
+    for index, (sample, part) in enumerate(zip(samples, names, strict=True)):
+        style = {"marker": _MARKERS[index], "linestyle": "none", "markerfacecolor": "none"}
+        if part is None:
+            colour = "dimgrey" if classes else palette(index)
+            groups.append((_DOMAINS[index], first + np.arange(sample.count), style | {"color": colour}))
+        for place, name in enumerate(classes):
+            if part is not None and name in part:
+                members = first + np.flatnonzero(part == name)
+                groups.append(
+                    (f"{_DOMAINS[index]}: {name}", members, style | {"color": palette(place % palette.N)})
+                )
+        first += sample.count
+    return groups
