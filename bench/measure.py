@@ -1,0 +1,75 @@
+"""Timing contenders in turn, each in a fresh process of its own. Memory figures need Linux."""
+
+import importlib
+import multiprocessing
+import re
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+# Builds the inputs, and returns the work to measure. It must pickle.
+Contender = Callable[[], Callable[[], Any]]
+
+
+@dataclass
+class Measured:
+    times: list[float] = field(default_factory=list)
+    rise: int = 0  # of the peak resident size during the first run, in bytes
+
+    @property
+    def best(self) -> float:
+        return min(self.times)
+
+
+def _resident(name: str) -> int:
+    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def run_once(work: Callable[[], Any]) -> tuple[float, int, Any]:
+    """Seconds, the rise in peak resident size, and the result."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, start = _resident("VmRSS"), time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, _resident("VmHWM") - before, result
+
+
+def _serve(contender: Contender, connection: Connection) -> None:
+    importlib.import_module("kcov")
+    work = contender()
+    connection.send(None)
+    while connection.recv():
+        connection.send(run_once(work)[:2])
+
+
+def race(contenders: dict[str, Contender], repeats: int, rivals: Collection[str] = ()) -> dict[str, Measured]:
+    """Of the `rivals`, one that takes 1.5 times as long as another is not run again."""
+    context, connections, processes = multiprocessing.get_context("spawn"), {}, []
+    for name, contender in contenders.items():
+        connections[name], far_end = context.Pipe()
+        processes.append(context.Process(target=_serve, args=(contender, far_end)))
+        processes[-1].start()
+        far_end.close()
+    for connection in connections.values():
+        connection.recv()
+    results = {name: Measured() for name in contenders}
+    for repeat in range(repeats):
+        for name, connection in connections.items():
+            if repeat and name in rivals and results[name].best > 1.5 * min(results[r].best for r in rivals):
+                continue
+            time.sleep(0.2)  # the last contender's BLAS threads spin for a moment
+            connection.send(True)
+            seconds, rise = connection.recv()
+            results[name].times.append(seconds)
+            results[name].rise = results[name].rise if repeat else rise
+    for connection, process in zip(connections.values(), processes, strict=True):
+        connection.send(False)
+        process.join()
+    return results
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)

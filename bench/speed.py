@@ -1,0 +1,124 @@
+"""kcov and its peers in turn: time, peak memory, their ratios, and the share of this run's GEMM rate."""
+
+import argparse
+import importlib.util
+from dataclasses import dataclass
+from functools import partial
+
+from kcov import _core
+
+from . import contenders as c
+from .measure import Contender, Measured, race
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    ours: Contender
+    peers: dict[str, Contender]  # the fastest counts
+    target: str = ""
+    flops: float = 0  # of the matrix products that the work cannot avoid
+    dtype: str = "float64"
+    repeats: int = 3
+    calls: int = 1
+    scales: bool = True  # also run on one thread
+
+
+def _product(width: int, dtype: str, target: str) -> Case:
+    peers = {f"chunks of {rows}": partial(c.product_chunked, width, dtype, rows) for rows in (64, 256, 1024)}
+    flops = 2 * c.PRODUCT_ROWS**2 * (width + c.PRODUCT_COLUMNS)
+    ours = partial(c.product_kcov, width, dtype)
+    return Case(f"kernel_matmul, {width} features, {dtype}", ours, peers, target, flops, dtype, repeats=5)
+
+
+def cases() -> dict[str, Case]:
+    kernel_pca = {
+        f"KernelPCA {solver}, n_jobs={jobs}": partial(c.text_kernel_pca, solver, jobs)
+        for solver in ("arpack", "randomized")
+        for jobs in (1, 2)
+    }
+    table = {
+        "mle": Case('Comp vs Rec, KOT "mle"', partial(c.text_kcov, "mle"), kernel_pca, "3.5 x", repeats=7),
+        **{
+            name.lower(): Case(
+                f"Comp vs Rec, {name}", partial(c.text_kcov, name), {"dense eigh": partial(c.text_dense, name)}, "20 x"
+            )
+            for name in ("KWC", "KOT")
+        },
+        "classifier": Case("Comp vs Rec, AlignedClassifier", c.text_classifier, {"SVC": c.text_svm}, "5 x"),
+        "product64": _product(64, "float64", "2.5 x"),
+        "product32": _product(64, "float32", "4.5 x"),
+        "wide64": _product(256, "float64", "80% of GEMM"),
+        "wide32": _product(256, "float32", "80% of GEMM"),
+        "exact": Case(
+            "exact KernelCovariance, 20,000 rows",
+            c.exact_kcov,
+            {f"KernelPCA {solver}": partial(c.exact_kernel_pca, solver) for solver in ("arpack", "randomized")},
+            "3 x, half the memory",
+        ),
+        "landmarks": Case(
+            "landmarks, 400,000 rows per domain",
+            c.landmarks_kcov,
+            {f"Nystroem, PCA {s}": partial(c.landmarks_nystroem, s) for s in ("covariance_eigh", "randomized")},
+            "6 x, a tenth of the memory",
+            flops=400_000 * 1024 * (1024 + 3 * 2 * 64 + 2 * 2 * 32),
+            dtype="float32",
+        ),
+    }
+    for dtype in ("float64", "float32"):
+        bits, best = dtype[-2:], _core.vector_paths()[0]
+        ours, peer = (partial(c.one_row, library, dtype) for library in ("kcov", "sklearn"))
+        table[f"row{bits}"] = Case(
+            f"transform of one row, {dtype}", ours, {"Nystroem, PCA": peer}, "10 x", calls=c.ONE_ROW_CALLS, scales=False
+        )
+        ours, title = partial(c.product_kcov, 64, dtype), f"kernel_matmul on {best}, {dtype}"
+        for path in _core.vector_paths()[1:]:
+            table[f"{path}{bits}"] = Case(title, ours, {f"kcov on {path}": partial(ours, path)}, scales=False)
+        if importlib.util.find_spec("pykeops"):
+            table[f"keops{bits}"] = Case(title, ours, {"PyKeOps": partial(c.product_keops, 64, dtype)}, scales=False)
+    for name in ("CORAL", "linear OT", "TCA"):
+        peers = {f"skada {name}": partial(c.reuters, name)}
+        table[name.split()[-1].lower()] = Case("Reuters, KOT", partial(c.reuters, "kcov"), peers, repeats=2, scales=False)
+    return table
+
+
+def _cost(measured: Measured, calls: int) -> str:
+    if calls > 1:
+        return f"{1e6 * measured.best / calls:.0f} µs"
+    return f"{measured.best:.2f} s, {measured.rise / 1e6:,.0f} MB"
+
+
+def report(case: Case) -> str:
+    contenders = {"kcov": case.ours, **case.peers}
+    if case.scales:
+        contenders["one thread"] = partial(case.ours, threads=1)
+    if case.flops:
+        contenders["GEMM"] = partial(c.gemm, case.dtype)
+    results = race(contenders, case.repeats, case.peers)
+    ours, name = results["kcov"], min(case.peers, key=lambda name: results[name].best)
+    share = scaling = ""
+    if case.flops:
+        rate = 2 * c.GEMM_SIZE**3 / results["GEMM"].best
+        share = f"{case.flops / ours.best / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+    if case.scales:
+        scaling = f"{results['one thread'].best / ours.best:.2f} x"
+    ratio = f"{results[name].best / ours.best:.1f} x"
+    costs = _cost(ours, case.calls), name, _cost(results[name], case.calls)
+    return " | ".join(("", case.title, *costs, ratio, case.target, share, scaling, "")).strip()
+
+
+def main() -> None:
+    table = cases()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(table)}; all by default")
+    names = parser.parse_args().names or list(table)
+    if unknown := set(names) - set(table):
+        parser.error(f"there is no case named {', '.join(sorted(unknown))}")
+    print("| work | kcov | fastest peer | its cost | speed-up | goal | GEMM rate | over one thread |")
+    print("|---" * 8 + "|")
+    for name in names:
+        print(report(table[name]), flush=True)
+
+
+if __name__ == "__main__":
+    main()
