@@ -87,7 +87,9 @@ def in_sample(data_set: str, task: Task) -> dict[str, float]:
                 K = model.fit(Xs, Xt).invariant_kernel(Xs, Xt)
                 score(f"{method}, {kernel}", (svm, ridge), K.ss, K.ts, setting.C)
             else:
-                score(f"{method}, {kernel}", (linear_svm, linear_ridge), *model.fit_transform(Xs, Xt), setting.C)
+                score(
+                    f"{method}, {kernel}", (linear_svm, linear_ridge), *model.fit_transform(Xs, Xt), setting.C
+                )
     if data_set in ("COIL20", "SURF"):
         results |= with_skada(task, SETTINGS[data_set]["KOT"].d)
     return results
@@ -129,7 +131,9 @@ def tca(K: np.ndarray, source_rows: int, d: int, mu: float = 1.0) -> np.ndarray:
         embedded = K @ root(vector)
         return root(K @ (embedded - embedded.mean()))
 
-    values, vectors = eigsh(LinearOperator((size, size), product, dtype=float), d, tol=1e-8, v0=np.cos(range(size)))
+    values, vectors = eigsh(
+        LinearOperator((size, size), product, dtype=float), d, tol=1e-8, v0=np.cos(range(size))
+    )
     return (root(vectors) / np.sqrt(values))[:, ::-1]
 
 

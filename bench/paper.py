@@ -1,4 +1,4 @@
-"""The paper's experiments. Each finished piece is kept, so that an interrupted run goes on where it stopped."""
+"""The paper's experiments. Each finished piece is kept, so that an interrupted run can resume."""
 
 import argparse
 import json
@@ -28,10 +28,14 @@ class Piece(NamedTuple):
 
 def pieces(quick: bool) -> list[Piece]:
     sets = tasks.all_tasks()
-    whole = [Piece(name, task) for name, group in sets.items() for task in list(group)[: 1 if quick else None]]
+    whole = [
+        Piece(name, task) for name, group in sets.items() for task in list(group)[: 1 if quick else None]
+    ]
     starts = range(0, QUICK_REPEATS if quick else REPEATS, QUICK_REPEATS)
     repeated = list(sets["Reuters"])[: 1 if quick else None]
-    return whole[::-1] + [Piece("Reuters", task, range(s, s + QUICK_REPEATS)) for s in starts for task in repeated]
+    return whole[::-1] + [
+        Piece("Reuters", task, range(s, s + QUICK_REPEATS)) for s in starts for task in repeated
+    ]
 
 
 def compute(piece: Piece) -> tuple[Piece, dict[str, Any]]:
@@ -42,10 +46,14 @@ def compute(piece: Piece) -> tuple[Piece, dict[str, Any]]:
         return piece, experiments.out_of_sample(task, piece.seeds)
 
 
-def complete(wanted: list[Piece], folder: Path, map_pieces: Callable[..., Any]) -> dict[Piece, dict[str, Any]]:
+def complete(
+    wanted: list[Piece], folder: Path, map_pieces: Callable[..., Any]
+) -> dict[Piece, dict[str, Any]]:
     folder.mkdir(parents=True, exist_ok=True)
     missing = [piece for piece in wanted if not piece.path(folder).exists()]
-    for piece, result in tqdm(map_pieces(compute, missing), total=len(wanted), initial=len(wanted) - len(missing)):
+    for piece, result in tqdm(
+        map_pieces(compute, missing), total=len(wanted), initial=len(wanted) - len(missing)
+    ):
         draft = piece.path(folder).with_suffix(".draft")
         draft.write_text(json.dumps(result))
         draft.replace(piece.path(folder))

@@ -31,7 +31,12 @@ def _by_method(repeated: Repeated, kernel: str) -> dict[str, np.ndarray]:
         return np.array([results[f"{method}, {kernel}"] for results in repeated.values()])
 
     size = max(TCA_SIZES, key=lambda d: stacked(f"TCA {d}").mean())
-    return {"SVM": stacked("SVM"), f"TCA (d = {size})": stacked(f"TCA {size}"), "KWC": stacked("KWC"), "KOT": stacked("KOT")}
+    return {
+        "SVM": stacked("SVM"),
+        f"TCA (d = {size})": stacked(f"TCA {size}"),
+        "KWC": stacked("KWC"),
+        "KOT": stacked("KOT"),
+    }
 
 
 def _error(values: np.ndarray) -> np.ndarray:
@@ -46,7 +51,11 @@ def out_of_sample_table(repeated: Repeated) -> str:
         for name, values in methods.items():
             compared = [values] + [values - baseline for baseline in baselines if name in SETTINGS["Reuters"]]
             means = [f"{each.mean():.2f} ± {_error(each.mean(axis=0)):.2f}" for each in compared]
-            rows.append([kernel, name, *(f"{mean:.1f}" for mean in values.mean(axis=1)), *means, "", ""][: len(rows[0])])
+            rows.append(
+                [kernel, name, *(f"{mean:.1f}" for mean in values.mean(axis=1)), *means, "", ""][
+                    : len(rows[0])
+                ]
+            )
     return _table(rows)
 
 
@@ -55,8 +64,12 @@ def draw(repeated: Repeated, path: Path) -> None:
     for ax, kernel in zip(figure.subplots(1, 2, sharey=True), KERNELS, strict=True):
         for place, (name, values) in enumerate(_by_method(repeated, kernel).items()):
             positions = np.arange(len(repeated)) + (place - 1.5) / 6
-            ax.errorbar(positions, values.mean(axis=1), _error(values), fmt="o", markersize=3, capsize=4, label=name)
-        ax.set_xticks(range(len(repeated)), [name.replace("_", " ").replace("-", "\n") for name in repeated], fontsize=7)
+            ax.errorbar(
+                positions, values.mean(axis=1), _error(values), fmt="o", markersize=3, capsize=4, label=name
+            )
+        ax.set_xticks(
+            range(len(repeated)), [name.replace("_", " ").replace("-", "\n") for name in repeated], fontsize=7
+        )
         ax.set(title=f"{kernel} kernel", ylabel="accuracy on unseen rows, % ± s.e.")
         ax.legend(fontsize="small")
     figure.savefig(path, dpi=90)

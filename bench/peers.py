@@ -13,7 +13,14 @@ from sklearn.pipeline import Pipeline, make_pipeline
 def kernel_pca(count: int, gamma: float, solver: str, n_jobs: int) -> KernelPCA:
     """ARPACK gets kcov's tolerance rather than its own default, machine precision."""
     return KernelPCA(
-        count, kernel="rbf", gamma=gamma, eigen_solver=solver, tol=1e-8, copy_X=False, n_jobs=n_jobs, random_state=0
+        count,
+        kernel="rbf",
+        gamma=gamma,
+        eigen_solver=solver,
+        tol=1e-8,
+        copy_X=False,
+        n_jobs=n_jobs,
+        random_state=0,
     )
 
 
@@ -26,7 +33,9 @@ def chunked_product(A: np.ndarray, B: np.ndarray, V: np.ndarray, gamma: float, r
     return np.vstack([rbf_kernel(A[i : i + rows], B, gamma=gamma) @ V for i in range(0, len(A), rows)])
 
 
-def dense_alignment(Xs: Any, Xt: Any, method: str, d: int, gamma: float, rho: float) -> tuple[np.ndarray, ...]:
+def dense_alignment(
+    Xs: Any, Xt: Any, method: str, d: int, gamma: float, rho: float
+) -> tuple[np.ndarray, ...]:
     """KWC or KOT by the plain formulas, with a full eigendecomposition per domain."""
 
     def centred(A: Any, B: Any) -> np.ndarray:
@@ -36,7 +45,9 @@ def dense_alignment(Xs: Any, Xt: Any, method: str, d: int, gamma: float, rho: fl
         K /= np.sqrt(K.size)
         return K
 
-    (Ls, Vs), (Lt, Vt) = (eigh(centred(X, X), driver="evd", overwrite_a=True, check_finite=False) for X in (Xs, Xt))
+    (Ls, Vs), (Lt, Vt) = (
+        eigh(centred(X, X), driver="evd", overwrite_a=True, check_finite=False) for X in (Xs, Xt)
+    )
     Lt, Vt = Lt[::-1][:d], np.ascontiguousarray(Vt[:, ::-1][:, :d])
     cross, ns, nt = Vt.T @ centred(Xt, Xs), Xs.shape[0], Xt.shape[0]
     if method == "KWC":

@@ -41,7 +41,10 @@ def cases() -> dict[str, Case]:
         "mle": Case('Comp vs Rec, KOT "mle"', partial(c.text_kcov, "mle"), kernel_pca, "3.5 x", repeats=7),
         **{
             name.lower(): Case(
-                f"Comp vs Rec, {name}", partial(c.text_kcov, name), {"dense eigh": partial(c.text_dense, name)}, "20 x"
+                f"Comp vs Rec, {name}",
+                partial(c.text_kcov, name),
+                {"dense eigh": partial(c.text_dense, name)},
+                "20 x",
             )
             for name in ("KWC", "KOT")
         },
@@ -53,13 +56,19 @@ def cases() -> dict[str, Case]:
         "exact": Case(
             "exact KernelCovariance, 20,000 rows",
             c.exact_kcov,
-            {f"KernelPCA {solver}": partial(c.exact_kernel_pca, solver) for solver in ("arpack", "randomized")},
+            {
+                f"KernelPCA {solver}": partial(c.exact_kernel_pca, solver)
+                for solver in ("arpack", "randomized")
+            },
             "3 x, half the memory",
         ),
         "landmarks": Case(
             "landmarks, 400,000 rows per domain",
             c.landmarks_kcov,
-            {f"Nystroem, PCA {s}": partial(c.landmarks_nystroem, s) for s in ("covariance_eigh", "randomized")},
+            {
+                f"Nystroem, PCA {s}": partial(c.landmarks_nystroem, s)
+                for s in ("covariance_eigh", "randomized")
+            },
             "6 x, a tenth of the memory",
             flops=400_000 * 1024 * (1024 + 3 * 2 * 64 + 2 * 2 * 32),
             dtype="float32",
@@ -69,16 +78,25 @@ def cases() -> dict[str, Case]:
         bits, best = dtype[-2:], _core.vector_paths()[0]
         ours, peer = (partial(c.one_row, library, dtype) for library in ("kcov", "sklearn"))
         table[f"row{bits}"] = Case(
-            f"transform of one row, {dtype}", ours, {"Nystroem, PCA": peer}, "10 x", calls=c.ONE_ROW_CALLS, scales=False
+            f"transform of one row, {dtype}",
+            ours,
+            {"Nystroem, PCA": peer},
+            "10 x",
+            calls=c.ONE_ROW_CALLS,
+            scales=False,
         )
         ours, title = partial(c.product_kcov, 64, dtype), f"kernel_matmul on {best}, {dtype}"
         for path in _core.vector_paths()[1:]:
             table[f"{path}{bits}"] = Case(title, ours, {f"kcov on {path}": partial(ours, path)}, scales=False)
         if importlib.util.find_spec("pykeops"):
-            table[f"keops{bits}"] = Case(title, ours, {"PyKeOps": partial(c.product_keops, 64, dtype)}, scales=False)
+            table[f"keops{bits}"] = Case(
+                title, ours, {"PyKeOps": partial(c.product_keops, 64, dtype)}, scales=False
+            )
     for name in ("CORAL", "linear OT", "TCA"):
         peers = {f"skada {name}": partial(c.reuters, name)}
-        table[name.split()[-1].lower()] = Case("Reuters, KOT", partial(c.reuters, "kcov"), peers, repeats=2, scales=False)
+        table[name.split()[-1].lower()] = Case(
+            "Reuters, KOT", partial(c.reuters, "kcov"), peers, repeats=2, scales=False
+        )
     return table
 
 

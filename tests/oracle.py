@@ -77,6 +77,8 @@ class Aligned:
             if method == "factor":
                 values, vectors = top(Ss, d)
                 Ss, variances = (vectors * np.maximum(values - rho, 0)) @ vectors.T, variances - rho
+                d = np.count_nonzero(variances > 0)
+                axes, variances = axes[:, :d], variances[:d]
             root = (axes * np.sqrt(variances)) @ axes.T
             left, singular, _ = np.linalg.svd(root @ power(Ss + ridge, 0.5))
             self.source = Fs @ root @ (left[:, :d] / singular[:d]) @ left[:, :d].T @ root @ axes

@@ -1,6 +1,12 @@
 """Data and comparisons that many tests share."""
 
+import re
+import subprocess
+import sys
+import tracemalloc
+
 import numpy as np
+import pytest
 
 import kcov
 
@@ -37,3 +43,40 @@ def assert_same_geometry(actual, expected, tolerance=1e-6):
     """Coordinates are unique only up to rotation, so compare all inner products."""
     actual, expected = np.vstack(actual).astype(np.float64), np.vstack(expected).astype(np.float64)
     assert_close(actual @ actual.T, expected @ expected.T, tolerance)
+
+
+def traced_peak(work):
+    """The result, and the peak of what Python and NumPy allocated meanwhile."""
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def budget_that_would_do(work):
+    """The size that a refusal of 1 kB quotes."""
+    with pytest.raises(ValueError, match="too small") as refusal:
+        work("1kB")
+    return re.search(r'pass max_memory="(\w+)"', str(refusal.value))[1]
+
+
+def run_python(code, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=170, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def words(count, letters):
+    random = np.random.default_rng(count)
+    return ["".join(random.choice(list(letters), random.integers(3, 12))) for _ in range(count)]
+
+
+def letter_counts(samples):
+    return np.array([[word.count(letter) for letter in "abcd"] for word in samples], float)
+
+
+def letter_kernel(first, second):
+    return np.exp(-0.1 * ((letter_counts(first)[:, None] - letter_counts(second)) ** 2).sum(axis=2))

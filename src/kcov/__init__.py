@@ -25,3 +25,12 @@ __all__ = [
     "wasserstein_distance",
     "whitening_coloring_map",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The optional submodules load on first use."""
+    if name not in ("plot", "sklearn"):
+        raise AttributeError(f"module 'kcov' has no attribute {name!r}")
+    from importlib import import_module
+
+    return import_module(f"kcov.{name}")

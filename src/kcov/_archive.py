@@ -26,7 +26,7 @@ class Writer:
 
     def put(self, name: str, value: Any) -> Any:
         """Returns the JSON that stands for the value in the header."""
-        if sp.issparse(value):
+        if _chunks.is_sparse(value):
             parts = [
                 self.put(f"{name}.{part}", getattr(value, part)) for part in ("data", "indices", "indptr")
             ]

@@ -1,6 +1,6 @@
 """Turning a slice of a user's data into checked floats, dense or CSR."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,17 @@ _NOT_NUMBERS = {
 }  # fmt: skip
 
 
+is_sparse: Callable[[Data], bool] = sp.issparse
+
+
 def is_single(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" and dtype.itemsize == 4
+
+
+def row_slice(data: Data, start: int, stop: int) -> Array:
+    """From a frame or a lazy array."""
+    rows: Data = getattr(data, "iloc", data)
+    return np.asanyarray(rows[int(start) : int(stop)])
 
 
 def check_dtype(dtype: np.dtype[Any], name: str) -> None:
@@ -91,13 +100,13 @@ def with_values(matrix: Chunk, values: Array) -> Chunk:
 
 def first_row_with(chunk: Chunk, flagged: Array) -> int:
     """`flagged` marks the entries of a dense chunk, or the stored entries of a sparse one."""
-    if sp.issparse(chunk):
+    if is_sparse(chunk):
         return int(np.searchsorted(chunk.indptr, flagged.argmax(), side="right")) - 1
     return int(flagged.any(axis=1).argmax())
 
 
 def length(chunk: Chunk) -> int:
-    return chunk.shape[0] if sp.issparse(chunk) else len(chunk)
+    return chunk.shape[0] if is_sparse(chunk) else len(chunk)
 
 
 def pick(chunk: Chunk, indices: Array) -> Chunk:
@@ -105,7 +114,7 @@ def pick(chunk: Chunk, indices: Array) -> Chunk:
 
 
 def concatenate(chunks: Sequence[Chunk]) -> Chunk:
-    if sp.issparse(chunks[0]):
+    if is_sparse(chunks[0]):
         return sp.csr_array(sp.vstack(chunks, format="csr"))
     if all(isinstance(chunk, np.ndarray) and chunk.shape[1:] == chunks[0].shape[1:] for chunk in chunks):
         return np.concatenate(chunks)

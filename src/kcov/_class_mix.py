@@ -12,6 +12,12 @@ def has_moved(mix: Array, prior: Array) -> bool:
     return bool(np.abs(mix - prior).sum() / 2 >= _ACTED_ON)
 
 
+def agreed_mix(prior: Array, first: Array, second: Array) -> Array:
+    """Leave the prior only as far as two estimates agree, since each can err in its own way."""
+    mix = np.maximum(np.median([prior, first, second], axis=0), 0.05 * prior)
+    return mix / mix.sum()
+
+
 def nearest_mixture(gram: Array, cross: Array) -> Array:
     """Minimise m' gram m - 2 m' cross over m >= 0 with sum 1."""
     from scipy.optimize import nnls  # slow to import
@@ -27,13 +33,9 @@ def nearest_mixture(gram: Array, cross: Array) -> Array:
 
 
 def mix_under_shift(class_means: Array, scores: Array, prior: Array) -> Array:
-    """Leave the prior only as far as two estimates agree, since a feature shift biases each its own way.
-
-    `class_means` are the source's, seen from the target's mean. `scores` are those of the target's rows.
-    """
+    """`class_means` are the source's, seen from the target's mean. `scores` are the target rows'."""
     by_means = nearest_mixture(class_means @ class_means.T, np.zeros(len(prior)))
-    mix = np.maximum(np.median([prior, by_means, _mix_by_shape(scores, prior)], axis=0), 0.05 * prior)
-    return mix / mix.sum()
+    return agreed_mix(prior, by_means, _mix_by_shape(scores, prior))
 
 
 def _mix_by_shape(scores: Array, prior: Array) -> Array:
@@ -49,7 +51,7 @@ def _mix_by_shape(scores: Array, prior: Array) -> Array:
     return soft.mean(axis=0)
 
 
-def mix_without_shift(probabilities: Array, trained_mix: Array, prior: Array) -> Array:
+def mix_by_likelihood(probabilities: Array, trained_mix: Array, prior: Array) -> Array:
     """Maximum likelihood by EM, with five rows a class of the prior added so that none vanishes."""
     mix, extra = prior, 5 * len(prior)
     for _ in range(100):

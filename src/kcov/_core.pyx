@@ -1,6 +1,7 @@
 # cython: language_level=3, wraparound=False, cdivision=True, auto_pickle=False
 """Typed routines on one tile or one matrix. Each checks its shapes, then works without the GIL."""
 
+cimport cython
 from libc.math cimport fabs, isfinite, sqrt
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
@@ -50,6 +51,7 @@ def use_vector_path(str name):
     active_path = PATH_NAMES.index(name)
 
 
+@cython.final
 cdef class Operand:
     """Rows with their share of a kernel's formula. Cosine rows come already of unit length."""
 
@@ -135,6 +137,7 @@ cdef Mirror make_mirror(const real[:, ::1] left_vectors, const real[:, ::1] righ
                   &left_out[0, 0], &right_out[0, 0])
 
 
+@cython.final
 cdef class Block:
     """Rows [start, stop) of an operand, packed as the left side of tiles. For one thread at a time.
 

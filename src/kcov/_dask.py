@@ -10,7 +10,6 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import scipy.sparse as sp
 
 from . import _chunks
 from ._job import Job
@@ -32,7 +31,7 @@ class _Part:
     def rows(
         self, block: Data, first_row: int, weights: Array | None = None, labels: Array | None = None
     ) -> Rows:
-        data = _chunks.checked_csr(block, self.name) if sp.issparse(block) else block
+        data = _chunks.checked_csr(block, self.name) if _chunks.is_sparse(block) else block
         return Rows(
             data, self.name, self.layout, data.shape[0], self.single, weights, labels, first_row=first_row
         )

@@ -28,9 +28,9 @@ def _title(rows: Rows) -> str:
 
 def require_two_rows(rows: Rows) -> None:
     if rows.weighted_count < 2:
-        amount = "only one row" if rows.weighted_count else "no rows"
+        amount = "only one row (1 sample)" if rows.weighted_count else "no rows"
         weighted = " of positive weight" if rows.count > 1 else ""
-        raise ValueError(f"{_title(rows)} has {amount}{weighted}, but a covariance needs at least 2 samples")
+        raise ValueError(f"{_title(rows)} has {amount}{weighted}, but a covariance needs at least 2")
 
 
 def survey_bytes(domains: Sequence[Rows]) -> int:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from . import _chunks
 from ._rows import Layout, Rows
@@ -47,7 +46,7 @@ def open_like(layout: Layout, data: Data, name: str) -> Rows:
     samples: Data = data
     if _is_dask(data):
         raise ValueError(f"{name} is a Dask collection, which must be a 2-D array of numbers")
-    if sp.issparse(data):
+    if _chunks.is_sparse(data):
         raise ValueError(f"{name} is a sparse matrix, but the other rows are not a table of numbers")
     samples = np.asarray(data) if hasattr(data, "__array__") or isinstance(data, range) else list(samples)
     return Rows(samples, name, layout, len(samples), single=False)
@@ -69,7 +68,7 @@ def with_weights(rows: Rows, weights: Data | None, name: str) -> Rows:
 
 def finite_array(data: Data, name: str) -> Array:
     """A small dense argument, read whole."""
-    if sp.issparse(data):
+    if _chunks.is_sparse(data):
         raise ValueError(f"{name} is sparse, but a dense array is needed")
     array = _chunks.as_floats(data, name)
     if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
@@ -88,7 +87,7 @@ def _is_frame(data: Data) -> bool:
 
 def _looks_like_table(data: Data) -> bool:
     """For a callable kernel, which takes anything else as it comes. One column of integers is indices."""
-    if sp.issparse(data) or _is_dask(data):
+    if _chunks.is_sparse(data) or _is_dask(data):
         return True
     if not hasattr(data, "shape"):
         if not isinstance(data, Sequence) or not data:
@@ -101,7 +100,7 @@ def _looks_like_table(data: Data) -> bool:
             return False
     elif len(data.shape) != 2:
         return False
-    head = np.asarray(getattr(data, "iloc", data)[:1])
+    head = _chunks.row_slice(data, 0, 1)
     if head.dtype.kind == "O":
         return all(isinstance(value, numbers.Real) for value in head.flat)
     return head.dtype.kind == "f" or (head.dtype.kind in "biu" and head.shape[1] > 1)
@@ -133,10 +132,10 @@ def _as_table(data: Data, name: str) -> _Table:
             _chunks.as_floats(np.asarray(data[column].head(1)), f"{name} column {column!r}")
     dtype = getattr(data, "dtype", None)
     if not isinstance(dtype, np.dtype):
-        dtype = np.asarray(getattr(data, "iloc", data)[:1]).dtype
+        dtype = _chunks.row_slice(data, 0, 1).dtype
     _chunks.check_dtype(dtype, name)
-    sparse = sp.issparse(data._meta if _is_dask(data) else data)
-    if sp.issparse(data):
+    sparse = _chunks.is_sparse(data._meta if _is_dask(data) else data)
+    if _chunks.is_sparse(data):
         data = _chunks.checked_csr(data, name)
     return _Table(data, _chunks.is_single(dtype), sparse, columns)
 

@@ -44,7 +44,7 @@ class Kernel:
         """Centred or normalised, in the working precision. May be a view of the chunk."""
         if callable(self.function):
             return chunk
-        if sp.issparse(chunk):
+        if _chunks.is_sparse(chunk):
             return self._prepare_sparse(chunk)
         if self.function == "cosine":
             chunk = chunk / _nonzero(np.abs(chunk).max(axis=1, keepdims=True)).astype(np.float64)
@@ -86,7 +86,7 @@ class Batch:
             self.cost = 100  # a guess at the multiplications in one kernel value
             return
         formula = kernel.function, kernel.gamma or 0.0, kernel.degree, kernel.coef0, kernel.mode
-        if sp.issparse(rows):
+        if _chunks.is_sparse(rows):
             indices = rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64, copy=False)
             self.operand = _core.sparse_operand(formula, rows.data, *indices, rows.shape[1])
             self.cost = 32 + 2 * rows.nnz // self.count
@@ -107,7 +107,7 @@ class Batch:
         """The same rows in another precision."""
         if kernel.single == self.kernel.single:
             return self
-        if sp.issparse(self.rows):
+        if _chunks.is_sparse(self.rows):
             return Batch(kernel, _chunks.with_values(self.rows, self.rows.data.astype(kernel.dtype)))
         return Batch(kernel, self.rows.astype(kernel.dtype))
 
@@ -143,7 +143,7 @@ def refuse_overflow(values: Array) -> None:
 def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:
     """A callable's block, checked. It may be the caller's own memory, so it is only ever read."""
     block = function(first, second)
-    values = _chunks.as_floats(block.toarray() if sp.issparse(block) else block, "the kernel's result")
+    values = _chunks.as_floats(block.toarray() if _chunks.is_sparse(block) else block, "the kernel's result")
     shape = _chunks.length(first), _chunks.length(second)
     if values.shape != shape:
         raise ValueError(

@@ -31,7 +31,7 @@ def top_eigenpairs(S: Data, k: int, *, overwrite: bool = False) -> tuple[Array, 
     if count > len(matrix):
         raise ValueError(f"k is {count}, but S has only {len(matrix)} eigenvalues")
     matrix = matrix.T if matrix.flags.f_contiguous else matrix
-    matrix = np.require(matrix, requirements="CAW") if overwrite else np.array(matrix, order="C")
+    matrix = np.require(matrix, requirements=["C", "A", "W"]) if overwrite else np.array(matrix, order="C")
     values, vectors = top_pairs(matrix, count)
     vectors *= leading_signs(vectors.T)[:, None]
     return values, vectors.T

@@ -32,7 +32,9 @@ class Model(Settings):
         self._state: Fitted | None = None
 
     def __repr__(self) -> str:
-        values = ((item, getattr(self, item.name)) for item in sorted(fields(self), key=lambda f: f.kw_only))
+        values = (
+            (item, getattr(self, item.name)) for item in sorted(fields(self), key=lambda f: bool(f.kw_only))
+        )
         changed = [
             f"{item.name}={value!r}"
             if not hasattr(value, "shape") or value.shape == ()

@@ -1,8 +1,8 @@
 """Delivering results: into a new array, a lazy one, or the caller's `out`."""
 
 import numpy as np
-import scipy.sparse as sp
 
+from . import _chunks
 from ._job import Job
 from ._products import KernelMap
 from ._rows import Rows
@@ -33,14 +33,16 @@ def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job)
     if any(rows.is_remote for rows in inputs):
         raise ValueError("out cannot be used with a Dask array: store the lazy result with dask.array.store")
     dtype = getattr(out, "dtype", None)
-    if not (isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype.itemsize >= 4) or sp.issparse(out):
+    if not (isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype.itemsize >= 4) or _chunks.is_sparse(
+        out
+    ):
         raise ValueError(f"out must be a float32 or float64 array, but is {type(out).__name__} of {dtype}")
     if tuple(out.shape) != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {shape}")
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only")
     for rows in inputs:
-        if overlaps(out, rows.data.data if sp.issparse(rows.data) else rows.data):
+        if overlaps(out, rows.data.data if _chunks.is_sparse(rows.data) else rows.data):
             raise ValueError(f"out shares memory with {rows.name}")
         for _ in rows.chunks(Workspace(rows).plan(job, 0).chunk):
             pass

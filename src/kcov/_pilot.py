@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._class_mix import mix_without_shift, nearest_mixture
+from ._class_mix import agreed_mix, mix_by_likelihood, nearest_mixture
 from ._discriminant import RIDGE, fitted_slope, softmax
 from ._labels import indicators
 from ._typing import Array
@@ -25,6 +25,7 @@ class Pilot:
     scale: float  # the mean of k(x, x)
     pvalue: float
     ratios: Array
+    mix_by_means: Array
     # Kernel ridge regression's scores: left one out on the source rows, and on the target rows.
     source_scores: Array
     target_scores: Array
@@ -47,7 +48,8 @@ class Pilot:
 
     def mix(self, prior: Array) -> Array:
         trained_mix = np.bincount(self.codes) / len(self.codes)
-        return mix_without_shift(softmax(self.slope * self.target_scores), trained_mix, prior)
+        by_likelihood = mix_by_likelihood(softmax(self.slope * self.target_scores), trained_mix, prior)
+        return agreed_mix(prior, self.mix_by_means, by_likelihood)
 
     def beats(self, aligned_source: Array, aligned_target: Array) -> bool:
         """Whether the shift is harmless, given the aligned head's scores of the pilot's rows.
@@ -71,10 +73,12 @@ def _centre(gram: Array) -> None:
     gram -= gram.mean(axis=1)[:, None]
 
 
-def _test_shift(gram: Array, codes: Array, classes: int, random: np.random.Generator) -> tuple[float, Array]:
+def _test_shift(
+    gram: Array, codes: Array, classes: int, random: np.random.Generator
+) -> tuple[float, Array, Array]:
     """Is the target a mixture of the source's classes, in its first and second moments in feature space?
 
-    Returns a p-value, and each moment's squared misfit over what sampling noise gives on average.
+    Returns a p-value, each moment's squared misfit over what sampling noise gives, and the mixture.
     """
     groups = np.append(codes, np.full(len(gram) - len(codes), classes))
     counts = np.bincount(groups)
@@ -83,7 +87,8 @@ def _test_shift(gram: Array, codes: Array, classes: int, random: np.random.Gener
     products = averaging.T @ gram @ averaging
     # Noise lengthens the class means, which would pull the mixture toward equal weights.
     products -= np.diag((averaging.T @ gram.diagonal() - products.diagonal()) / freedom)
-    contrast = averaging @ np.append(-nearest_mixture(products[:-1, :-1], products[:-1, -1]), 1)
+    mix = nearest_mixture(products[:-1, :-1], products[:-1, -1])
+    contrast = averaging @ np.append(-mix, 1)
     # A wild bootstrap flips each row's deviation from its group's mean, or a lone row's from the pooled one.
     draws = random.choice([-1.0, 1.0], (len(gram), _DRAWS))
     draws *= (contrast * np.sqrt(counts / freedom)[groups])[:, None]
@@ -97,4 +102,4 @@ def _test_shift(gram: Array, codes: Array, classes: int, random: np.random.Gener
         ratios.append(max(misfit, 0) / max(noise.mean(), round_off))
         gram **= 2  # the kernel of the second moments
         _centre(gram)
-    return min(1.0, 2 * float(min(pvalues))), np.array(ratios)
+    return min(1.0, 2 * float(min(pvalues))), np.array(ratios), mix

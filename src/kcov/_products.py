@@ -1,7 +1,9 @@
 """Kernel matrices and their products over whole arguments, tile by tile."""
 
 import copy
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -77,13 +79,16 @@ class KernelMap:
 
     def write(self, rows: Rows, job: Job, out: Data, stage: str = "", add: bool = False) -> None:
         tiling = self.plan(rows, job)
+        # Chunked formats such as Zarr lose writes when two threads share a chunk.
+        writing = nullcontext() if isinstance(out, np.ndarray) else threading.Lock()
 
         def worker(starts: Iterator[int]) -> Iterator[int]:
             for start in starts:
                 for first, values in self.blocks(rows.read(start, start + tiling.chunk), tiling.block):
                     if values is not None:
                         part = slice(start + first, start + first + len(values))
-                        out[part] = out[part] + values if add else values
+                        with writing:
+                            out[part] = out[part] + values if add else values
                     yield 0 if values is None else len(values)
 
         job.run(stage, rows.count, [worker(starts) for starts in tiling.shared(rows.count)])

@@ -49,7 +49,7 @@ class Rows:
 
     @property
     def in_memory(self) -> bool:
-        return isinstance(self.data, np.ndarray | list) or sp.issparse(self.data)
+        return isinstance(self.data, np.ndarray | list) or _chunks.is_sparse(self.data)
 
     @property
     def is_remote(self) -> bool:
@@ -77,7 +77,7 @@ class Rows:
 
     def entries(self, count: int) -> int:
         """The most numbers that a chunk of `count` rows can hold."""
-        if self.layout.storage != "sparse" or not sp.issparse(self.data):
+        if self.layout.storage != "sparse" or not _chunks.is_sparse(self.data):
             return count * max(1, self.layout.width)
         starts = self.data.indptr
         if self.selection is not None:
@@ -131,15 +131,15 @@ class Rows:
     def _slice(self, start: int, stop: int) -> Data:
         if isinstance(self.data, np.ndarray | list):
             return self.data[start:stop]
-        if sp.issparse(self.data):
+        if _chunks.is_sparse(self.data):
             return _chunks.csr_rows(self.data, start, stop)
         with self.lock:
-            return np.asanyarray(getattr(self.data, "iloc", self.data)[int(start) : int(stop)])
+            return _chunks.row_slice(self.data, start, stop)
 
     def _converted(self, raw: Data) -> Chunk:
         if self.layout.storage == "samples":
             return raw
-        if sp.issparse(raw):
+        if _chunks.is_sparse(raw):
             raw.sum_duplicates()  # on a copy
             chunk = _chunks.with_values(raw, _chunks.as_floats(raw.data, self.name))
             return chunk if self.layout.storage == "sparse" else chunk.toarray()

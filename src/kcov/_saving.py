@@ -6,9 +6,8 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from . import _checks
+from . import _checks, _chunks
 from ._aligners import KOT, KWC
 from ._archive import Reader, Writer
 from ._bandwidth import checked_kernel
@@ -120,7 +119,8 @@ def _restore(reader: Reader, function: KernelFunction | None) -> Model:
     for key, array in fitted.arrays.items():
         _require(isinstance(array, np.ndarray) and (key == "classes" or _is_finite(array)), key)
     settings = get_all(header["settings"])
-    model = _CLASSES[header["class"]](**settings | {"kernel": settings["kernel"] or kernel.function})
+    settings["kernel"] = settings["kernel"] or kernel.function
+    model = _CLASSES[header["class"]](**settings)
     model._job(kernel.function)
     model._check_state(fitted)
     model._state = fitted
@@ -175,7 +175,7 @@ def _checked_support(rows: Chunk, kernel: Kernel, layout: Layout) -> Chunk:
         _require(isinstance(rows, list | np.ndarray) and len(rows), "support")
         return rows
     sparse = layout.storage == "sparse"
-    _require(sp.issparse(rows) == sparse and _is_finite(rows.data if sparse else rows), "support")
+    _require(_chunks.is_sparse(rows) == sparse and _is_finite(rows.data if sparse else rows), "support")
     _require(rows.shape[0] and rows.shape[1:] == (layout.width,), "support")
     _require(callable(kernel.function) or rows.dtype == kernel.dtype, "support")
     _require(not sparse or rows.has_canonical_format, "support")

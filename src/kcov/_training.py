@@ -56,7 +56,11 @@ class Training:
             in_target = np.sort(self._random.permutation(self._target.count)[:PILOT_ROWS])
             samples = [self._source.take(in_source), self._target.take(in_target)]
             trying = partial(
-                _try_out, self._problem.kernel, self._codes[in_source], classes, self._random.integers(2**63)
+                _try_out,
+                self._problem.kernel,
+                self._codes[in_source],
+                classes,
+                int(self._random.integers(2**63)),
             )
             pilot = call_beside(samples, trying, job)
 

@@ -53,9 +53,8 @@ def joint_embedding(
     """
     if dimensions not in (2, 3):
         raise ValueError(f"dimensions must be 2 or 3, but is {dimensions!r}")
-    if axes is not None and (
-        np.shape(axes) != (2,) or any((ax.name == "3d") != (dimensions == 3) for ax in axes)
-    ):  # type: ignore[arg-type]
+    given = [] if axes is None else list(np.asarray(axes, object).flat)
+    if axes is not None and [ax.name == "3d" for ax in given] != [dimensions == 3] * 2:
         raise ValueError(f"axes must be two {dimensions}-D matplotlib axes")
     domains = _open(model, X_source, X_target)
     samples = [rows.distinct_sample(_checks.whole_number(max_rows, "max_rows", 2), 0) for rows in domains]
@@ -65,9 +64,10 @@ def joint_embedding(
 
     if axes is None:
         projection = {"projection": "3d"} if dimensions == 3 else {}
-        _, axes = plt.subplots(1, 2, figsize=(10, 4.4), layout="constrained", subplot_kw=projection)
-    assert axes is not None
-    for ax, gram, title in zip(axes, grams, ("Unadapted", f"Aligned by {type(model).__name__}"), strict=True):
+        given = list(plt.subplots(1, 2, figsize=(10, 4.4), layout="constrained", subplot_kw=projection)[1])
+    for ax, gram, title in zip(
+        given, grams, ("Unadapted", f"Aligned by {type(model).__name__}"), strict=True
+    ):
         values, vectors = _principal(gram, dimensions)
         points = vectors.T * leading_signs(vectors.T) * np.sqrt(np.maximum(values, 0) * len(gram))
         for _, members, style in groups:
@@ -76,13 +76,13 @@ def joint_embedding(
         ax.set(title=title, **names)
         ax.locator_params(nbins=5)
     handles = [Line2D([], [], **style) for _, _, style in groups]
-    legend = axes[1].legend(
+    legend = given[1].legend(
         handles, [""] * len(groups), loc="upper left", bbox_to_anchor=(1.12 if dimensions == 3 else 1, 1),
         ncols=1 + (len(groups) - 1) // 20, frameon=False, fontsize="small",
     )  # fmt: skip
     for text, (label, _, _) in zip(legend.get_texts(), groups, strict=True):
         text.set(text=label, parse_math=False, usetex=False)  # a label with $ or _ is still text
-    return axes[0], axes[1]
+    return given[0], given[1]
 
 
 def spectra(
@@ -145,6 +145,10 @@ def _principal(gram: Array, count: int) -> tuple[Array, Array]:
     return top_pairs(gram, count)
 
 
+def _numbers_first(name: str) -> tuple[float, str]:
+    return int(name) if name.removeprefix("-").isdecimal() else np.inf, name
+
+
 def _groups(
     domains: list[Rows], samples: list[Rows], labels: tuple[Data, Data]
 ) -> list[tuple[str, Array, dict[str, Any]]]:
@@ -155,7 +159,7 @@ def _groups(
             raise ValueError(f"y_{domain} has {np.size(y)} labels, but {rows.name} has {rows.count} rows")
         chosen = slice(None) if sample.selection is None else sample.selection
         names.append(None if y is None else np.ravel(y)[chosen].astype(str))
-    classes = sorted({name for part in names if part is not None for name in part}, key=lambda n: (len(n), n))
+    classes = sorted({name for part in names if part is not None for name in part}, key=_numbers_first)
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
 
     groups, first = [], 0

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
@@ -198,6 +198,7 @@ class AlignedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         X, y = self._validated(X, reset=True), column_or_1d(y, warn=True)
         check_consistent_length(X, y)
         source, target = self._split(X, sample_domain)
+        assert_all_finite(y[source], input_name="y")
         check_classification_targets(y[source])
         self.model_ = self._new_model().fit(_rows(X, source), y[source], _rows(X, target))
         self.classes_, self.adapted_ = self.model_.classes_, self.model_.adapted_

@@ -36,7 +36,7 @@ INLINE vector broadcast(real x) { return x - (vector){0}; }
 INLINE vector absolute(vector x) { return (vector)((vector_bits)x & ((real_bits)-1 >> 1)); }
 
 /* Zero in the lanes where x > limit or x < limit holds. NaN passes through, to be reported. */
-#if VECTOR_BYTES == 64
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
 #include <immintrin.h>
 #if REAL_BITS == 64
 #define KEEP(value, x, test, limit) _mm512_maskz_mov_pd(_mm512_cmp_pd_mask(x, broadcast(limit), test), value)

@@ -8,6 +8,10 @@ if host_machine.cpu_family() == 'x86_64' and host_machine.system() != 'windows'
     'avx512': ['-DVECTOR_BYTES=64', '-mavx512f', '-mavx512dq', '-mfma', '-mprefer-vector-width=512'],
   }
   path_args += '-DKCOV_X86'
+  if get_option('emulate_avx512')
+    paths += {'avx512': ['-DVECTOR_BYTES=64', '-Wno-psabi']}
+    path_args += '-DKCOV_EMULATE_AVX512'
+  endif
 endif
 
 fused_multiply_add = meson.get_compiler('c').get_supported_arguments('-ffp-contract=fast')

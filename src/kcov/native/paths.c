@@ -6,6 +6,10 @@ extern const kcov_routines kcov_avx2_f32, kcov_avx2_f64, kcov_avx512_f32, kcov_a
 const kcov_routines *kcov_path(int path, size_t itemsize)
 {
     int single = itemsize == sizeof(float);
+#ifdef KCOV_EMULATE_AVX512
+    if (path == KCOV_AVX512)
+        return single ? &kcov_avx512_f32 : &kcov_avx512_f64;
+#endif
 #ifdef KCOV_X86
     if (path == KCOV_AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
         return single ? &kcov_avx512_f32 : &kcov_avx512_f64;

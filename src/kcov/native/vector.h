@@ -5,6 +5,14 @@
 
 #include <stddef.h>
 
+/* Lets AddressSanitizer see an overrun into the slack of an aligned allocation. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define kcov_forbid ASAN_POISON_MEMORY_REGION
+#else
+#define kcov_forbid(memory, size) ((void)(memory), (void)(size))
+#endif
+
 /* What one feature adds to an entry of a tile. */
 enum { KCOV_PRODUCT, KCOV_SQUARED, KCOV_ABSOLUTE, KCOV_CHI2 };
 

@@ -33,6 +33,7 @@ cdef extern from "vector.h" nogil:
         double (*squared_norm)(const void *, Py_ssize_t) noexcept nogil
 
     const kcov_routines *kcov_path(int, size_t)
+    void kcov_forbid(const void *, size_t)
 
 
 cdef enum:
@@ -55,6 +56,7 @@ cdef void *allocate(Py_ssize_t count, size_t itemsize) noexcept nogil:
         return NULL
     cdef size_t offset = WIDEST_VECTOR - <size_t>raw % WIDEST_VECTOR
     raw[offset - 1] = <unsigned char>offset
+    kcov_forbid(raw + offset + count * itemsize, WIDEST_VECTOR - offset)
     return raw + offset
 
 

@@ -1,0 +1,34 @@
+# Each target sets up a virtual environment of its own under .venvs/.
+PYTHON ?= python3
+# What to install: the working tree, or a wheel.
+KCOV ?= .
+SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -not -name '*.pyc')
+
+.PHONY: demo test bench bench-memory paper
+.SECONDARY:
+
+demo: .venvs/demo/installed
+	.venvs/demo/bin/python examples/demo.py
+
+test: .venvs/test/installed
+	.venvs/test/bin/pytest $(ARGS)
+
+bench: .venvs/bench/installed
+	.venvs/bench/bin/python -m bench.speed $(ARGS)
+
+bench-memory: .venvs/bench/installed
+	.venvs/bench/bin/python -m bench.memory $(ARGS)
+
+paper: .venvs/test/installed
+	.venvs/test/bin/python -m bench.paper $(ARGS)
+
+.venvs/%/prepared: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'pip>=25.1'
+	$(@D)/bin/pip install --quiet --group $*
+	touch $@
+
+.venvs/%/installed: .venvs/%/prepared $(SOURCES) $(filter %.whl,$(KCOV))
+	$(@D)/bin/pip uninstall --quiet --quiet --yes kcov
+	$(@D)/bin/pip install --quiet $(KCOV)
+	touch $@

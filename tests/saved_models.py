@@ -1,0 +1,55 @@
+"""One small model of each kind. Run this with a new folder's path to write the fixtures of a new format."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+from support import domains, letter_kernel, words
+
+import kcov
+
+
+def fitted_models():
+    Xs, Xt = domains(24, 20, 4)
+    y = np.where(Xs[:, 0] > np.median(Xs[:, 0]), "groß", "small")
+    single = Xs.astype(np.float32), Xt.astype(np.float32)
+    return {
+        "kwc": kcov.KWC(3).fit(Xs, Xt, source_weight=np.arange(24) % 3),
+        "kwc_landmarks": kcov.KWC(2, kernel="laplacian", solver="landmarks", landmarks=Xt[:6]).fit(*single),
+        "kot_sparse": kcov.KOT(3).fit(sp.csr_array(Xs * (Xs > 0.2)), sp.csr_array(Xt * (Xt > 0.2))),
+        "kot_text": kcov.KOT(2, covariance="mle", kernel=letter_kernel).fit(
+            words(9, "aabc"), words(8, "bcdd")
+        ),
+        "covariance": kcov.KernelCovariance(2, kernel="poly", degree=2, covariance="factor").fit(Xs),
+        "classifier_aligned": kcov.AlignedClassifier().fit(Xs, y.astype(object), 2 * Xt + 1),
+        "classifier_plain": kcov.AlignedClassifier().fit(Xs, y, Xs),
+    }
+
+
+def load(path):
+    return kcov.load(path, kernel=letter_kernel if "text" in path.stem else None)
+
+
+def behaviour(model):
+    """Everything that a user can read from a model, on fixed rows."""
+    X = ["abba", "cd", "dddca"] if callable(model.kernel) else np.sqrt(np.arange(12.0)).reshape(3, 4) / 3
+    names = [name for name in dir(model) if name.endswith("_") and name[0] != "_" and hasattr(model, name)]
+    seen = {name: np.array(str(np.asarray(getattr(model, name)).tolist())) for name in names}
+    if isinstance(model, kcov.AlignedClassifier):
+        seen |= {domain: model.predict_proba(X, domain) for domain in ("source", "target")}
+    elif isinstance(model, kcov.KernelCovariance):
+        seen["target"] = model.transform(X)
+    else:
+        blocks = model.invariant_kernel(X, X)
+        seen |= {domain: model.transform(X, domain) for domain in ("source", "target")}
+        seen |= {"ss": blocks.ss, "ts": blocks.ts, "tt": blocks.tt}
+    return seen
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True)
+    for name, model in fitted_models().items():
+        model.save(folder / f"{name}.npz")
+        np.savez_compressed(folder / f"{name}.expected.npz", **behaviour(model))

@@ -1,0 +1,116 @@
+"""kcov inside someone else's process."""
+
+import os
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import METHODS, aligner, domains, run_python
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import kcov
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork or /proc")
+
+
+def test_import_loads_no_optional_package_and_changes_no_global_state():
+    run_python("""
+import logging, os, random, signal, sys, threading, warnings
+import numpy as np, scipy.linalg, scipy.sparse
+
+def state():
+    return (dict(os.environ), list(warnings.filters), np.geterr(), np.get_printoptions(), random.getstate(),
+            np.random.get_state()[1].tobytes(), threading.active_count(), signal.getsignal(signal.SIGINT),
+            list(logging.root.handlers), list(sys.path), np.float64(1e-310) * 2 > 0)
+
+before, loaded = state(), set(sys.modules)
+import kcov
+assert state() == before
+added = {name.split(".")[0] for name in set(sys.modules) - loaded if "cython" not in name}
+assert added - set(sys.stdlib_module_names) <= {"kcov", "numpy", "scipy"}, added
+""")
+
+
+def test_only_the_promised_names_are_public():
+    assert {name for name in vars(kcov) if name[0] != "_"} - {"plot", "sklearn"} == set(kcov.__all__)
+    assert (Path(kcov.__file__).parent / "py.typed").exists()
+
+
+def blas_threads():
+    return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+
+def test_fits_on_several_threads_agree_and_restore_the_blas_limit():
+    Xs, Xt = domains(700, 600)
+
+    def fit(index):
+        return np.vstack(aligner(METHODS[index % 3], 4, n_threads=2).fit_transform(Xs, Xt)).tobytes()
+
+    with threadpool_limits(3), ThreadPoolExecutor(5) as pool:
+        before = blas_threads()
+        assert list(pool.map(fit, range(15))) == [fit(index) for index in range(3)] * 5
+        with pytest.raises(ValueError, match="NaN"):
+            kcov.KOT().fit(Xs, Xt * np.nan)
+        assert blas_threads() == before
+
+
+def test_the_callers_thread_limit_is_respected():
+    import threading
+
+    names = set()
+    with threadpool_limits(1):
+        model = kcov.KOT(3, progress=lambda *_: names.update(thread.name for thread in threading.enumerate()))
+        model.fit(*domains(1500, 1500))
+    assert names
+    assert not any(name.startswith("kcov") for name in names)
+
+
+@linux_only
+def test_a_forked_child_can_fit_even_while_its_parent_is_fitting():
+    import multiprocessing
+
+    Xs, Xt = domains(900, 900)
+    expected, limits, exits = kcov.KOT(3, n_threads=2).fit(Xs, Xt).eigenvalues_, blas_threads(), []
+
+    def child():
+        same = np.array_equal(kcov.KOT(3, n_threads=2).fit(Xs, Xt).eigenvalues_, expected)
+        os._exit(0 if same and blas_threads() == limits else 1)
+
+    def fork_once(stage, *_):
+        if stage.endswith("pass 2") and not exits:
+            process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                process.start()
+            process.join(60)
+            exits.append(process.exitcode)
+
+    kcov.KOT(3, n_threads=2, progress=fork_once).fit(Xs, Xt)
+    assert exits == [0]
+
+
+@linux_only
+def test_a_thousand_fits_grow_neither_memory_nor_threads():
+    run_python("""
+import re
+import numpy as np, scipy.sparse as sp, kcov
+
+def status(name):
+    return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+def fit(times):
+    for i in range(times):
+        source = Xs if i % 5 else sp.csr_array(Xs)
+        solver = "exact" if i % 3 else "landmarks"
+        model = (kcov.KOT, kcov.KWC)[i % 2](3, solver=solver, landmarks=16, n_threads=2)
+        model.fit_transform(source, Xt if i % 25 else large)
+
+Xs, Xt, large = np.split(np.random.default_rng(0).normal(size=(800, 20)), [60, 120])
+fit(150)
+memory, threads = status("VmRSS"), status("Threads")
+fit(1000)
+assert status("Threads") <= threads
+assert status("VmRSS") - memory < 4000, status("VmRSS") - memory
+""")

@@ -1,0 +1,55 @@
+import io
+
+import numpy as np
+import oracle
+import pytest
+from sklearn.decomposition import KernelPCA
+from support import assert_close, assert_same_geometry, domains
+
+import kcov
+
+pytest.importorskip("matplotlib").use("Agg")
+plt = pytest.importorskip("matplotlib.pyplot")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_the_points_are_kernel_pca_of_the_joint_matrices(dimensions):
+    Xs, Xt = domains()
+    model = kcov.KWC(4, gamma=0.3, rho=1e-3).fit(Xs, Xt)
+    K, pooled = (
+        oracle.Aligned("kwc", (Xs, Xt, Xs[:0], Xt[:0]), "rbf", 4, 1e-3, gamma=0.3),
+        np.vstack([Xs, Xt]),
+    )
+    grams = oracle.kernel("rbf", pooled, pooled, 0.3), np.block([[K.ss, K.ts.T], [K.ts, K.tt]])
+    for ax, gram in zip(kcov.plot.joint_embedding(model, Xs, Xt, dimensions=dimensions), grams, strict=True):
+        points = [
+            np.transpose(line.get_data_3d()) if dimensions == 3 else line.get_xydata() for line in ax.lines
+        ]
+        assert_same_geometry(points, [KernelPCA(dimensions, kernel="precomputed").fit_transform(gram)])
+
+
+def test_given_axes_are_used_and_labels_stay_text():
+    Xs, Xt = domains()
+    figure, axes = plt.subplots(1, 2)
+    labels = np.array([r"$\oops$", "_hidden", "5$ to 9$"] * 30)
+    model = kcov.KOT(3).fit(Xs, Xt)
+    assert kcov.plot.joint_embedding(model, Xs, Xt, labels, axes=axes, max_rows=40) == tuple(axes)
+    figure.savefig(io.BytesIO())
+    shown = {text.get_text() for text in axes[1].get_legend().get_texts()}
+    assert shown == {"target", *(f"source: {label}" for label in labels)}
+    with pytest.raises(ValueError, match="y_target has 90 labels"):
+        kcov.plot.joint_embedding(model, Xs, Xt, labels, labels)
+
+
+def test_spectra():
+    Xs, Xt = domains()
+    model, ax = kcov.KOT(4, kernel="linear", covariance="mle", rho=0).fit(Xs, Xt), plt.gca()
+    assert kcov.plot.spectra(model, Xs, Xt, ax=ax) is ax
+    for line, X in zip(ax.lines, (Xs, Xt, Xt), strict=False):
+        assert_close(line.get_ydata(), oracle.top(oracle.covariance(X), 4)[0])
