@@ -108,8 +108,8 @@ def dense_operand(tuple kernel, const real[:, ::1] values):
 
 def sparse_operand(tuple kernel, const real[::1] values, const int32_t[::1] columns,
                    const int64_t[::1] starts, Py_ssize_t width):
-    """CSR arrays in which no row repeats a column."""
-    cdef Py_ssize_t i, count = starts.shape[0] - 1, entries = values.shape[0]
+    """CSR arrays with ascending columns in each row."""
+    cdef Py_ssize_t i, t, count = starts.shape[0] - 1, entries = values.shape[0]
     require(count > 0 and 0 < width < INT32_MAX, "the number of rows or columns is out of range")
     cdef bint sound = starts[0] == 0 and starts[count] == entries == columns.shape[0]
     with nogil:
@@ -117,6 +117,9 @@ def sparse_operand(tuple kernel, const real[::1] values, const int32_t[::1] colu
             sound &= starts[i] <= starts[i + 1]
         for i in range(columns.shape[0]):
             sound &= 0 <= columns[i] < width
+        for i in range(count if sound else 0):
+            for t in range(starts[i] + 1, starts[i + 1]):
+                sound &= columns[t - 1] < columns[t]
     require(sound, "the CSR arrays are malformed")
     cdef Rows rows = Rows(count, width, 0, NULL, NULL, &starts[0], NULL)
     cdef const real *first = <const real *>rows.starts  # never read when there are no entries
@@ -201,7 +204,10 @@ cdef class Block:
 
 def mirror_tile(const real[:, ::1] tile, const real[:, ::1] left_vectors, const real[:, ::1] right_vectors,
                 real[:, ::1] left_out, real[:, ::1] right_out):
-    """right_out += tile left_vectors and left_out += tile' right_vectors. Rows are multiples of 64 bytes."""
+    """right_out += tile left_vectors and, if it is another array, left_out += tile' right_vectors.
+
+    Rows of vectors are multiples of 64 bytes.
+    """
     cdef Mirror mirror = make_mirror(
         left_vectors, right_vectors, left_out, right_out, tile.shape[1], tile.shape[0])
     with nogil:

@@ -127,7 +127,7 @@ def landmark_bytes(problem: Problem) -> int:
     total = sum(rows.count for rows in candidates)
     copies = sum(rows.footprint(rows.count) for rows in candidates)
     probe = max(rows.sample(PROBE_ROWS, problem.seed + 1).footprint(PROBE_ROWS) for rows in problem.domains)
-    probing = 8 * (4 * count**2 + 3 * PROBE_ROWS * (count + PROBE_ROWS)) + 2560 * count + probe
+    probing = 24 * count**2 + 2 * (16 * PROBE_ROWS * (count + PROBE_ROWS) + 2560 * count + probe)
     return copies + max(probing, selection_bytes(total, count) if total > count else 0) + 2**22
 
 
@@ -145,7 +145,7 @@ def landmark_features(problem: Problem) -> tuple[Features, list[float]]:
         if pool.count > most:
             pool = Batch(pool.kernel, _chunks.pick(pool.rows, _not_empty(choose(pool, most, seed, job))))
         support, whitening = _orthonormalise(pool)
-        reports = [_probe(support, whitening, rows, count) for rows in samples[split:]]
+        reports = job.map(lambda rows: _probe(support, whitening, rows, count), samples[split:])
         smallest = min(ceiling, *(report.smallest for report in reports[-spanned:]))
         scale = max(report.scale for report in reports[-spanned:])
         # The round-off in a whitened moment, per unit of epsilon.

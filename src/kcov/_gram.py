@@ -106,8 +106,7 @@ class Gram:
             for strip in strips:
                 own = slice(strip.start, strip.stop)
                 for rows, tile, block in self._tiles(strip):
-                    # The diagonal tile is its own mirror image, so each of its two products counts half.
-                    left, right = (padded[own] / 2,) * 2 if rows == own else (padded[own], padded[rows])
+                    left, right = padded[own], padded[rows]
                     if tile is None:
                         start = self._first + rows.start
                         block.mirror(self._batch.operand, start, left, right, total[own], total[rows])

@@ -7,12 +7,15 @@ the runtimes of other packages.
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from . import _checks
 from ._blas_threads import single_threaded_blas
 from ._errors import BudgetError
 from ._typing import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
 _PLANNED_SHARE = 0.85
@@ -121,6 +124,11 @@ class Job:
                 yield 1
 
         self.run("", parts, [worker() for _ in range(min(parts, self.threads))])
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: dict[int, Result] = {}
+        self.split(len(items), lambda part: results.update({part.start: work(items[part.start])}), len(items))
+        return [results[index] for index in range(len(items))]
 
 
 @contextmanager

@@ -87,6 +87,7 @@ class Batch:
             return
         formula = kernel.function, kernel.gamma or 0.0, kernel.degree, kernel.coef0, kernel.mode
         if _chunks.is_sparse(rows):
+            rows.sort_indices()
             indices = rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64, copy=False)
             self.operand = _core.sparse_operand(formula, rows.data, *indices, rows.shape[1])
             self.cost = 32 + 2 * rows.nnz // self.count
@@ -187,5 +188,6 @@ class CallableBlock:
         right_out: Array,
     ) -> None:
         for part, values in self._strips(right, start, len(right_out)):
-            left_out += values @ right_vectors[part]
+            if not np.may_share_memory(left_out, right_out):
+                left_out += values @ right_vectors[part]
             right_out[part] += values.T @ left_vectors

@@ -44,8 +44,9 @@ def choose(candidates: Batch, count: int, seed: int, job: Job) -> Array:
         accepted, triangle = _thin(columns[proposed], bars, count - len(chosen))
         residual[proposed] = columns[proposed, np.arange(_PROPOSALS)]
         if accepted:
-            new = columns[:, accepted] @ solve_triangular(triangle, np.eye(len(accepted)), lower=True).T
-            factor[:, len(chosen) : len(chosen) + len(accepted)] = new
+            mixing = np.zeros((_PROPOSALS, len(accepted)))
+            mixing[accepted] = solve_triangular(triangle, np.eye(len(accepted)), lower=True).T
+            new = np.matmul(columns, mixing, out=factor[:, len(chosen) : len(chosen) + len(accepted)])
             residual -= np.einsum("ij,ij->i", new, new)
             residual[proposed[accepted]] = 0
             chosen.extend(proposed[accepted])

@@ -26,7 +26,7 @@ cdef struct Packed:
     const kcov_routines *routines
     Form form
     Rows rows
-    Py_ssize_t padded  # rows.count, rounded up to whole vectors
+    Py_ssize_t padded  # rows.count, rounded up to whole vectors, or for sparse rows to whole panels
     Py_ssize_t strip  # right-hand rows that are evaluated together
     Py_ssize_t depth  # columns in `panels`
     void *panels
@@ -37,7 +37,10 @@ cdef struct Packed:
     uint32_t slot_mask
     int32_t *entry_rows
     void *entry_values
-    void *dense_strip  # strip x depth
+    # A strip's entries in the dense columns, as CSR arrays whose indices are offsets into a panel.
+    int32_t *strip_starts
+    int32_t *strip_offsets
+    void *strip_values
 
 
 cdef Form make_form(int kernel, double gamma, int degree, double coef0) noexcept nogil:
@@ -78,7 +81,7 @@ cdef void fill_row_terms(const Form *form, const Rows *rows, real *terms) noexce
 
 
 cdef inline Py_ssize_t panel_width(const Packed *left) noexcept nogil:
-    return KCOV_PANEL_VECTORS * left.routines.lanes
+    return left.routines.lanes * (KCOV_PANEL_VECTORS if left.rows.starts == NULL else KCOV_SPARSE_VECTORS)
 
 
 cdef inline Py_ssize_t panel_offset(const Packed *left, Py_ssize_t row) noexcept nogil:
@@ -94,4 +97,6 @@ cdef void release_packed(Packed *left) noexcept nogil:
     release(left.slots)
     release(left.entry_rows)
     release(left.entry_values)
-    release(left.dense_strip)
+    release(left.strip_starts)
+    release(left.strip_offsets)
+    release(left.strip_values)

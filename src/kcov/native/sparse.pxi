@@ -4,7 +4,7 @@
 
 cdef enum:
     MAX_DENSE_COLUMNS = 256
-    DENSE_SHARE = 7  # a column is cheaper dense once one row in this many has it
+    DENSE_SHARE = 14  # a column is cheaper dense once one row in this many has it
 
 
 cdef inline Slot *find_slot(const Packed *left, int32_t column) noexcept nogil:
@@ -50,9 +50,12 @@ cdef int index_columns(Packed *left, const real *values) noexcept nogil:
             used += slot.count
         slot.count = 0
 
-    left.panels = allocate(round_up(left.padded, panel_width(left)) * left.depth, sizeof(real))
-    left.dense_strip = allocate(left.strip * left.depth, sizeof(real))
-    if left.panels == NULL or left.dense_strip == NULL:
+    left.panels = allocate(left.padded * left.depth, sizeof(real))
+    left.strip_starts = <int32_t *>allocate(left.strip + 1, sizeof(int32_t))
+    left.strip_offsets = <int32_t *>allocate(left.strip * left.depth, sizeof(int32_t))
+    left.strip_values = allocate(left.strip * left.depth, sizeof(real))
+    if (left.panels == NULL or left.strip_starts == NULL or left.strip_offsets == NULL
+            or left.strip_values == NULL):
         return NO_MEMORY
     cdef real *lane
     for i in range(left.rows.count):
@@ -85,18 +88,33 @@ cdef inline void scatter(int term, real b, const int32_t *rows, const real *a, i
 
 cdef void scatter_strip(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
                         real *tile, Py_ssize_t stride) noexcept nogil:
-    """Set the tile to the rare columns' share, and gather the frequent ones in `dense_strip`."""
+    """Set the tile to the rare columns' share, and collect the entries in the frequent ones."""
     cdef const real *values = <const real *>right.values
-    cdef real *dense = <real *>left.dense_strip
-    cdef Py_ssize_t j, t
+    cdef Py_ssize_t j, t, width = panel_width(left)
+    cdef int32_t used = 0
     cdef const Slot *slot
-    memset(dense, 0, count * left.depth * sizeof(real))
     for j in range(count):
         memset(tile + j * stride, 0, left.padded * sizeof(real))
         for t in range(right.starts[first + j], right.starts[first + j + 1]):
             slot = find_slot(left, right.columns[t])
             if slot.start < 0:
-                dense[j * left.depth - 1 - slot.start] = values[t]
+                left.strip_offsets[used] = <int32_t>((-1 - slot.start) * width)
+                (<real *>left.strip_values)[used] = values[t]
+                used += 1
             else:
                 scatter(left.form.term, values[t], left.entry_rows + slot.start,
                         <const real *>left.entry_values + slot.start, slot.count, tile + j * stride)
+        left.strip_starts[j + 1] = used
+
+
+cdef void evaluate_sparse(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
+                          real *tile, Py_ssize_t stride) noexcept nogil:
+    cdef kcov_sparse_sum product = kcov_sparse_sum(
+        count, left.strip_starts, left.strip_offsets, left.strip_values, NULL, NULL, stride)
+    cdef Py_ssize_t column = 0
+    scatter_strip(left, right, first, count, tile, stride)
+    while column < left.padded and left.depth:
+        product.panel = <const real *>left.panels + column * left.depth
+        product.out = tile + column
+        left.routines.add_sparse(&product)
+        column += panel_width(left)

@@ -17,7 +17,8 @@ cdef int pack(Packed *left, const real *values) noexcept nogil:
     cdef Py_ssize_t i, t
     cdef real *lane
     left.routines = kcov_path(active_path, sizeof(real))
-    left.padded = round_up(left.rows.count, left.routines.lanes)
+    cdef Py_ssize_t width = panel_width(left)
+    left.padded = round_up(left.rows.count, left.routines.lanes if left.rows.starts == NULL else width)
     left.strip = BLAS_STRIP if uses_blas(left) else STRIP
     left.terms = allocate(left.padded, sizeof(real))
     left.scratch = allocate(left.strip * left.padded, sizeof(real))
@@ -29,7 +30,6 @@ cdef int pack(Packed *left, const real *values) noexcept nogil:
     if uses_blas(left):
         return OK if fits_blas(left.padded) and fits_blas(left.rows.stride) else BAD_ARGUMENT
 
-    cdef Py_ssize_t width = panel_width(left)
     left.depth = left.rows.width
     left.panels = allocate(round_up(left.padded, width) * left.depth, sizeof(real))
     if left.panels == NULL:
@@ -48,14 +48,13 @@ cdef void evaluate_strip(const Packed *left, const Rows *right, Py_ssize_t first
     cdef kcov_link link = kcov_link(
         left.form.function, left.form.degree, left.form.scale, count, left.padded, tile, stride,
         <const real *>right.terms + first, left.terms)
-    cdef kcov_sum product = kcov_sum(
-        count, 0, left.depth, left.dense_strip, left.depth, 1, NULL, width, NULL, stride, True)
     if right.starts != NULL:
-        scatter_strip(left, right, first, count, tile, stride)
-    else:
-        product.scalars = <const real *>right.values + first * right.stride
-        product.row_step = right.stride
-        product.add = False
+        evaluate_sparse(left, right, first, count, tile, stride)
+        left.routines.link(&link)
+        return
+    cdef kcov_sum product = kcov_sum(
+        count, 0, left.depth, <const real *>right.values + first * right.stride, right.stride, 1,
+        NULL, width, NULL, stride, False)
     if uses_blas(left):
         row_products(count, left.rows.count, right.width, <const real *>product.scalars, right.stride,
                      <const real *>left.rows.values, left.rows.stride, tile, stride)
@@ -122,6 +121,8 @@ cdef void mirror_strip(const Mirror *mirror, Py_ssize_t first, Py_ssize_t count,
         count, columns, mirror.left_count, strip, stride, 1, mirror.left_vectors, columns,
         <real *>mirror.right_out + first * columns, columns, True)
     routines.sum(KCOV_PRODUCT, &product)
+    if mirror.left_out == mirror.right_out:
+        return  # a tile on the diagonal is its own mirror image
     product = kcov_sum(
         mirror.left_count, columns, count, strip, 1, stride,
         <const real *>mirror.right_vectors + first * columns, columns, mirror.left_out, columns, True)

@@ -4,13 +4,13 @@
 #include "exp.h"
 #include "lanes.h"
 
-/* HEIGHT x KCOV_PANEL_VECTORS sums, a row of the panel and one scalar fill 32 or 16 registers. */
+/* HEIGHT(width) x width sums, a row of the panel and one scalar fill 32 or 16 registers. */
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
-enum { HEIGHT = 8 };
+#define HEIGHT(width) 8
 #else
-enum { HEIGHT = 4 };
+#define HEIGHT(width) ((width) == 1 ? 8 : 12 / (width))
 #endif
-enum { PANEL = KCOV_PANEL_VECTORS * LANES };
+enum { TALLEST = HEIGHT(1), PANEL = KCOV_PANEL_VECTORS * LANES };
 
 /* Past the last row a block repeats that row, which spares a second version of each loop. */
 INLINE ptrdiff_t clamp(ptrdiff_t row, ptrdiff_t rows) { return row < rows ? row : rows - 1; }
@@ -29,20 +29,20 @@ INLINE vector add_term(int term, vector sum, vector a, vector b)
 INLINE void sum_block(int term, int width, const kcov_sum *s, ptrdiff_t row, ptrdiff_t column,
                       int ahead, uintptr_t upcoming)
 {
-    const real *scalars[HEIGHT], *panel = (const real *)s->panel + column;
+    const real *scalars[TALLEST], *panel = (const real *)s->panel + column;
     const ptrdiff_t step = s->depth_step, end = s->depth * step, panel_stride = s->panel_stride;
-    vector sums[HEIGHT][KCOV_PANEL_VECTORS], across[KCOV_PANEL_VECTORS];
-    EACH(i, HEIGHT) {
+    vector sums[TALLEST][KCOV_PANEL_VECTORS], across[KCOV_PANEL_VECTORS];
+    EACH(i, HEIGHT(width)) {
         scalars[i] = (const real *)s->scalars + clamp(row + i, s->rows) * s->row_step;
         EACH(j, width) sums[i][j] = broadcast(0);
     }
     for (ptrdiff_t t = 0, offset = 0; t != end; t += step, offset += panel_stride) {
         if (ahead) {
             __builtin_prefetch((const void *)upcoming, 0, 2);
-            upcoming += HEIGHT * sizeof(real);
+            upcoming += HEIGHT(width) * sizeof(real);
         }
         EACH(j, width) across[j] = load(panel + offset + j * LANES);
-        EACH(i, HEIGHT) {
+        EACH(i, HEIGHT(width)) {
             vector scalar = broadcast(scalars[i][t]);
             EACH(j, width) sums[i][j] = add_term(term, sums[i][j], scalar, across[j]);
         }
@@ -50,7 +50,7 @@ INLINE void sum_block(int term, int width, const kcov_sum *s, ptrdiff_t row, ptr
     const ptrdiff_t rows = s->rows - row, out_stride = s->out_stride;
     real *out = (real *)s->out + row * out_stride + column;
     const int add = s->add;
-    EACH(i, HEIGHT) {
+    EACH(i, HEIGHT(width)) {
         if (i < rows) {
             EACH(j, width) {
                 real *entry = out + i * out_stride + j * LANES;
@@ -62,7 +62,7 @@ INLINE void sum_block(int term, int width, const kcov_sum *s, ptrdiff_t row, ptr
 
 INLINE void sum_panel(int term, int width, const kcov_sum *s, ptrdiff_t column, int ahead, uintptr_t upcoming)
 {
-    for (ptrdiff_t row = 0; row < s->rows; row += HEIGHT)
+    for (ptrdiff_t row = 0; row < s->rows; row += HEIGHT(width))
         sum_block(term, width, s, row, column, ahead, upcoming + row * s->depth * sizeof(real));
 }
 
@@ -92,6 +92,21 @@ static void sum(int term, const kcov_sum *s)
 static void sum_ahead(const kcov_sum *s, const void *upcoming)
 {
     sum_panels(KCOV_PRODUCT, s, 1, (uintptr_t)upcoming);
+}
+
+static void add_sparse(const kcov_sparse_sum *s)
+{
+    const real *panel = s->panel, *values = s->values;
+    for (ptrdiff_t row = 0; row < s->rows; row++) {
+        real *out = (real *)s->out + row * s->out_stride;
+        vector sums[KCOV_SPARSE_VECTORS];
+        EACH(j, KCOV_SPARSE_VECTORS) sums[j] = load(out + j * LANES);
+        for (int32_t t = s->starts[row], end = s->starts[row + 1]; t < end; t++) {
+            const real *across = panel + s->offsets[t];
+            EACH(j, KCOV_SPARSE_VECTORS) sums[j] += broadcast(values[t]) * load(across + j * LANES);
+        }
+        EACH(j, KCOV_SPARSE_VECTORS) store(out + j * LANES, sums[j]);
+    }
 }
 
 INLINE void power_in_place(vector x[INTERLEAVED], int degree)
@@ -162,4 +177,4 @@ static double squared_norm(const void *row, ptrdiff_t count)
     return total;
 }
 
-const kcov_routines ROUTINES = {LANES, sum, sum_ahead, apply_link, squared_norm};
+const kcov_routines ROUTINES = {LANES, sum, sum_ahead, add_sparse, apply_link, squared_norm};

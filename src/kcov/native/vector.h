@@ -4,6 +4,7 @@
 #define KCOV_VECTOR_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Lets AddressSanitizer see an overrun into the slack of an aligned allocation. */
 #ifdef __SANITIZE_ADDRESS__
@@ -21,8 +22,8 @@ enum { KCOV_IDENTITY, KCOV_EXP, KCOV_POWER };
 
 enum { KCOV_AVX512, KCOV_AVX2, KCOV_PORTABLE, KCOV_PATH_COUNT };
 
-/* The width at which a panel keeps the registers full. */
-enum { KCOV_PANEL_VECTORS = 3 };
+/* The widths at which a panel keeps the multipliers busy, for dense and for sparse scalars. */
+enum { KCOV_PANEL_VECTORS = 3, KCOV_SPARSE_VECTORS = 6 };
 
 /* out[i, j] (+)= sum over t < depth of term(scalars[i * row_step + t * depth_step], panel[t, j]).
  * `columns` is a multiple of the lane count. */
@@ -36,6 +37,16 @@ typedef struct {
     ptrdiff_t out_stride;
     int add;
 } kcov_sum;
+
+/* out[i, j] += sum over starts[i] <= t < starts[i + 1] of values[t] * panel[offsets[t] + j],
+ * for KCOV_SPARSE_VECTORS vectors of columns. */
+typedef struct {
+    ptrdiff_t rows;
+    const int32_t *starts, *offsets;
+    const void *values, *panel;
+    void *out;
+    ptrdiff_t out_stride;
+} kcov_sparse_sum;
 
 /* tile[i, j] = function(scale * tile[i, j] + row_terms[i] + column_terms[j]), in place.
  * `columns` is a multiple of the lane count. KCOV_EXP clamps its argument at zero. */
@@ -53,6 +64,7 @@ typedef struct {
     void (*sum)(int term, const kcov_sum *);
     /* A KCOV_PRODUCT sum that meanwhile draws rows x depth elements at `upcoming` into the cache. */
     void (*sum_ahead)(const kcov_sum *, const void *upcoming);
+    void (*add_sparse)(const kcov_sparse_sum *);
     void (*link)(const kcov_link *);
     double (*squared_norm)(const void *row, ptrdiff_t count);
 } kcov_routines;

@@ -4,7 +4,7 @@ cdef extern from "vector.h" nogil:
     enum:
         KCOV_PRODUCT, KCOV_SQUARED, KCOV_ABSOLUTE, KCOV_CHI2
         KCOV_IDENTITY, KCOV_EXP, KCOV_POWER
-        KCOV_PATH_COUNT, KCOV_PANEL_VECTORS
+        KCOV_PATH_COUNT, KCOV_PANEL_VECTORS, KCOV_SPARSE_VECTORS
 
     ctypedef struct kcov_sum:
         Py_ssize_t rows, columns, depth
@@ -15,6 +15,15 @@ cdef extern from "vector.h" nogil:
         void *out
         Py_ssize_t out_stride
         int add
+
+    ctypedef struct kcov_sparse_sum:
+        Py_ssize_t rows
+        const int32_t *starts
+        const int32_t *offsets
+        const void *values
+        const void *panel
+        void *out
+        Py_ssize_t out_stride
 
     ctypedef struct kcov_link:
         int function, degree
@@ -29,6 +38,7 @@ cdef extern from "vector.h" nogil:
         Py_ssize_t lanes
         void (*sum)(int, const kcov_sum *) noexcept nogil
         void (*sum_ahead)(const kcov_sum *, const void *) noexcept nogil
+        void (*add_sparse)(const kcov_sparse_sum *) noexcept nogil
         void (*link)(const kcov_link *) noexcept nogil
         double (*squared_norm)(const void *, Py_ssize_t) noexcept nogil
 
