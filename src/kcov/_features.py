@@ -143,7 +143,10 @@ def landmark_features(problem: Problem) -> tuple[Features, list[float]]:
     def build(*samples: Rows, job: Job) -> tuple[Features, list[float]]:
         pool = gather(kernel.in_double(), [joined(samples[:split])], job)
         if pool.count > most:
-            pool = Batch(pool.kernel, _chunks.pick(pool.rows, _not_empty(choose(pool, most, seed, job))))
+            pool = Batch(
+                pool.kernel,
+                _chunks.pick(pool.rows, _not_empty(choose(pool, samples[0].count, most, seed, job))),
+            )
         support, whitening = _orthonormalise(pool)
         reports = job.map(lambda rows: _probe(support, whitening, rows, count), samples[split:])
         smallest = min(ceiling, *(report.smallest for report in reports[-spanned:]))

@@ -25,8 +25,12 @@ def selection_bytes(candidates: int, count: int) -> int:
     return 8 * candidates * (count + 5 * _PROPOSALS)
 
 
-def choose(candidates: Batch, count: int, seed: int, job: Job) -> Array:
-    """Up to `count` indices. Pivots are proposed in batches and thinned by rejection, which is exact."""
+def choose(candidates: Batch, targets: int, count: int, seed: int, job: Job) -> Array:
+    """Up to `count` indices. Pivots are proposed in batches and thinned by rejection, which is exact.
+
+    The first `targets` candidates are the target's. They supply the first half, since every output lies on
+    the target's axes and a more varied source would otherwise take nearly all the landmarks.
+    """
     random = np.random.default_rng(seed)
     residual = candidates.diagonal()
     floor = resolution(candidates) * residual
@@ -34,14 +38,15 @@ def choose(candidates: Batch, count: int, seed: int, job: Job) -> Array:
     chosen: list[int] = []
     while len(chosen) < count:
         residual[residual <= floor] = 0
-        ends = np.cumsum(residual)
+        reserved = len(chosen) < count // 2 and residual[:targets].any() and targets < len(residual)
+        ends = np.cumsum(residual[:targets] if reserved else residual)
         if not ends[-1]:
             break
         proposed = np.searchsorted(ends, random.random(_PROPOSALS) * ends[-1], side="right")
-        proposed = np.minimum(proposed, candidates.count - 1)
+        proposed = np.minimum(proposed, len(ends) - 1)
         columns = _unexplained(candidates, proposed, factor[:, : len(chosen)], job)
         bars = np.maximum(random.random(_PROPOSALS) * residual[proposed], floor[proposed])
-        accepted, triangle = _thin(columns[proposed], bars, count - len(chosen))
+        accepted, triangle = _thin(columns[proposed], bars, (count // 2 if reserved else count) - len(chosen))
         residual[proposed] = columns[proposed, np.arange(_PROPOSALS)]
         if accepted:
             mixing = np.zeros((_PROPOSALS, len(accepted)))

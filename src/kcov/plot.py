@@ -35,6 +35,8 @@ def joint_embedding(
 ) -> tuple[Axes, Axes]:
     """Kernel PCA of both domains' joint kernel matrix, unadapted beside aligned.
 
+    The view leaves out far outliers; ``ax.autoscale()`` brings them in.
+
     Parameters
     ----------
     model : fitted KWC or KOT
@@ -75,6 +77,7 @@ def joint_embedding(
         names = {f"{axis}label": f"component {index + 1}" for index, axis in enumerate("xyz"[:dimensions])}
         ax.set(title=title, **names)
         ax.locator_params(nbins=5)
+        _frame_the_bulk(ax, points)
     handles = [Line2D([], [], **style) for _, _, style in groups]
     legend = given[1].legend(
         handles, [""] * len(groups), loc="upper left", bbox_to_anchor=(1.12 if dimensions == 3 else 1, 1),
@@ -143,6 +146,15 @@ def _principal(gram: Array, count: int) -> tuple[Array, Array]:
     gram = np.array(gram, np.float64, order="C")
     centre_in_place(gram, np.full(len(gram), 1 / len(gram)))
     return top_pairs(gram, count)
+
+
+def _frame_the_bulk(ax: Axes, points: Array) -> None:
+    """A few far points would squeeze all the others into a corner."""
+    for axis, values in zip("xyz", points.T, strict=False):
+        low, high = np.quantile(values, [0.02, 0.98])
+        reach = 0.3 * (high - low)
+        if reach and (values.min() < low - reach or values.max() > high + reach):
+            ax.set(**{f"{axis}lim": (max(values.min(), low - reach), min(values.max(), high + reach))})
 
 
 def _numbers_first(name: str) -> tuple[float, str]:

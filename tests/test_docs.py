@@ -1,0 +1,47 @@
+"""The docs' code samples run, their links lead somewhere, and the API page is current."""
+
+import os
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    page: page.read_text(encoding="utf-8") for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+}
+SAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", [page for page in SAMPLES if SAMPLES[page]], ids=lambda page: page.name)
+def test_samples_run(page, tmp_path):
+    prelude = "import warnings, kcov; warnings.simplefilter('error', kcov.KcovWarning)\n"
+    run_python(prelude + "\n".join(SAMPLES[page]), cwd=tmp_path, env=os.environ | {"MPLBACKEND": "Agg"})
+
+
+def test_cython_samples_are_part_of_the_example_package():
+    source = (ROOT / "examples/cython_package/kcov_example.pyx").read_text().split()
+    samples = re.findall(r"```cython\n(.*?)```", "".join(PAGES.values()), re.DOTALL)
+    assert samples
+    assert all(
+        " ".join(line.split()) in " ".join(source) for sample in samples for line in sample.splitlines()
+    )
+
+
+def test_links():
+    links = [page.parent / link for page, text in PAGES.items() for link in re.findall(r"]\(([^#)]+)", text)]
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_the_api_page_is_current():
+    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
+    assert built == PAGES[ROOT / "docs/api.md"], "run python docs/build_api.py"
+
+
+def test_the_demo_shows_a_gain():
+    printed = run_python((ROOT / "examples/demo.py").read_text())
+    *aligned, plain = map(float, re.findall(r"([\d.]+)%", printed))
+    assert "simulated" in printed
+    assert min(aligned) > plain + 20
