@@ -41,9 +41,8 @@ def main() -> None:
         exact, pooled = Zt[::7] @ Zs.T, sp.vstack([Xs, Xt]) if sp.issparse(Xs) else np.vstack([Xs, Xt])
         uniform = (pooled[np.random.default_rng(seed).permutation(pooled.shape[0])[:count]] for seed in SEEDS)
         ours = np.mean([error(Xs, Xt, exact, count, seed) for seed in SEEDS])
-        print(
-            f"| {name} | {count} | {ours:.2g} | {np.mean([error(Xs, Xt, exact, L, 0) for L in uniform]):.2g} |"
-        )
+        theirs = np.mean([error(Xs, Xt, exact, rows, 0) for rows in uniform])
+        print(f"| {name} | {count} | {ours:.2g} | {theirs:.2g} |")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from . import _checks
@@ -19,7 +20,6 @@ from ._typing import Array, Data
 __all__ = ["joint_embedding", "spectra"]
 
 _DOMAINS = ("source", "target")
-_MARKERS = ("o", "x")
 
 
 def joint_embedding(
@@ -73,7 +73,7 @@ def joint_embedding(
         values, vectors = _principal(gram, dimensions)
         points = vectors.T * leading_signs(vectors.T) * np.sqrt(np.maximum(values, 0) * len(gram))
         for _, members, style in groups:
-            ax.plot(*points[members].T, markersize=3.5, markeredgewidth=0.7, alpha=0.6, **style)
+            ax.plot(*points[members].T, alpha=0.7, **style)
         names = {f"{axis}label": f"component {index + 1}" for index, axis in enumerate("xyz"[:dimensions])}
         ax.set(title=title, **names)
         ax.locator_params(nbins=5)
@@ -176,15 +176,26 @@ def _groups(
 
     groups, first = [], 0
     for index, (sample, part) in enumerate(zip(samples, names, strict=True)):
-        style = {"marker": _MARKERS[index], "linestyle": "none", "markerfacecolor": "none"}
         if part is None:
-            colour = "dimgrey" if classes else palette(index)
-            groups.append((_DOMAINS[index], first + np.arange(sample.count), style | {"color": colour}))
+            style = _style(index, "grey" if classes else palette(index))
+            groups.append((_DOMAINS[index], first + np.arange(sample.count), style))
         for place, name in enumerate(classes):
             if part is not None and name in part:
-                members = first + np.flatnonzero(part == name)
-                groups.append(
-                    (f"{_DOMAINS[index]}: {name}", members, style | {"color": palette(place % palette.N)})
-                )
+                style = _style(index, palette(place % palette.N))
+                groups.append((f"{_DOMAINS[index]}: {name}", first + np.flatnonzero(part == name), style))
         first += sample.count
     return groups
+
+
+def _style(domain: int, colour: Any) -> dict[str, Any]:
+    """Pale discs for the source, and dark crosses over them for the target."""
+    rgb = np.array(to_rgb(colour))
+    if domain == 0:
+        return {
+            "marker": "o",
+            "color": 0.35 + 0.65 * rgb,
+            "markersize": 5,
+            "markeredgewidth": 0,
+            "linestyle": "",
+        }
+    return {"marker": "x", "color": 0.65 * rgb, "markersize": 3, "markeredgewidth": 0.7, "linestyle": ""}
