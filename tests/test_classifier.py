@@ -144,3 +144,13 @@ def test_the_least_budget_is_kept(solver, count, shift):
     model, peak = traced_peak(lambda: fit(least))
     assert peak < _checks.byte_count(least)
     assert model.score(Xt, truth) >= SVC().fit(Xs[:999], y[:999]).score(Xt[:999], truth[:999]) - 0.015
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("width", "gap"), [(2, 3), (4, 3), (10, 5), (10, 1000), (30, 4)])
+def test_a_far_translation_along_the_label_axis_does_not_mirror_the_classes(width, gap, storage):
+    Xs, Xt = np.random.default_rng(0).normal(size=(2, 600, width))
+    moved = storage(Xt + gap * np.eye(width)[0])
+    model = kcov.AlignedClassifier().fit(storage(Xs), Xs[:, 0] > 0, moved)
+    assert model.adapted_
+    assert min(model.score(moved, Xt[:, 0] > 0), model.score(Xs, Xs[:, 0] > 0, "source")) > 0.85

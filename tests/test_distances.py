@@ -74,3 +74,11 @@ def test_mmd_pvalue_is_that_of_all_permutations():
         exact, abs=0.01
     )
     assert kcov.mmd(np.ones((5, 2)), np.ones((6, 2))).pvalue == 1
+
+
+def test_linear_distances_between_far_domains():
+    Xs, Xt = domains(40, 40, 100)
+    bures = gaussian_distances(Xs, Xt)[0]
+    gap = np.linalg.norm(Xt.mean(axis=0) + 1e8 - Xs.mean(axis=0))
+    assert distances(Xs, Xt + 1e8, kernel="linear") == pytest.approx((bures, gap), 1e-6)
+    assert kcov.mmd(Xs, Xt + 1e8, "linear").statistic == pytest.approx(gap**2)

@@ -152,3 +152,11 @@ def test_maps_refuse_what_is_no_covariance():
         kcov.optimal_transport_map(np.eye(2), np.diag([1, -1]))
     with pytest.raises(ValueError, match="shape"):
         kcov.whitening_coloring_map(np.eye(2), np.eye(3))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2"])
+def test_a_sparse_offset_column_with_a_gap_does_not_cancel(kernel):
+    A = domains()[0] * (domains()[0] > 0.3)
+    A[1:, 2] += 1e12
+    expected = oracle.kernel(kernel, A, A, 0.1)
+    assert_close(kcov.kernel_matrix(sp.csr_array(A), None, kernel, gamma=0.1), expected, 1e-12)

@@ -326,3 +326,33 @@ def test_misuse_of_a_model(method):
         model.transform(np.eye(8))
     with pytest.raises(ValueError, match="domain must be one of"):
         model.fit(*domains()).transform(np.eye(8), domain="test")
+
+
+@both_solvers
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("gap", "dtype", "tolerance"), [(1e8, np.float64, 1e-6), (1e3, np.float32, 1e-3)])
+def test_domains_far_apart_under_the_linear_kernel(method, solver, storage, gap, dtype, tolerance, tmp_path):
+    Xs, Xt = domains(40, 40, 100, dtype=dtype)
+    far, model, reference = (
+        Xt + dtype(gap),
+        *(aligner(method, 3, kernel="linear", solver=solver) for _ in "ab"),
+    )
+    expected = reference.fit_transform(Xs, far.astype(float) - gap)
+    assert_close(model.fit_transform(storage(Xs), storage(far)), expected, tolerance)
+    model.save(tmp_path / "model")
+    assert_close(kcov.load(tmp_path / "model").transform(Xs, "source"), expected[0], tolerance)
+    assert_close(model.invariant_kernel(Xs, far).ss, reference.invariant_kernel(Xs, Xt).ss, tolerance)
+
+
+def test_a_callable_cannot_change_the_input_and_gets_columns_by_name(method):
+    def doubling(a, b):
+        a *= 2
+        return a[:, :3].astype(float) @ b[:, :3].astype(float).T
+
+    Xs, Xt = domains()
+    expected = aligner(method, 2, kernel=doubling).fit_transform(Xs, Xt)
+    assert np.array_equal(Xs, domains()[0])
+    frames = [pytest.importorskip("pandas").DataFrame(X).assign(note="text") for X in (Xs, Xt)]
+    assert_close(
+        aligner(method, 2, kernel=doubling).fit_transform(frames[0], frames[1].iloc[:, ::-1]), expected
+    )

@@ -1,6 +1,7 @@
 """Files as input and output, progress, and Ctrl-C."""
 
 import _thread
+import signal
 
 import numpy as np
 import pytest
@@ -78,8 +79,12 @@ def test_ctrl_c_stops_within_a_tile_and_leaves_the_model_as_it_was(solver, stage
             _thread.interrupt_main()
 
     model.progress = interrupt
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(Xs, Xt)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(Xs, Xt)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     model.progress = False
     assert max(seen) < 0.5
     assert np.array_equal(model.transform(Xt[:9]), before)

@@ -194,3 +194,12 @@ def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_pat
             )
     assert len(refusals) > 20
     assert all(str(path) in message or "kernel" in message for message in refusals)
+
+
+def test_given_landmarks_are_saved_as_they_were_at_fit(tmp_path):
+    Xs, Xt = domains()
+    rows = Xt[:9].copy()
+    model = kcov.KOT(2, solver="landmarks", landmarks=rows).fit(Xs, Xt)
+    rows[:] = np.nan
+    model.save(tmp_path / "model")
+    assert np.array_equal(kcov.load(tmp_path / "model").landmarks, Xt[:9])

@@ -127,3 +127,12 @@ def test_grid_search_with_circular_validation(skada, Adapter, shuffled):
     search.fit(X, np.where(domain < 0, -1, y), sample_domain=domain)
     assert search.best_score_ > 0.9
     assert np.mean(search.predict(X[domain < 0]) == y[domain < 0]) > 0.9
+
+
+@pytest.mark.parametrize("estimator", [KOTAdapter(2), AlignedClassifier()], ids=repr)
+def test_a_failed_refit_leaves_the_estimator_as_it_was(estimator, shuffled):
+    X, y, domain = shuffled
+    before = vars(estimator.fit(X, y, sample_domain=domain)).copy()
+    with pytest.raises(ValueError, match="no target row"):
+        estimator.fit(X[:, :2], y, sample_domain=1)
+    assert all(value is before[name] for name, value in vars(estimator).items())

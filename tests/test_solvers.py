@@ -178,3 +178,34 @@ def test_whole_weights_equal_repeated_rows(method, kernel, solver, storage):
 def test_bad_weights(weights, cause):
     with pytest.raises(ValueError, match=cause):
         kcov.KOT().fit(*domains(), source_weight=weights)
+
+
+@pytest.mark.parametrize("count", [400, 3000])
+def test_a_heavy_row_does_not_crowd_out_the_landmarks(count):
+    X, weights = domains(count, width=3)[0], np.append(1e7, np.ones(count - 1))
+    exact, model = (
+        kcov.KernelCovariance(5, gamma=0.1, solver=s, landmarks=200) for s in ("exact", "landmarks")
+    )
+    assert_close(*(m.fit(X, sample_weight=weights).eigenvalues_ for m in (model, exact)), 1e-4)
+
+
+@pytest.mark.parametrize("rho", [0, 1e-30, 1e300])
+def test_kwc_refuses_a_rho_that_it_cannot_honour(rho):
+    with pytest.raises(ValueError, match=r"rho.*KWC"):
+        kcov.KWC(3, rho=rho).fit(*domains())
+
+
+@pytest.mark.parametrize("block", ["ss", "ts", "tt"])
+def test_the_invariant_kernel_keeps_the_budget_that_it_quotes(block):
+    Xs, Xt = (np.round(9 * X).astype(np.int8) for X in domains(700, 600, 500))
+    model = kcov.KWC(3).fit(Xs, Xt)
+
+    def compute(budget):
+        model.max_memory = budget
+        return getattr(model.invariant_kernel(Xs, Xt), block)
+
+    budget = budget_that_would_do(compute)
+    if block == "ss":  # it needs the whole kernel matrix, and says so when it is asked for
+        budget = budget_that_would_do(lambda _: compute(budget))
+    result, peak = traced_peak(lambda: compute(budget))
+    assert peak - result.nbytes - 8 * (Xs.size + Xt.size) < _checks.byte_count(budget)

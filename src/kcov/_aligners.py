@@ -113,6 +113,11 @@ class KWC(Aligner):
         axes = solver.target_axes()
         rho = problem.rho or default_rho(axes.variances, "mle")
         axes.require_precision(10 * rho)
+        if problem.rho and not 1e-14 * axes.scale <= rho <= 1e100 * axes.scale:
+            raise ValueError(
+                f"rho={rho:.3g} is out of KWC's range, as the kernel's values are about {axes.scale:.3g}: "
+                "below 1e-14 of that, round-off would swamp the result. rho=None follows the data's scale"
+            )
         source = solver.whiten_and_colour(axes, rho)
         fitted = fitted_axes(problem, solver, axes, rho)
         fitted.maps["source"] = source.map

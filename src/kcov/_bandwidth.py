@@ -75,8 +75,10 @@ def settle(
     elif name == "poly":
         single = single and abs(kernel.degree * math.log10(reach + abs(kernel.coef0) or 1)) < 10
     elif name != "linear":
-        single = single and not sparse  # sparse distances are corrections to |a| + |b|, which cancel
-    direct = name == "rbf" and reach > _DOUBLE_REACH
+        # Sparse distances are corrections to |a| + |b|, which cancel.
+        single = single and not sparse
+        reach = (gamma or 0) * math.sqrt(radius) * sparse
+    direct = name not in ("linear", "poly") and reach > _DOUBLE_REACH
     return replace(kernel, gamma=gamma, single=single, mode="direct" if direct else "plain")
 
 

@@ -98,6 +98,18 @@ def with_values(matrix: Chunk, values: Array) -> Chunk:
     return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def repeated_row(values: Array, columns: Array, shape: tuple[int, int]) -> Chunk:
+    starts = np.arange(shape[0] + 1) * len(values)
+    return sp.csr_array(
+        (np.tile(values, shape[0]), np.tile(columns.astype(np.intp), shape[0]), starts), shape
+    )
+
+
+def translated(chunk: Chunk, columns: Array, amounts: Array) -> Chunk:
+    """In float64, since the sum may need more digits than either part."""
+    return chunk + (repeated_row(amounts, columns, chunk.shape) if is_sparse(chunk) else amounts)
+
+
 def first_row_with(chunk: Chunk, flagged: Array) -> int:
     """`flagged` marks the entries of a dense chunk, or the stored entries of a sparse one."""
     if is_sparse(chunk):

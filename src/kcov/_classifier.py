@@ -11,7 +11,6 @@ from . import _checks, _labels
 from ._discriminant import softmax
 from ._fitted import Fitted
 from ._head import Rung, head_scores
-from ._inputs import open_like
 from ._model import Model
 from ._outputs import apply_map
 from ._products import Readout
@@ -46,7 +45,7 @@ class AlignedClassifier(Model):
     @property
     def adapted_(self) -> bool:
         """True if the domains were aligned, and False if the plain kernel classifier is in use."""
-        return "rung0.weights" in self._fitted.arrays
+        return not self._fitted.arrays.keys().isdisjoint({"rung0.weights", "source_translation"})
 
     @property
     def shift_pvalue_(self) -> float:
@@ -113,8 +112,8 @@ class AlignedClassifier(Model):
     def score(self, X: Data, y: Data, domain: str = "target") -> float:
         """The share of rows for which `predict` gives `y`."""
         predicted = np.asarray(self.predict(X, domain))
-        if np.size(y) != len(predicted):
-            raise ValueError(f"y has {np.size(y)} labels, but X has {len(predicted)} rows")
+        if np.size(y) != len(predicted) or not len(predicted):
+            raise ValueError(f"y has {np.size(y)} labels, but X has {len(predicted)} rows to score")
         return float(np.mean(predicted == np.ravel(y)))
 
     def _read_out(
@@ -123,7 +122,7 @@ class AlignedClassifier(Model):
         logits = _logits(fitted, _checks.one_of(domain, "domain", self._domains))
         readout = Readout(lambda values: last(logits(values)), width, 8 * len(fitted.arrays["classes"]))
         scoring = replace(fitted.maps["target"], readout=readout)
-        return apply_map(scoring, open_like(fitted.layout, X, "X"), self._job(fitted.kernel.function))
+        return apply_map(scoring, fitted.open(X, "X", domain), self._job(fitted.kernel.function))
 
     def _check_state(self, fitted: Fitted) -> None:
         values = np.ones((1, fitted.maps["target"].columns))

@@ -36,8 +36,9 @@ class ComponentModel(Model):
     @property
     def eigenvalues_(self) -> Array:
         """The target's variances along its axes, descending, in the units of `rho`."""
-        fitted = self._fitted
-        return fitted.arrays["eigenvalues"].astype(np.float32 if fitted.layout.single else np.float64)
+        values = self._fitted.arrays["eigenvalues"]
+        single = self._fitted.layout.single and values[-1] > 1e-37 and values[0] < 1e38
+        return values.astype(np.float32 if single else np.float64)
 
     @property
     def rho_(self) -> float:
@@ -69,7 +70,8 @@ class ComponentModel(Model):
         results = []
         with problem.job as job:
             require_room([problem], solver)
-            outcome = solve(surveyed(problem), solver, method)
+            problem = surveyed(problem)
+            outcome = solve(problem, solver, method)
             for domain, rows in zip(self._domains, problem.domains, strict=True) if outputs else ():
                 scores = outcome.scores.pop(domain)
                 if scores is None or rows.is_remote:
@@ -98,13 +100,8 @@ def above_rho(axes: Axes, rho: float) -> Axes:
 
 
 def fitted_axes(problem: Problem, solver: Solver, axes: Axes, rho: float) -> Fitted:
-    return Fitted(
-        problem.target.layout,
-        solver.name,
-        {"target": axes.map},
-        {"rho": rho, **solver.captured},
-        {"eigenvalues": axes.variances, "target_mean": axes.mean},
-    )
+    arrays = {"eigenvalues": axes.variances, "target_mean": axes.mean}
+    return Fitted.of(problem, solver.name, axes.map, {"rho": rho, **solver.captured}, arrays)
 
 
 def _warn_if_fewer(problem: Problem, outcome: Outcome) -> None:

@@ -80,8 +80,10 @@ cdef Operand new_operand(tuple kernel, Rows rows, const real *values, object arr
     name, gamma, degree, coef0, mode = kernel
     require(degree >= 1, "the degree must be positive")
     operand.form = make_form(KERNELS[name], gamma, degree, coef0)
-    if mode == "direct" and name == "rbf" and rows.starts == NULL:
-        operand.form.term, operand.form.scale = KCOV_SQUARED, -gamma
+    if mode == "direct" and operand.form.is_distance:
+        operand.form.pairwise = rows.starts != NULL
+        if name == "rbf":
+            operand.form.term, operand.form.scale = KCOV_SQUARED, -gamma
     elif mode == "exponent":
         operand.form.function, operand.form.degree = KCOV_POWER, 1
     operand.arrays = arrays
@@ -98,7 +100,7 @@ cdef Operand new_operand(tuple kernel, Rows rows, const real *values, object arr
 def dense_operand(tuple kernel, const real[:, ::1] values):
     """`kernel` is (name, gamma, degree, coef0, mode).
 
-    The mode "direct" sums an RBF's squared differences, for when |a|^2 + |b|^2 - 2ab would cancel,
+    The mode "direct" sums differences, for when a form like |a|^2 + |b|^2 - 2ab would cancel,
     and "exponent" leaves out the exp.
     """
     cdef Py_ssize_t count = values.shape[0], width = values.shape[1]

@@ -27,13 +27,22 @@ class _Part:
     layout: Layout
     single: bool
     budget: int
+    translation: Array | None = None
 
     def rows(
         self, block: Data, first_row: int, weights: Array | None = None, labels: Array | None = None
     ) -> Rows:
         data = _chunks.checked_csr(block, self.name) if _chunks.is_sparse(block) else block
         return Rows(
-            data, self.name, self.layout, data.shape[0], self.single, weights, labels, first_row=first_row
+            data,
+            self.name,
+            self.layout,
+            data.shape[0],
+            self.single,
+            weights,
+            labels,
+            self.translation,
+            first_row=first_row,
         )
 
     def job(self) -> Job:
@@ -54,7 +63,7 @@ class DaskRows(Rows):
         return True
 
     def _part(self, budget: int) -> _Part:
-        return _Part(self.name, self.layout, self.single, budget)
+        return _Part(self.name, self.layout, self.single, budget, self.translation)
 
     def _blocks(self) -> list[tuple[Any, int, int]]:
         """(delayed block, start, stop), for blocks of whole rows that are not empty."""

@@ -1,6 +1,7 @@
 """How far apart two samples are in a kernel's feature space."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ._kernels import Batch, Kernel
 from ._products import gather, gathered_bytes, matrix_of, product_bytes
 from ._rows import Rows, rows_of
 from ._settings import DEFAULT_MEMORY, default_threads
+from ._summary import summarise
 from ._typing import Data, KernelFunction
 
 _PERMUTATIONS_AT_ONCE = 64
@@ -70,7 +72,8 @@ def mmd(
     tiles = 2 * sum(gram_workspace(rows, None, _PERMUTATIONS_AT_ONCE).least() for rows in samples)
     with Job(max_memory, default_threads(kernel, n_threads)) as job:
         job.require(max(held + tiles, survey_bytes(domains)), "this test", "lower max_rows")
-        settled = survey(asked, domains, seed, job, must_vary=False).in_double()
+        # The samples were drawn before the survey could translate the source, and so keep their gap.
+        settled = survey(asked, domains, seed, job, must_vary=False).kernel.in_double()
         with job.holding(held):
             pooled = gather(settled, [rows.local() for rows in samples], job)
             gram = Gram(
@@ -171,10 +174,15 @@ def _squared_gaps(
     with job:
         tiles = 2 * product_bytes(samples[0], samples[1], None, 8) + 2**20
         job.require(max(held + tiles, survey_bytes(domains)), "this distance", "pass max_rows")
-        kernel = survey(kernel, domains, seed, job, must_vary=False).in_double()
+        kernel, moved, _ = survey(kernel, domains, seed, job, must_vary=False)
+        kernel = kernel.in_double()
         with job.holding(held):
+            samples = [replace(samples[0], translation=moved[0].translation), samples[1]]
             means, traces, cross = (_in_input_space if linear else _by_kernels)(kernel, samples, job)
         fidelity = svdvals(cross.T, overwrite_a=True, check_finite=False).sum()
+        if moved[0].translation is not None:
+            source, target = (rows.reduce(summarise, job) for rows in domains)
+            means = float(np.sum((source.mean - target.mean) ** 2))
     return max(0.0, means), max(0.0, traces - 2 * float(fidelity))
 
 

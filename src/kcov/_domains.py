@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigvalsh
@@ -14,7 +15,8 @@ from ._job import Job
 from ._kernels import UNIT_DIAGONAL, Kernel, evaluate
 from ._products import KernelMap, matrix_of, multiply, product_bytes
 from ._rows import Rows, call_beside, joined
-from ._summary import summarise, summary_workspace
+from ._summary import Summary, summarise, summary_workspace
+from ._translation import translated
 
 _PROBE_ROWS = 48
 _NEIGHBOUR_SAMPLE = 512
@@ -42,13 +44,24 @@ def survey_bytes(domains: Sequence[Rows]) -> int:
     return reading + probing
 
 
-def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_vary: bool = True) -> Kernel:
-    """Read every row once, refuse what has no covariance, and return the kernel settled on the data."""
+class Survey(NamedTuple):
+    kernel: Kernel  # settled on the data
+    domains: list[Rows]
+    summaries: list[Summary]  # none for samples that are not a table
+
+
+def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_vary: bool = True) -> Survey:
+    """Read every row once, and refuse what has no covariance."""
+    domains = list(domains)
     tabular = domains[0].layout.storage != "samples"
     summaries = [rows.reduce(summarise, job) for rows in domains] if tabular else []
     for index, rows in enumerate(domains if must_vary else []):
         if not (summaries[index].varies if tabular else _kernel_varies(kernel, rows, job)):
             raise ValueError(f"all rows of {_title(rows)} are equal, so it has no covariance")
+
+    if kernel.function == "linear" and len(domains) == 2 and _no_common_centre(*summaries):
+        domains[0] = translated(domains[0], *summaries)  # which no covariance can tell
+        summaries[0] = domains[0].reduce(summarise, job)
 
     gamma_given = kernel.gamma is not None
     if callable(kernel.function):
@@ -60,7 +73,13 @@ def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_va
         kernel = replace(kernel, coarse=call_beside(samples, partial(_probe, kernel), job))
     if gamma_given and kernel.function in UNIT_DIAGONAL:
         _warn_if_narrow(kernel, domains[-1], seed, job)
-    return kernel
+    return Survey(kernel, domains, summaries)
+
+
+def _no_common_centre(source: Summary, target: Summary) -> bool:
+    with np.errstate(over="ignore"):
+        gap = np.sum((source.mean - target.mean) ** 2)
+    return bool(1e3 * min(source.variance, target.variance) < gap < np.inf)
 
 
 def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:
@@ -82,8 +101,8 @@ def _probe(kernel: Kernel, *samples: Rows, job: Job) -> bool:
         gram = evaluate(kernel.function, rows.data, rows.data)
     else:
         gram = matrix_of(kernel.in_double(), rows, None, job)
-    coarse = _chunks.is_single(gram.dtype) or (callable(kernel.function) and rows.layout.single)
-    gram = gram.astype(np.float64)
+    widened = rows.layout.single and not (np.frexp(gram)[0] * 2**24 % 1).any()
+    coarse, gram = _chunks.is_single(gram.dtype) or widened, gram.astype(np.float64)
     largest = np.abs(gram).max()
     if np.abs(gram - gram.T).max() > _CLEARLY * largest:
         raise ValueError("the kernel is not symmetric: k(a, b) differs from k(b, a)")

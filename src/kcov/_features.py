@@ -112,7 +112,7 @@ def candidates_for(problem: Problem) -> list[Rows]:
     if isinstance(problem.landmarks, Rows):
         return [problem.landmarks]
     size = CANDIDATES_PER_LANDMARK * problem.landmarks // len(problem.spanned)
-    return [rows.sample(size, problem.seed) for rows in problem.spanned]
+    return [rows.covering_sample(size, problem.seed) for rows in problem.spanned]
 
 
 def landmark_count(problem: Problem) -> int:
@@ -126,15 +126,18 @@ def landmark_bytes(problem: Problem) -> int:
     count, candidates = landmark_count(problem), candidates_for(problem)
     total = sum(rows.count for rows in candidates)
     copies = sum(rows.footprint(rows.count) for rows in candidates)
-    probe = max(rows.sample(PROBE_ROWS, problem.seed + 1).footprint(PROBE_ROWS) for rows in problem.domains)
+    probe = max(
+        rows.covering_sample(PROBE_ROWS, problem.seed + 1).footprint(PROBE_ROWS) for rows in problem.domains
+    )
     probing = 24 * count**2 + 2 * (16 * PROBE_ROWS * (count + PROBE_ROWS) + 2560 * count + probe)
-    return copies + max(probing, selection_bytes(total, count) if total > count else 0) + 2**22
+    odds = max(10 * rows.count * (rows.weights is not None) for rows in problem.domains)
+    return copies + odds + max(probing, selection_bytes(total, count) if total > count else 0) + 2**22
 
 
 def landmark_features(problem: Problem) -> tuple[Features, list[float]]:
     """The landmarks' span, and the share of each domain's variance that lies in it."""
     candidates = candidates_for(problem)
-    probes = [rows.sample(PROBE_ROWS, problem.seed + 1) for rows in problem.domains]
+    probes = [rows.covering_sample(PROBE_ROWS, problem.seed + 1) for rows in problem.domains]
     kernel, seed, most = problem.kernel, problem.seed, landmark_count(problem)
     count, spanned = problem.count, len(problem.spanned)
     ceiling = 10 * problem.rho if problem.rho and problem.source_need == "all" else np.inf

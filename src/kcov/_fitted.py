@@ -1,11 +1,13 @@
 """Everything that a fit leaves behind, as one value that is replaced whole or not at all."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
+from ._inputs import open_like
 from ._kernels import Batch, Kernel
+from ._problem import Problem
 from ._products import KernelMap
-from ._rows import Layout
-from ._typing import Array
+from ._rows import Layout, Rows
+from ._typing import Array, Chunk, Data
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,8 +15,18 @@ class Fitted:
     layout: Layout
     solver: str
     maps: dict[str, KernelMap]  # "target", and "source" if there is one; all on one support
-    numbers: dict[str, float] = field(default_factory=dict)
-    arrays: dict[str, Array] = field(default_factory=dict)
+    numbers: dict[str, float]
+    arrays: dict[str, Array]
+    given_landmarks: Chunk | None
+
+    @staticmethod
+    def of(
+        problem: Problem, solver: str, target: KernelMap, numbers: dict[str, float], arrays: dict[str, Array]
+    ) -> "Fitted":
+        if problem.source is not None and problem.source.translation is not None:
+            arrays["source_translation"] = problem.source.translation
+        given = problem.landmarks.data if isinstance(problem.landmarks, Rows) else None
+        return Fitted(problem.target.layout, solver, {"target": target}, numbers, arrays, given)
 
     @property
     def support(self) -> Batch:
@@ -23,3 +35,8 @@ class Fitted:
     @property
     def kernel(self) -> Kernel:
         return self.support.kernel
+
+    def open(self, data: Data, name: str, domain: str) -> Rows:
+        """New rows, as the fit saw those of their domain."""
+        rows, translation = open_like(self.layout, data, name), self.arrays.get(f"{domain}_translation")
+        return rows if translation is None else replace(rows, translation=translation)

@@ -24,7 +24,8 @@ class _Table(NamedTuple):
 def open_together(arguments: Mapping[str, Data], kernel: object) -> list[Rows]:
     """Open the arguments of one call in one layout, which is sparse if any of them is."""
     if callable(kernel) and not all(map(_looks_like_table, arguments.values())):
-        layout = Layout("samples", 0, None, single=False, nonnegative=False)
+        columns = next(filter(None, map(_column_names, arguments.values())), None)
+        layout = Layout("samples", len(columns or ()), columns, single=False, nonnegative=False)
         return [open_like(layout, data, name) for name, data in arguments.items()]
     tables = {name: _as_table(data, name) for name, data in arguments.items()}
     first = next(iter(tables))
@@ -49,6 +50,8 @@ def open_like(layout: Layout, data: Data, name: str) -> Rows:
     if _chunks.is_sparse(data):
         raise ValueError(f"{name} is a sparse matrix, but the other rows are not a table of numbers")
     samples = np.asarray(data) if hasattr(data, "__array__") or isinstance(data, range) else list(samples)
+    if (order := _column_order(_column_names(data), layout.columns, name)) is not None:
+        samples = samples[:, order]
     return Rows(samples, name, layout, len(samples), single=False)
 
 
@@ -61,6 +64,8 @@ def with_weights(rows: Rows, weights: Data | None, name: str) -> Rows:
     sound = np.isfinite(values) & (values >= 0)
     if not sound.all():
         raise ValueError(f"{name} must be finite and not negative, but is not in row {sound.argmin()}")
+    if values.any() and not 1e-100 < values.max() < 1e100:
+        raise ValueError(f"{name} must be rescaled: its largest value is {values.max():.3g}")
     if rows.count and not values.any():
         raise ValueError(f"{name} is zero in every row")
     return replace(rows, weights=values)
@@ -81,8 +86,8 @@ def _is_dask(data: Data) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
-def _is_frame(data: Data) -> bool:
-    return hasattr(data, "columns") and hasattr(data, "dtypes")
+def _column_names(data: Data) -> tuple[str, ...] | None:
+    return tuple(map(str, data.columns)) if hasattr(data, "columns") and hasattr(data, "dtypes") else None
 
 
 def _looks_like_table(data: Data) -> bool:
@@ -125,9 +130,8 @@ def _as_table(data: Data, name: str) -> _Table:
     if not 0 < data.shape[1] <= _MAX_WIDTH:
         raise ValueError(f"{name} has {data.shape[1]} features, but from 1 to {_MAX_WIDTH} are needed")
 
-    columns = None
-    if _is_frame(data):
-        columns = tuple(map(str, data.columns))
+    columns = _column_names(data)
+    if columns:
         for column in dict(zip(map(str, data.dtypes), data.columns, strict=True)).values():
             _chunks.as_floats(np.asarray(data[column].head(1)), f"{name} column {column!r}")
     dtype = getattr(data, "dtype", None)

@@ -9,10 +9,9 @@ from . import _checks
 from ._dense import centre_in_place, top_pairs
 from ._errors import BudgetError
 from ._fitted import Fitted
-from ._inputs import open_like
 from ._job import Job
 from ._kernels import Batch
-from ._products import KernelMap, fill_matrix, snapshot
+from ._products import KernelMap, fill_matrix, product_bytes, snapshot
 from ._rows import Rows
 from ._typing import Array, Data
 
@@ -28,8 +27,14 @@ class InvariantKernel:
 
     def __init__(self, fitted: Fitted, X_source: Data, X_target: Data, job: Job) -> None:
         self._fitted, self._idle_job = fitted, job
-        self._source = snapshot(open_like(fitted.layout, X_source, "X_source").local(), job)
-        self._target = snapshot(open_like(fitted.layout, X_target, "X_target").local(), job)
+        source, target = (
+            fitted.open(X_source, "X_source", "source"),
+            fitted.open(X_target, "X_target", "target"),
+        )
+        columns = max(scoring.columns for scoring in fitted.maps.values())
+        self._tiles = 2 * product_bytes(source, target, None, columns) + 2**22 + 64 * fitted.support.count
+        job.require(self._tiles, "the invariant kernel")
+        self._source, self._target = snapshot(source), snapshot(target)
         self._dtype = np.result_type(self._source.result_dtype, self._target.result_dtype)
 
     @cached_property
@@ -38,7 +43,9 @@ class InvariantKernel:
         maps = self._fitted.maps
         with self._job_for("ss", self._source, self._source) as job:
             if "source_shares" in self._fitted.arrays:
-                return self._products(_untruncated(self._fitted, self._source.count, job), None, job)
+                return self._products(
+                    _untruncated(self._fitted, self._source.count, self._tiles, job), None, job
+                )
             return self._products(maps.get("untruncated", maps["source"]), None, job)
 
     @cached_property
@@ -74,7 +81,7 @@ class InvariantKernel:
     def _products(self, source_map: KernelMap, target_map: KernelMap | None, job: Job) -> Array:
         rows = self._source if target_map is None else self._target
         size = 8 * source_map.columns * (self._source.count + rows.count * (target_map is not None))
-        job.require(size + 2**21, "the coordinates behind this block", "pass fewer rows")
+        job.require(size + self._tiles, "the coordinates behind this block", "pass fewer rows")
         with job.holding(size):
             right = source_map.values(self._source, job, "invariant kernel")
             left = right if target_map is None else target_map.values(rows, job, "invariant kernel")
@@ -91,13 +98,17 @@ class InvariantKernel:
         return block
 
 
-def _untruncated(fitted: Fitted, rows: int, job: Job) -> KernelMap:
+def _untruncated(fitted: Fitted, rows: int, tiles: int, job: Job) -> KernelMap:
     """b(x) = Cts f(Css) s(x) + t(x) / sqrt(rho), rebuilt from the exact solver's stored rows."""
     support, rho = fitted.support.converted(fitted.kernel.in_double()), fitted.numbers["rho"]
     target_shares, source_shares = fitted.arrays["target_mean"], fitted.arrays["source_shares"]
     nt, ns = len(target_shares), len(source_shares)
     size = 8 * max(2 * ns * ns + 2 * ns * nt, ns * ns + 3 * ns * nt + nt * nt, nt * (nt + ns + rows))
-    job.require(size + 2**23, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
+    job.require(
+        size + tiles + 4096 * (ns + nt),
+        "KWC's ss, which needs the whole kernel matrix",
+        'use solver="landmarks"',
+    )
     source, target = Batch(support.kernel, support.rows[nt:]), Batch(support.kernel, support.rows[:nt])
 
     css = source.against(source)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import scipy.sparse as sp
 
 from . import _chunks, _core
 from ._typing import Array, Chunk, KernelFunction
@@ -52,7 +51,10 @@ class Kernel:
         elif self.centre is not None:
             # The centre of float32 data is a float32 number, so casting it loses nothing.
             chunk = chunk - self.centre.astype(self.dtype, copy=False)
-        return np.require(chunk, self.dtype, ["C", "A"])
+        if chunk.dtype == self.dtype and chunk.flags.c_contiguous and chunk.flags.aligned:
+            return chunk
+        with np.errstate(over="ignore"):  # shows in the kernel's values, and is refused there
+            return chunk.astype(self.dtype, order="C")
 
     def _prepare_sparse(self, chunk: Chunk) -> Chunk:
         count = chunk.shape[0]
@@ -63,9 +65,7 @@ class Kernel:
             values /= _nonzero(np.sqrt(np.bincount(owners, values**2, count)))[owners]
             chunk = _chunks.with_values(chunk, values)
         elif self.centre is not None and self.centre_columns is not None:
-            starts = np.arange(count + 1) * len(self.centre)
-            arrays = np.tile(self.centre, count), np.tile(self.centre_columns, count), starts
-            chunk = chunk - sp.csr_array(arrays, shape=chunk.shape)
+            chunk = chunk - _chunks.repeated_row(self.centre, self.centre_columns, chunk.shape)
         return _chunks.with_values(chunk, chunk.data.astype(self.dtype, copy=False))
 
     def batch(self, chunk: Chunk) -> "Batch":
@@ -143,7 +143,7 @@ def refuse_overflow(values: Array) -> None:
 
 def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:
     """A callable's block, checked. It may be the caller's own memory, so it is only ever read."""
-    block = function(first, second)
+    block = function(first.copy(), second.copy())  # in case it edits its arguments
     values = _chunks.as_floats(block.toarray() if _chunks.is_sparse(block) else block, "the kernel's result")
     shape = _chunks.length(first), _chunks.length(second)
     if values.shape != shape:

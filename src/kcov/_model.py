@@ -15,6 +15,7 @@ from ._inputs import open_like, open_together, with_weights
 from ._job import Job
 from ._outputs import apply_map
 from ._problem import Problem, SourceNeed
+from ._products import snapshot
 from ._rows import Rows
 from ._settings import SETTINGS_DOC, Settings, default_threads
 from ._solve import chosen_solver
@@ -104,6 +105,7 @@ class Model(Settings):
             landmarks = open_like(domains[0].layout, self.landmarks, "landmarks")
             if not landmarks.count:
                 raise ValueError("landmarks has no rows")
+            landmarks = snapshot(landmarks)
         source = domains[0] if len(domains) > 1 else None
         seed, job = _checks.seed(self.random_state), self._job(kernel.function)
         problem = Problem(kernel, domains[-1], source, count, need, rho, landmarks, tol, seed, job)
@@ -111,4 +113,4 @@ class Model(Settings):
 
     def _apply(self, fitted: Fitted, X: Data, domain: str, out: Data | None = None) -> Data:
         scoring = fitted.maps[_checks.one_of(domain, "domain", self._domains)]
-        return apply_map(scoring, open_like(fitted.layout, X, "X"), self._job(fitted.kernel.function), out)
+        return apply_map(scoring, fitted.open(X, "X", domain), self._job(fitted.kernel.function), out)

@@ -73,6 +73,16 @@ def _centre(gram: Array) -> None:
     gram -= gram.mean(axis=1)[:, None]
 
 
+def gap_beyond_mix(gram: Array, codes: Array, classes: int) -> float:
+    """The squared distance from the target's mean to the nearest mixture of the source's class means."""
+    groups = np.append(codes, np.full(len(gram) - len(codes), classes))
+    averaging = indicators(groups, classes + 1) / np.bincount(groups)
+    _centre(gram)
+    products = averaging.T @ gram @ averaging
+    contrast = np.append(-nearest_mixture(products[:-1, :-1], products[:-1, -1]), 1)
+    return float(contrast @ products @ contrast)
+
+
 def _test_shift(
     gram: Array, codes: Array, classes: int, random: np.random.Generator
 ) -> tuple[float, Array, Array]:

@@ -133,22 +133,29 @@ def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
     if layout.storage == "dense":
         # A callable sees its rows in the precision in which they came.
         single = layout.single if callable(kernel.function) else kernel.single
-        whole = np.empty((sum(rows.count for rows in parts), layout.width), "f4" if single else "f8")
-        start = 0
-        for chunk in prepared():
-            whole[start : start + len(chunk)] = chunk
-            start += len(chunk)
-        return Batch(kernel, whole)
+        return Batch(kernel, _stacked(prepared(), sum(rows.count for rows in parts), layout.width, single))
     joined = _chunks.concatenate(list(prepared()))
     return Batch(kernel, copy.deepcopy(joined) if layout.storage == "samples" else joined)
 
 
-def snapshot(rows: Rows, job: Job) -> Rows:
+def snapshot(rows: Rows) -> Rows:
     """A checked copy that later edits of the input do not reach."""
-    chunks = list(rows.chunks(Workspace(rows).plan(job, 0).chunk))
-    data = _chunks.concatenate(chunks) if chunks else np.empty((0, rows.layout.width))
-    data = copy.deepcopy(data) if rows.layout.storage == "samples" else data
-    return Rows(data, rows.name, rows.layout, rows.count, rows.single)
+    single, rows, layout = rows.single and rows.translation is None, rows.local(), rows.layout
+    size = max(1, 2**15 * rows.count // max(1, rows.entries(max(1, rows.count))))
+    if layout.storage == "dense" or not rows.count:
+        data = _stacked(rows.chunks(size), rows.count, layout.width, single)
+    else:
+        data = _chunks.concatenate(list(rows.chunks(size)))
+    data = copy.deepcopy(data) if layout.storage == "samples" else data
+    return Rows(data, rows.name, layout, rows.count, rows.single, lock=None)
+
+
+def _stacked(chunks: Iterator[Array], count: int, width: int, single: bool) -> Array:
+    whole, start = np.empty((count, width), np.float32 if single else np.float64), 0
+    for chunk in chunks:
+        whole[start : start + len(chunk)] = chunk
+        start += len(chunk)
+    return whole
 
 
 def gathered_bytes(rows: Rows) -> int:
@@ -210,7 +217,6 @@ def fill_matrix(
                     view = out[rows, left + begin : left + end]
                     tile = view if direct else np.empty(view.shape, kernel.dtype)
                     block.fill(right.operand, start, tile)
-                    refuse_overflow(tile)
                     if second is None and left == top and kernel.function in UNIT_DIAGONAL:
                         on_diagonal = np.arange(max(start, begin), min(start + len(tile), end))
                         tile[on_diagonal - start, on_diagonal - begin] = 1
@@ -218,7 +224,9 @@ def fill_matrix(
                         tile -= less[rows, None]
                         tile -= less[left + begin : left + end]
                     if not direct:
-                        view[...] = tile
+                        with np.errstate(over="ignore"):
+                            view[...] = tile
+                    refuse_overflow(view)
                     if second is None and left < top:
                         out[left + begin : left + end, rows] = tile.T
                     yield tile.size

@@ -42,6 +42,7 @@ class Rows:
     single: bool
     weights: Array | None = None
     labels: Array | None = None  # class numbers
+    translation: Array | None = None  # two rows: columns, and what is added to each
     column_order: Array | None = None
     selection: Array | None = None  # ascending positions in `data`
     first_row: int = 0  # the number that messages give to the first row of `data`
@@ -90,7 +91,8 @@ class Rows:
         """Bytes for working on a chunk of `count` rows."""
         factor = SPARSE_FOOTPRINT if self.layout.storage == "sparse" else _DENSE_FOOTPRINT
         spans = 2 * _SPAN_BYTES if self.selection is not None and not self.in_memory else 0
-        return factor * self.entries(min(count, max(1, self.count))) + spans
+        count = min(count, max(1, self.count))
+        return factor * self.entries(count) + spans
 
     def read(self, start: int, stop: int) -> Chunk:
         """May be a view of the input."""
@@ -103,7 +105,7 @@ class Rows:
                 if fault is not None:
                     row = begin + fault[0] if self.selection is None else self.selection[begin + fault[0]]
                     raise ValueError(f"{self.name} has {fault[1].format(row=self.first_row + row)}")
-        return chunk
+        return chunk if self.translation is None else _chunks.translated(chunk, *self.translation)
 
     def _fault(self, chunk: Chunk) -> tuple[int, str] | None:
         if self.layout.storage == "samples":
@@ -167,6 +169,15 @@ class Rows:
         if max(self.total_weight, self.weighted_count) <= size:
             return self.without_zero_weights()
         return self.take(self.sample_indices(size, seed))
+
+    def covering_sample(self, size: int, seed: int) -> Self:
+        """Half by weight and half by row, so that no heavy row crowds out the rest. Reweighted to suit."""
+        if self.weights is None or self.weighted_count <= size:
+            return self.sample(size, seed) if self.weights is None else self.without_zero_weights()
+        odds = self.weights / self.total_weight
+        odds[self.weights > 0] += 1 / self.weighted_count
+        indices, times = np.unique(replace(self, weights=odds).sample_indices(size, seed), return_counts=True)
+        return self.take(indices, times * self.weights[indices] / odds[indices])
 
     def distinct_sample(self, size: int, seed: int) -> Self:
         """Like `sample`, but blind to weights, and no row comes twice."""

@@ -14,7 +14,6 @@ from ._bandwidth import checked_kernel
 from ._classifier import AlignedClassifier
 from ._covariance import KernelCovariance
 from ._fitted import Fitted
-from ._inputs import open_like
 from ._kernels import Batch, Kernel
 from ._model import Model
 from ._products import KernelMap
@@ -31,6 +30,7 @@ class _KernelArgumentError(ValueError):
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     fitted, writer = model._fitted, Writer()
+    model._job(model.kernel)  # settings that load would refuse
     name, cls = next((name, cls) for name, cls in _CLASSES.items() if isinstance(model, cls))
     settings = {item.name: getattr(model, item.name) for item in fields(cls)}
     # Functions and generators are not data.
@@ -40,8 +40,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         model.random_state if isinstance(model.random_state, numbers.Integral) else None
     )
     if not isinstance(model.landmarks, numbers.Integral):
-        rows = open_like(fitted.layout, model.landmarks, "landmarks").local()
-        settings["landmarks"] = rows.read(0, rows.count)
+        settings["landmarks"] = cls.landmarks if fitted.given_landmarks is None else fitted.given_landmarks
     kernel = {item.name: getattr(fitted.kernel, item.name) for item in fields(Kernel)}
     kernel["function"] = None if callable(fitted.kernel.function) else fitted.kernel.function
 
@@ -109,16 +108,23 @@ def _restore(reader: Reader, function: KernelFunction | None) -> Model:
     layout = _checked_layout(Layout(**get_all(header["layout"])))
     kernel = _checked_kernel(Kernel(**get_all(header["kernel"])), function, layout)
     support = Batch(kernel, _checked_support(reader.get(header["support"]), kernel, layout))
+    settings = get_all(header["settings"])
     fitted = Fitted(
         layout,
         _checks.one_of(header["solver"], "solver", ("exact", "landmarks")),
         {key: _checked_map(support, **get_all(entries)) for key, entries in header["maps"].items()},
         {key: _checks.finite_number(value, key) for key, value in header["numbers"].items()},
         get_all(header["arrays"]),
+        None if isinstance(settings["landmarks"], int) else settings["landmarks"],
     )
     for key, array in fitted.arrays.items():
         _require(isinstance(array, np.ndarray) and (key == "classes" or _is_finite(array)), key)
-    settings = get_all(header["settings"])
+    if "source_translation" in fitted.arrays:
+        columns, _ = fitted.arrays["source_translation"]
+        _require(
+            _are_columns(columns, layout) and (layout.storage == "sparse" or len(columns) == layout.width),
+            "translation",
+        )
     settings["kernel"] = settings["kernel"] or kernel.function
     model = _CLASSES[header["class"]](**settings)
     model._job(kernel.function)
@@ -134,6 +140,10 @@ def _require(condition: object, part: str) -> None:
 
 def _is_finite(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.char in "fd" and bool(np.isfinite(array).all())
+
+
+def _are_columns(columns: Array, layout: Layout) -> bool:
+    return columns.ndim == 1 and bool((np.diff(columns, prepend=-1, append=layout.width) >= 1).all())
 
 
 def _checked_layout(layout: Layout) -> Layout:
@@ -161,7 +171,7 @@ def _checked_kernel(kernel: Kernel, function: KernelFunction | None, layout: Lay
     _require((columns is not None) == (kernel.centre is not None and layout.storage == "sparse"), "centre")
     if columns is not None:
         _require(
-            columns.dtype.kind == "i" and (np.diff(columns, prepend=-1, append=layout.width) > 0).all(),
+            columns.dtype.kind == "i" and _are_columns(columns, layout),
             "centre",
         )
     if kernel.centre is not None:

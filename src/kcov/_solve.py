@@ -52,7 +52,8 @@ def require_room(problems: list[Problem], solver: str, afterwards: int = 0) -> N
 
 def surveyed(problem: Problem) -> Problem:
     """The problem with its rows checked and its kernel settled."""
-    return replace(problem, kernel=survey(problem.kernel, problem.domains, problem.seed, problem.job))
+    kernel, domains, _ = survey(problem.kernel, problem.domains, problem.seed, problem.job)
+    return replace(problem, kernel=kernel, source=problem.source and domains[0])
 
 
 def solve(problem: Problem, solver: str, method: Callable[[Problem, Solver], Result]) -> Result:

@@ -20,6 +20,7 @@ class Summary:
     scatter: float  # the weighted sum of squared distances to the mean
     varies: bool
     filled: Array  # marks the columns that every row stores
+    entries: float  # stored in a row, on average
 
     def __add__(self, other: "Summary") -> "Summary":
         if not (self.weight and other.weight):
@@ -33,6 +34,7 @@ class Summary:
                 self.scatter + other.scatter + float(gap @ gap) * self.weight * (other.weight / weight),
                 self.varies or other.varies or bool(gap.any()),
                 self.filled & other.filled,
+                self.entries + (other.entries - self.entries) * (other.weight / weight),
             )
 
     @property
@@ -73,7 +75,7 @@ class _Sums:
     def __init__(self, origin: Array) -> None:
         self.origin, self.first = origin, np.zeros(len(origin))
         self.weight = self.second = 0.0
-        self.varies = False
+        self.varies, self.entries = False, float(len(origin))
         self.filled = np.ones(len(origin), bool)
 
     def add(self, chunk: Chunk, weights: Array) -> None:
@@ -86,7 +88,7 @@ class _Sums:
     def summary(self) -> Summary:
         shift = self.first / (self.weight or 1)
         scatter = self.second - self.weight * float(shift @ shift)
-        return Summary(self.weight, self.origin + shift, abs(scatter), self.varies, self.filled)
+        return Summary(self.weight, self.origin + shift, abs(scatter), self.varies, self.filled, self.entries)
 
 
 class _SparseSums(_Sums):
@@ -110,6 +112,7 @@ class _SparseSums(_Sums):
 
     def summary(self) -> Summary:
         self.filled = self.stored == self.rows
+        self.entries = float(self.stored_weight.sum()) / (self.weight or 1)
         absent = np.where(self.filled, 0, self.weight - self.stored_weight) * self.origin
         self.first -= absent
         self.second += float(absent @ self.origin)

@@ -78,6 +78,8 @@ def joint_embedding(
         ax.set(title=title, **names)
         ax.locator_params(nbins=5)
         _frame_the_bulk(ax, points)
+        if dimensions == 3:
+            ax.set_box_aspect(None, zoom=0.85)  # leaves room for the third label
     handles = [Line2D([], [], **style) for _, _, style in groups]
     legend = given[1].legend(
         handles, [""] * len(groups), loc="upper left", bbox_to_anchor=(1.12 if dimensions == 3 else 1, 1),

@@ -3,14 +3,15 @@
 Both domains come in one ``X``. ``sample_domain >= 0`` marks source rows, and a negative value target rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import _safe_indexing, assert_all_finite
+from sklearn.utils import _safe_indexing, assert_all_finite, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
@@ -53,6 +54,16 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.positive_only = self.kernel == "chi2"
         return tags
 
+    @contextmanager
+    def _whole_or_not_at_all(self) -> Iterator[None]:
+        """Validation records the features' names before the fit can fail."""
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def _new_model(self) -> Any:
         return type(self)._core(**{item.name: getattr(self, item.name) for item in fields(self)})
 
@@ -60,7 +71,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
         if not reset:
             check_is_fitted(self, "model_")
         if callable(self.kernel):
-            return X
+            return indexable(X)[0]
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
 
     def _split(self, X: Data, sample_domain: Data | None) -> tuple[Array, Array]:
@@ -122,14 +133,16 @@ class _Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  
             Only the sign counts. Without it the rows serve as both domains, with a warning.
         sample_weight : array of shape (rows,), optional
         """
-        self._fit("fit", X, sample_domain, sample_weight)
+        with self._whole_or_not_at_all():
+            self._fit("fit", X, sample_domain, sample_weight)
         return self
 
     def fit_transform(
         self, X: Data, y: Data = None, *, sample_domain: Data | None = None, sample_weight: Data | None = None
     ) -> Array:
         """`fit`, and return each row's coordinates under its own domain's map."""
-        places, parts = self._fit("fit_transform", X, sample_domain, sample_weight)
+        with self._whole_or_not_at_all():
+            places, parts = self._fit("fit_transform", X, sample_domain, sample_weight)
         return parts[1] if sample_domain is None else _interleave(places, parts)
 
     def transform(self, X: Data, *, sample_domain: Data | None = None) -> Array:
@@ -195,12 +208,13 @@ class AlignedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """
         if y is None:
             raise ValueError("AlignedClassifier requires y to be passed, but the target y is None")
-        X, y = self._validated(X, reset=True), column_or_1d(y, warn=True)
-        check_consistent_length(X, y)
-        source, target = self._split(X, sample_domain)
-        assert_all_finite(y[source], input_name="y")
-        check_classification_targets(y[source])
-        self.model_ = self._new_model().fit(_rows(X, source), y[source], _rows(X, target))
+        with self._whole_or_not_at_all():
+            X, y = self._validated(X, reset=True), column_or_1d(y, warn=True)
+            check_consistent_length(X, y)
+            source, target = self._split(X, sample_domain)
+            assert_all_finite(y[source], input_name="y")
+            check_classification_targets(y[source])
+            self.model_ = self._new_model().fit(_rows(X, source), y[source], _rows(X, target))
         self.classes_, self.adapted_ = self.model_.classes_, self.model_.adapted_
         return self
 

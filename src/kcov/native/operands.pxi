@@ -5,6 +5,7 @@ cdef struct Form:
     int term, function, degree
     double scale, coef0
     bint is_distance
+    bint pairwise  # sparse rows are compared entry by entry, with no row terms
 
 
 cdef struct Rows:
@@ -45,14 +46,14 @@ cdef struct Packed:
 
 cdef Form make_form(int kernel, double gamma, int degree, double coef0) noexcept nogil:
     if kernel == RBF:
-        return Form(KCOV_PRODUCT, KCOV_EXP, 0, 2 * gamma, 0, True)
+        return Form(KCOV_PRODUCT, KCOV_EXP, 0, 2 * gamma, 0, True, False)
     if kernel == LAPLACIAN:
-        return Form(KCOV_ABSOLUTE, KCOV_EXP, 0, -gamma, 0, True)
+        return Form(KCOV_ABSOLUTE, KCOV_EXP, 0, -gamma, 0, True, False)
     if kernel == CHI2:
-        return Form(KCOV_CHI2, KCOV_EXP, 0, -gamma, 0, True)
+        return Form(KCOV_CHI2, KCOV_EXP, 0, -gamma, 0, True, False)
     if kernel == POLY:
-        return Form(KCOV_PRODUCT, KCOV_POWER, degree, gamma, coef0, False)
-    return Form(KCOV_PRODUCT, KCOV_IDENTITY, 0, 1, 0, False)
+        return Form(KCOV_PRODUCT, KCOV_POWER, degree, gamma, coef0, False, False)
+    return Form(KCOV_PRODUCT, KCOV_IDENTITY, 0, 1, 0, False, False)
 
 
 cdef void fill_row_terms(const Form *form, const Rows *rows, real *terms) noexcept nogil:
@@ -70,7 +71,7 @@ cdef void fill_row_terms(const Form *form, const Rows *rows, real *terms) noexce
             terms[i] = form.coef0 / 2
         elif form.term == KCOV_PRODUCT:
             terms[i] = -form.scale / 2 * routines.squared_norm(row, length)
-        elif rows.starts != NULL:
+        elif rows.starts != NULL and not form.pairwise:
             # The distance to a row of zeros; sparse tiles correct it where both rows have an entry.
             total = 0
             for t in range(length):

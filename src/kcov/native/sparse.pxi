@@ -107,11 +107,36 @@ cdef void scatter_strip(const Packed *left, const Rows *right, Py_ssize_t first,
         left.strip_starts[j + 1] = used
 
 
+cdef double merged_distance(int term, const Rows *a, Py_ssize_t i, const real *x,
+                            const Rows *b, Py_ssize_t j, const real *y) noexcept nogil:
+    """Far slower than scattering, but nothing cancels."""
+    cdef Py_ssize_t s = a.starts[i], t = b.starts[j]
+    cdef int32_t first, second
+    cdef double u, v, total = 0
+    while s < a.starts[i + 1] or t < b.starts[j + 1]:
+        first = a.columns[s] if s < a.starts[i + 1] else INT32_MAX
+        second = b.columns[t] if t < b.starts[j + 1] else INT32_MAX
+        u, v = x[s] if first <= second else 0, y[t] if second <= first else 0
+        s, t = s + (first <= second), t + (second <= first)
+        if term == KCOV_ABSOLUTE:
+            total += fabs(u - v)
+        elif u != v:
+            total += (u - v) * (u - v if term == KCOV_SQUARED else (u - v) / (u + v))
+    return total
+
+
 cdef void evaluate_sparse(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
                           real *tile, Py_ssize_t stride) noexcept nogil:
     cdef kcov_sparse_sum product = kcov_sparse_sum(
         count, left.strip_starts, left.strip_offsets, left.strip_values, NULL, NULL, stride)
-    cdef Py_ssize_t column = 0
+    cdef Py_ssize_t i, j, column = 0
+    if left.form.pairwise:
+        for j in range(count):
+            for i in range(left.rows.count):
+                tile[j * stride + i] = merged_distance(
+                    left.form.term, &left.rows, i, <const real *>left.rows.values,
+                    right, first + j, <const real *>right.values)
+        return
     scatter_strip(left, right, first, count, tile, stride)
     while column < left.padded and left.depth:
         product.panel = <const real *>left.panels + column * left.depth
