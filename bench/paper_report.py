@@ -68,7 +68,9 @@ def draw(repeated: Repeated, path: Path) -> None:
                 positions, values.mean(axis=1), _error(values), fmt="o", markersize=3, capsize=4, label=name
             )
         ax.set_xticks(
-            range(len(repeated)), [name.replace("_", " ").replace("-", "\n") for name in repeated], fontsize=7
+            range(len(repeated)),
+            [name.replace("_vs_", " vs\n").replace("-", "\n") for name in repeated],
+            fontsize=7,
         )
         ax.set(title=f"{kernel} kernel", ylabel="accuracy on unseen rows, % ± s.e.")
         ax.legend(fontsize="small")

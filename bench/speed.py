@@ -90,7 +90,7 @@ def cases() -> dict[str, Case]:
             table[f"{path}{bits}"] = Case(title, ours, {f"kcov on {path}": partial(ours, path)}, scales=False)
         if importlib.util.find_spec("pykeops"):
             table[f"keops{bits}"] = Case(
-                title, ours, {"PyKeOps": partial(c.product_keops, 64, dtype)}, scales=False
+                title, ours, {"PyKeOps": partial(c.product_keops, 64, dtype)}, repeats=2, scales=False
             )
     for name in ("CORAL", "linear OT", "TCA"):
         peers = {f"skada {name}": partial(c.reuters, name)}

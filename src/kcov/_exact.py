@@ -66,13 +66,20 @@ class ExactSolver:
     def target_axes(self) -> Axes:
         """p(x) = Lt^(-1/2) Vt' t(x)."""
         rows, spectrum = self._target, self._spectrum(self._support, 0, self._target)
-        variances, vectors = spectrum.eigenpairs(min(self._problem.count, rows.count - 1))
+        variances, vectors, images = spectrum.eigenpairs(min(self._problem.count, rows.count - 1))
         count = rank(variances, rows.count, spectrum.scale, self._support.kernel, rows.name)
         coefficients = spectrum.gram.spread(vectors[:count]) / np.sqrt(variances[:count])
         del vectors
-        scores = spectrum.gram.times(coefficients)
-        offset = spectrum.gram.shares @ scores
-        scores -= offset
+        if images is None or rows.weights is not None:  # dividing by a small weight would magnify round-off
+            scores = spectrum.gram.times(coefficients)
+            offset = spectrum.gram.shares @ scores
+            scores -= offset
+        else:
+            scores, offset = (
+                images[:count].T * np.sqrt(rows.count / variances[:count]),
+                spectrum.gram.means @ coefficients,
+            )
+        del images
 
         probe = rows.sample(SIGN_SAMPLE, 0)
         signs = leading_signs(scores if probe is rows else scores[rows.sample_indices(SIGN_SAMPLE, 0)])
@@ -92,7 +99,7 @@ class ExactSolver:
         rows = self._source
         scores = axes.map.values(rows, self._job, f"scores of {rows.name}")
         spectrum = self._spectrum(gather(self._support.kernel, [rows], self._job), 0, rows)
-        variances, vectors = spectrum.eigenpairs(min(self._problem.count, rows.count - 1))
+        variances, vectors, _ = spectrum.eigenpairs(min(self._problem.count, rows.count - 1))
         kept = variances > 1e-14 * max(spectrum.scale, variances[0])
         cosines = spectrum.gram.condense(scores) @ vectors.T
         cosines = cosines[:, kept] / np.sqrt(variances[kept])
@@ -131,9 +138,7 @@ class ExactSolver:
         )
         limits = 10 * self._tol * _spread(targets, rows)
         coefficients = spectrum.resolvent_sum(np.array([problem.rho]), np.ones(1), targets, limits)
-        offset = spectrum.gram.times(spectrum.gram.shares[:, None])[:, 0] @ coefficients - targets.mean(
-            axis=0
-        )
+        offset = spectrum.gram.means @ coefficients - targets.mean(axis=0)
         return KernelMap.of(self._support, coefficients, offset)
 
 

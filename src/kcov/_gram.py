@@ -31,7 +31,7 @@ class _Strip:
 
 
 def gram_workspace(rows: Rows, kernel: Kernel | None, columns: int) -> Workspace:
-    return Workspace(rows, tile_bytes(kernel, columns), fixed=8 * rows.count * columns)
+    return Workspace(rows, tile_bytes(kernel, columns), fixed=8 * rows.count * (columns + 8))
 
 
 class Gram:
@@ -45,6 +45,7 @@ class Gram:
         self.shares = rows.shares()
         self._batch, self._first, self._job, self._roots = batch, first, job, np.sqrt(self.shares)
         self._passes = 0
+        self._means: Array | None = None
 
         workspace = gram_workspace(rows, batch.kernel, columns)
         longest = cached_block(batch.kernel, rows)
@@ -133,7 +134,20 @@ class Gram:
 
     def centred_times(self, vectors: Array) -> Array:
         """C on the rows of `vectors`."""
-        return self.condense(self.times(self.spread(vectors)))
+        spread = self.spread(vectors)
+        if self._means is not None:
+            return self.condense(self.times(spread))
+        out = np.empty((self.count, len(vectors) + 1))
+        self._multiply(np.column_stack([spread, self.shares]), out)
+        self._means = out[:, -1].copy()
+        return self.condense(out[:, :-1])
+
+    @property
+    def means(self) -> Array:
+        """K @ shares, which rides along with the first product by C."""
+        if self._means is None:
+            self._means = self.times(self.shares[:, None])[:, 0]
+        return self._means
 
     def centred_matrix(self) -> Array:
         matrix = np.empty((self.count, self.count))

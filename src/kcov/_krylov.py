@@ -6,6 +6,7 @@ Vectors are rows. Both iterations stop on residuals, and raise if they run out o
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from ._errors import NotConvergedError
 from ._typing import Array
 
 _COLUMNS_AT_ONCE = 1024
+
+
+class Eigenpairs(NamedTuple):
+    values: Array
+    vectors: Array
+    images: Array | None = None  # the operator on the vectors, if that came without a further pass
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class Krylov:
         rotating = capacity * min(length, _COLUMNS_AT_ONCE)
         return 8 * (length * (capacity + 7 * block) + 3 * capacity**2 + rotating)
 
-    def eigenpairs(self, count: int, tol: float, floor: float) -> tuple[Array, Array]:
+    def eigenpairs(self, count: int, tol: float, floor: float) -> Eigenpairs:
         """Until each residual is below tol x its eigenvalue + floor."""
         basis, next_check, worst = _Basis(self), count + self.block, math.inf
         basis.begin(basis.random.standard_normal((self.block, self.length)))
@@ -41,10 +48,13 @@ class Krylov:
                 continue
             kept = count + (self.capacity - count - self.block) // 3 if basis.is_full else count
             values, rotation = top_pairs(basis.projected(), kept)
-            residuals = np.linalg.norm(rotation[:count, -self.block :] @ basis.coupling, axis=1)
+            leftover = rotation[:count, -self.block :] @ basis.coupling
+            residuals = np.linalg.norm(leftover, axis=1)
             worst = float(np.max(residuals / (tol * np.abs(values[:count]) + floor)))
             if worst <= 1:
-                return values[:count], rotation[:count] @ basis.vectors[: basis.size]
+                images = np.hstack([values[:count, None] * rotation[:count], leftover])
+                vectors = rotation[:count] @ basis.vectors[: basis.size]
+                return Eigenpairs(values[:count], vectors, images @ basis.vectors[: basis.size + self.block])
             if basis.is_full:
                 basis.restart(values, rotation)
             # A check costs size^3, so on small problems wait until one could succeed.

@@ -10,7 +10,7 @@ from ._errors import NotConvergedError
 from ._gram import VECTOR_BYTES, Gram, gram_workspace
 from ._job import Job
 from ._kernels import Batch
-from ._krylov import Krylov
+from ._krylov import Eigenpairs, Krylov
 from ._rows import Rows
 from ._typing import Array
 
@@ -64,7 +64,7 @@ class Spectrum:
         self.scale = float(self.rows.shares() @ self.batch.diagonal(self.first, self.first + self.rows.count))
         self._lanes = VECTOR_BYTES // self.batch.kernel.dtype().itemsize
 
-    def eigenpairs(self, count: int) -> tuple[Array, Array]:
+    def eigenpairs(self, count: int) -> Eigenpairs:
         length = self.rows.count
         count = min(count, length)
         block = self._eigen_block(count)
@@ -72,21 +72,21 @@ class Spectrum:
         dense = _dense_bytes(length, count)
         while (krylov := self._krylov(count, block, 24 * block + 4 * count, dense, count)) is not None:
             try:
-                values, vectors = krylov.eigenpairs(count, self.tol, float(floor))
+                pairs = krylov.eigenpairs(count, self.tol, float(floor))
             except NotConvergedError:
                 if not self._fits(dense, _NARROWEST):
                     raise
                 break
-            if not _may_hide_copies(values, krylov.block, 100 * (self.tol * values + floor)):
-                return values, vectors
+            if not _may_hide_copies(pairs.values, krylov.block, 100 * (self.tol * pairs.values + floor)):
+                return pairs
             if krylov.block < block:
                 needed = Krylov.bytes_for(length, block, _least_capacity(count, block))
                 needed = min(needed, dense) if _krylov_fits_in(length, count, block) else dense
                 self.job.require(needed + _tile_bytes(self.rows, block), "this many repeated eigenvalues")
                 break
             block = -(-count // self._lanes) * self._lanes
-            del values, vectors, krylov
-        return top_pairs(self._matrix(dense), count)
+            del pairs, krylov
+        return Eigenpairs(*top_pairs(self._matrix(dense), count))
 
     def resolvent_sum(self, shifts: Array, weights: Array, values: Array, limits: Array) -> Array:
         """Coefficients D P g(C) P D values, for g(l) = sum of weights / (l + shifts).
@@ -121,9 +121,10 @@ class Spectrum:
     def _eigen_block(self, count: int) -> int:
         """Narrow blocks need the fewest products, and wide ones the fewest passes, which recompute tiles."""
         triangle = self.rows.count**2 * self.batch.kernel.dtype().itemsize // 2
-        if triangle < 0.7 * self.job.spare:
+        recomputing = self.batch.cost * max(0, 1 - 0.7 * self.job.spare / triangle)  # per entry and pass
+        if not recomputing:
             return max(self._lanes, 8 if count <= 32 else 16)
-        return 16 if count <= 8 else 32 if count <= 96 else 64
+        return 16 * (1 + (count > 64 or (count > 8 and recomputing > 100)))
 
     def _fits(self, size: int, block: int) -> bool:
         return size + _tile_bytes(self.rows, block) <= self.job.spare
