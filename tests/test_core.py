@@ -78,6 +78,28 @@ def test_symmetric_products_and_moments(dtype):
         assert_close(np.tril(moment), np.tril(1 + tile.T @ tile), TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", "chi2"])
+def test_fused_moments_over_shapes(vector_path, kernel, dtype):
+    random, formula = np.random.default_rng(0), (kernel, 0.1, 2, 1.0, "plain")
+    for _ in range(15):
+        (n, m), width = random.choice([*EDGES[1:], 96, 192], 2), random.choice(WIDTHS[:7])
+        left, right = (random.random((count, width)).astype(dtype) for count in (n, m + 1))
+        block = _core.Block(_core.dense_operand(formula, left), 0, n)
+        origin, weights = random.random(n).astype(dtype), random.integers(4, size=m).astype(dtype)
+        if vector_path == "portable":
+            with pytest.raises(ValueError, match="does not match"):
+                _core.TileSums(block, origin.view(np.uint8))
+            continue
+        sums, first, second = _core.TileSums(block, origin.view(np.uint8)), np.ones(n), np.ones((n, n))
+        for _ in range(2):
+            sums.add(_core.dense_operand(formula, right), 1, np.sqrt(weights))
+            sums.drain(first, second)
+        gaps = oracle.kernel(kernel, right[1:], left, gamma=0.1, degree=2, coef0=1.0) - origin
+        assert_close(first, 1 + 2 * weights @ gaps, TOLERANCE[dtype])
+        assert_close(second, 1 + 2 * np.tril(gaps.T * weights @ gaps), TOLERANCE[dtype])
+
+
 @pytest.mark.usefixtures("vector_path")
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_exp_is_within_two_ulp_and_underflows_to_zero(dtype):

@@ -17,6 +17,7 @@ include "native/eigen.pxi"
 include "native/operands.pxi"
 include "native/sparse.pxi"
 include "native/tiles.pxi"
+include "native/moments.pxi"
 include "native/api.pxi"
 
 cdef dict KERNELS = {
@@ -174,6 +175,11 @@ cdef class Block:
                 "the operands differ in precision, width or storage")
         return right.part(start, start + count)
 
+    @property
+    def fuses_moments(self):
+        """Whether `TileSums` takes this block."""
+        return fuses_moments(&self.left, self.operand.itemsize)
+
     def fill(self, Operand right not None, Py_ssize_t start, real[:, :] out):
         """out = tile."""
         cdef Rows rows = self.facing(right, start, out.shape[0], sizeof(real))
@@ -202,6 +208,63 @@ cdef class Block:
             left_vectors, right_vectors, left_out, right_out, self.left.rows.count, rows.count)
         with nogil:
             mirror_evaluated(&mirror, &self.left, &rows, <real *>self.left.scratch)
+
+
+@cython.final
+cdef class TileSums:
+    """Weighted sums of g = tile[j] - origin and of its outer product, over the rows of a block's tiles.
+
+    `origin` is in the block's precision, viewed as bytes.
+    """
+
+    cdef Block block
+    cdef void *origin
+    cdef void *panels
+    cdef void *squares
+    cdef double *sums
+
+    def __cinit__(self, Block block not None, const unsigned char[::1] origin):
+        cdef Py_ssize_t itemsize = block.operand.itemsize, width = panel_width(&block.left)
+        cdef Py_ssize_t size = round_up(block.left.padded, width)
+        require(block.fuses_moments and origin.shape[0] == block.left.rows.count * itemsize,
+                "the origin does not match the block")
+        self.block = block
+        self.origin = allocate(size, itemsize)
+        self.panels = allocate(size * RUN, itemsize)
+        self.squares = allocate(square_offset(width, size, 0), itemsize)
+        self.sums = <double *>allocate(size, sizeof(double))
+        check(OK if self.origin and self.panels and self.squares and self.sums else NO_MEMORY)
+        memcpy(self.origin, &origin[0], origin.shape[0])
+
+    def __dealloc__(self):
+        release(self.origin)
+        release(self.panels)
+        release(self.squares)
+        release(self.sums)
+
+    def add(self, Operand right not None, Py_ssize_t start, const real[::1] roots):
+        """Add a row for each of `roots`, the square roots of the weights."""
+        cdef Rows rows = self.block.facing(right, start, roots.shape[0], sizeof(real))
+        cdef Py_ssize_t first = 0
+        with nogil:
+            while first < rows.count:
+                add_run(&self.block.left, &rows, first, min(RUN, rows.count - first),
+                        <const real *>self.origin, &roots[first], <real *>self.panels, self.sums,
+                        <real *>self.squares)
+                first += RUN
+
+    def drain(self, double[::1] first, double[:, ::1] second):
+        """Add the sums to `first` and to the lower triangle of `second`, and start again from zero."""
+        cdef Py_ssize_t i, size = self.block.left.rows.count
+        require(size == first.shape[0] == second.shape[0] == second.shape[1], "the shapes do not match")
+        with nogil:
+            for i in range(size):
+                first[i] += self.sums[i]
+                self.sums[i] = 0
+            if self.block.operand.itemsize == sizeof(float):
+                drain_squares(&self.block.left, <float *>self.squares, &second[0, 0])
+            else:
+                drain_squares(&self.block.left, <double *>self.squares, &second[0, 0])
 
 
 def mirror_tile(const real[:, ::1] tile, const real[:, ::1] left_vectors, const real[:, ::1] right_vectors,

@@ -12,7 +12,7 @@ from ._dense import EPSILON, centre_in_place, top_pairs
 from ._job import Job
 from ._kernels import Batch, Kernel, refuse_overflow
 from ._labels import indicators
-from ._moments import Moments, Tiles, accumulate, sums_bytes
+from ._moments import KernelTile, Moments, Tiles, accumulate, sums_bytes
 from ._problem import SINGLE_RANGE, Problem
 from ._products import KernelMap, gather
 from ._rows import Rows, call_beside, joined, rows_of
@@ -21,6 +21,7 @@ from ._tiling import Workspace
 from ._typing import Array, Chunk
 
 PROBE_ROWS = 512
+_STEP_COST = 3 * 10**9  # multiplications between two returns to Python, so that Ctrl-C is prompt
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ def _sum_classes(support: Batch, classes: int, rows: Rows, job: Job) -> Array:
 
 
 def _times_upper(matrix: Array, upper: Array, job: Job) -> None:
-    job.split(len(matrix), lambda part: _core.multiply_by_upper(matrix[part], upper), 1 + len(matrix) // 512)
+    job.split(len(matrix), lambda part: _core.multiply_by_upper(matrix[part], upper), -(-len(matrix) // 512))
 
 
 def moment_workspace(rows: Rows, count: int, packed: int) -> Workspace:
@@ -81,21 +82,30 @@ def _sum_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) 
     workspace = moment_workspace(rows, count, rows_of(support.rows, "", rows.layout).footprint(count))
     with job.holding(8 * count**2):
         tiling = workspace.plan(job, count * (support.cost + count // 2))
-    height = min(tiling.block, max(48, 2 * 10**9 // (count * (support.cost + count))))
+    step = 96 * max(1, _STEP_COST // (96 * count * (support.cost + count)))
 
     def open_tiles() -> Tiles:
-        block, buffer = support.block(0, count), np.empty((height, count), support.kernel.dtype)
+        block = support.block(0, count)
 
-        def tiles(chunk: Chunk, _: int) -> Iterator[tuple[int, Array | None]]:
+        def fused(chunk: Chunk, _: int) -> Iterator[tuple[int, KernelTile]]:
             batch = support.kernel.batch(chunk)
-            for first in range(0, batch.count, height):
+            for first in range(0, batch.count, step):
+                yield first, KernelTile(block, batch, first, min(step, batch.count - first))
+
+        if whitening is None and block.fuses_moments:
+            return fused
+        buffer = np.empty((min(tiling.block, step), count), support.kernel.dtype)
+
+        def written(chunk: Chunk, _: int) -> Iterator[tuple[int, Array]]:
+            batch = support.kernel.batch(chunk)
+            for first in range(0, batch.count, len(buffer)):
                 tile = buffer[: batch.count - first]
                 block.fill(batch.operand, first, tile)
                 if whitening is not None:
                     _core.multiply_by_upper(tile, whitening)
                 yield first, tile
 
-        return tiles
+        return written
 
     with np.errstate(over="ignore", invalid="ignore"):
         moments = accumulate(rows, count, open_tiles, tiling, job)

@@ -159,6 +159,8 @@ def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:
 class CallableBlock:
     """The methods of `_core.Block`, for a callable kernel."""
 
+    fuses_moments = False
+
     def __init__(self, function: KernelFunction, left: Chunk) -> None:
         self._function, self._left = function, left
 

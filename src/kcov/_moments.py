@@ -4,18 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from . import _core
 from ._job import Job
+from ._kernels import Batch
 from ._products import KernelMap
 from ._rows import Rows
 from ._tiling import Tiling
 from ._typing import Array, Chunk
 
 _SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
-Tiles = Callable[[Chunk, int], Iterator[tuple[int, Array | None]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,36 +43,71 @@ def moments_of(values: Array, shares: Array) -> Moments:
     return Moments(1.0, mean, (centred.T * shares) @ centred)
 
 
+@dataclass(frozen=True)
+class KernelTile:
+    """`count` rows of a batch against a block, for the core to sum without writing them out."""
+
+    block: Any
+    batch: Batch
+    first: int
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        return self.batch.kernel.dtype
+
+
+Tiles = Callable[[Chunk, int], Iterator[tuple[int, Array | KernelTile | None]]]
+
+
 class _Sums:
     """Sums about the first tile's mean, since a covariance would drown in the square of the mean."""
 
     def __init__(self, width: int) -> None:
         self._weight, self._origin = 0.0, np.zeros(width)
         self._first, self._second = np.zeros(width), np.zeros((width, width))
-        self._run, self._run_rows = self._second, 0
+        self._run: Any = self._second  # the latest rows' sums, in their own precision
+        self._run_rows = 0
 
-    def add(self, tile: Array, weights: Array | None) -> None:
+    def add(self, tile: Array | KernelTile, weights: Array) -> None:
         """Overwrites the tile."""
-        factors = np.ones(len(tile), tile.dtype) if weights is None else weights.astype(tile.dtype)
+        factors = weights.astype(tile.dtype)
         weight = float(factors.sum(dtype=np.float64))
         if not weight:
             return
         if not self._weight:
-            self._origin = (factors @ tile / weight).astype(tile.dtype)
-            if tile.dtype == np.float32:
-                self._run = np.zeros(self._second.shape, np.float32)
-        tile -= self._origin
+            self._begin(tile, factors, weight)
         self._weight += weight
-        self._first += factors @ tile
-        if weights is not None:
-            tile *= np.sqrt(factors)[:, None]
-        _core.add_second_moment(tile, self._run)
+        if isinstance(tile, KernelTile):
+            self._run.add(tile.batch.operand, tile.first, np.sqrt(factors))
+        else:
+            tile -= self._origin
+            self._first += factors @ tile
+            if (factors != 1).any():
+                tile *= np.sqrt(factors)[:, None]
+            _core.add_second_moment(tile, self._run)
         self._run_rows += len(tile)
         if self._run_rows >= _SINGLE_RUN:
             self._flush()
 
+    def _begin(self, tile: Array | KernelTile, factors: Array, weight: float) -> None:
+        if isinstance(tile, KernelTile):
+            total = np.zeros((len(self._first), 1), tile.dtype)
+            tile.block.add_product(tile.batch.operand, tile.first, factors[:, None], total)
+            self._origin = total[:, 0] / weight
+            self._run = _core.TileSums(tile.block, self._origin.view(np.uint8))
+        else:
+            self._origin = factors @ tile / weight
+            if tile.dtype == np.float32:
+                self._run = np.zeros(self._second.shape, np.float32)
+
     def _flush(self) -> None:
-        if self._run is not self._second:
+        if isinstance(self._run, _core.TileSums):
+            self._run.drain(self._first, self._second)
+        elif self._run is not self._second:
             self._second += self._run
             self._run.fill(0)
         self._run_rows = 0
@@ -101,7 +137,7 @@ def accumulate(rows: Rows, width: int, open_tiles: Callable[[], Tiles], tiling: 
             for first, values in tiles(rows.read(start, start + tiling.chunk), start):
                 if values is not None:
                     weights = rows.weights_of(start + first, start + first + len(values))
-                    sums.add(values, None if weights is None else weights / unit)
+                    sums.add(values, np.ones(len(values)) if weights is None else weights / unit)
                 yield 0 if values is None else len(values)
 
     job.run(f"moments of {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))

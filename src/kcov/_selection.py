@@ -69,7 +69,7 @@ def _unexplained(candidates: Batch, proposed: Array, factor: Array, job: Job) ->
         refuse_overflow(columns[part])
         columns[part] -= factor[part] @ explained
 
-    job.split(candidates.count, fill, 1 + candidates.count // 1024)
+    job.split(candidates.count, fill, -(-candidates.count // 1024))
     return columns
 
 

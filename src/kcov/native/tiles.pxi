@@ -41,33 +41,41 @@ cdef int pack(Packed *left, const real *values) noexcept nogil:
     return OK
 
 
+cdef inline void apply_link(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
+                            Py_ssize_t column, Py_ssize_t columns, real *tile,
+                            Py_ssize_t stride) noexcept nogil:
+    cdef kcov_link link = kcov_link(
+        left.form.function, left.form.degree, left.form.scale, count, columns, tile, stride,
+        <const real *>right.terms + first, <const real *>left.terms + column)
+    left.routines.link(&link)
+
+
+cdef void evaluate_panel(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
+                         Py_ssize_t column, real *tile, Py_ssize_t stride) noexcept nogil:
+    """Write `count` rows of the entries that the dense panel at `column` gives."""
+    cdef Py_ssize_t width = panel_width(left), columns = min(width, left.padded - column)
+    cdef kcov_sum product = kcov_sum(
+        count, columns, left.depth, <const real *>right.values + first * right.stride, right.stride, 1,
+        <const real *>left.panels + column * left.depth, width, tile, stride, False)
+    left.routines.sum(left.form.term, &product)
+    apply_link(left, right, first, count, column, columns, tile, stride)
+
+
 cdef void evaluate_strip(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
                          real *tile, Py_ssize_t stride) noexcept nogil:
     """Write `count` rows of `left.padded` entries."""
-    cdef Py_ssize_t width = panel_width(left), column = 0
-    cdef kcov_link link = kcov_link(
-        left.form.function, left.form.degree, left.form.scale, count, left.padded, tile, stride,
-        <const real *>right.terms + first, left.terms)
+    cdef Py_ssize_t column = 0
     if right.starts != NULL:
         evaluate_sparse(left, right, first, count, tile, stride)
-        left.routines.link(&link)
+    elif uses_blas(left):
+        row_products(count, left.rows.count, right.width, <const real *>right.values + first * right.stride,
+                     right.stride, <const real *>left.rows.values, left.rows.stride, tile, stride)
+    else:
+        while column < left.padded:
+            evaluate_panel(left, right, first, count, column, tile + column, stride)
+            column += panel_width(left)
         return
-    cdef kcov_sum product = kcov_sum(
-        count, 0, left.depth, <const real *>right.values + first * right.stride, right.stride, 1,
-        NULL, width, NULL, stride, False)
-    if uses_blas(left):
-        row_products(count, left.rows.count, right.width, <const real *>product.scalars, right.stride,
-                     <const real *>left.rows.values, left.rows.stride, tile, stride)
-        left.routines.link(&link)
-        return
-    while column < left.padded:
-        product.columns = link.columns = min(width, left.padded - column)
-        product.out = link.tile = tile + column
-        product.panel = <const real *>left.panels + column * left.depth
-        link.column_terms = <const real *>left.terms + column
-        left.routines.sum(left.form.term, &product)
-        left.routines.link(&link)
-        column += width
+    apply_link(left, right, first, count, 0, left.padded, tile, stride)
 
 
 cdef void fill_tile(const Packed *left, const Rows *right, real *out, Py_ssize_t stride) noexcept nogil:

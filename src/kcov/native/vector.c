@@ -160,6 +160,22 @@ static void apply_link(const kcov_link *l)
         link_panels(KCOV_POWER, l);
 }
 
+static void centre(const kcov_centring *centring)
+{
+    const kcov_centring c = *centring;
+    const real *roots = c.roots;
+    for (ptrdiff_t column = 0; column < c.columns; column += LANES) {
+        vector origin = load((const real *)c.origin + column), sum = broadcast(0);
+        for (ptrdiff_t row = 0; row < c.rows; row++) {
+            real *entry = (real *)c.tile + row * c.stride + column;
+            vector centred = (load(entry) - origin) * roots[row];
+            sum += centred * roots[row];
+            store(entry, centred);
+        }
+        EACH(lane, LANES) c.sums[column + lane] += sum[lane];
+    }
+}
+
 static double squared_norm(const void *row, ptrdiff_t count)
 {
     const real *x = row;
@@ -177,4 +193,4 @@ static double squared_norm(const void *row, ptrdiff_t count)
     return total;
 }
 
-const kcov_routines ROUTINES = {LANES, sum, sum_ahead, add_sparse, apply_link, squared_norm};
+const kcov_routines ROUTINES = {LANES, sum, sum_ahead, add_sparse, apply_link, centre, squared_norm};

@@ -59,6 +59,16 @@ typedef struct {
     const void *row_terms, *column_terms;
 } kcov_link;
 
+/* tile[i, j] = roots[i] * (tile[i, j] - origin[j]) in place, then sums[j] += roots[i] * tile[i, j].
+ * `columns` is a multiple of the lane count. */
+typedef struct {
+    ptrdiff_t rows, columns;
+    void *tile;
+    ptrdiff_t stride;
+    const void *origin, *roots;
+    double *sums;
+} kcov_centring;
+
 typedef struct {
     ptrdiff_t lanes;
     void (*sum)(int term, const kcov_sum *);
@@ -66,6 +76,7 @@ typedef struct {
     void (*sum_ahead)(const kcov_sum *, const void *upcoming);
     void (*add_sparse)(const kcov_sparse_sum *);
     void (*link)(const kcov_link *);
+    void (*centre)(const kcov_centring *);
     double (*squared_norm)(const void *row, ptrdiff_t count);
 } kcov_routines;
 

@@ -34,12 +34,21 @@ cdef extern from "vector.h" nogil:
         const void *row_terms
         const void *column_terms
 
+    ctypedef struct kcov_centring:
+        Py_ssize_t rows, columns
+        void *tile
+        Py_ssize_t stride
+        const void *origin
+        const void *roots
+        double *sums
+
     ctypedef struct kcov_routines:
         Py_ssize_t lanes
         void (*sum)(int, const kcov_sum *) noexcept nogil
         void (*sum_ahead)(const kcov_sum *, const void *) noexcept nogil
         void (*add_sparse)(const kcov_sparse_sum *) noexcept nogil
         void (*link)(const kcov_link *) noexcept nogil
+        void (*centre)(const kcov_centring *) noexcept nogil
         double (*squared_norm)(const void *, Py_ssize_t) noexcept nogil
 
     const kcov_routines *kcov_path(int, size_t)
