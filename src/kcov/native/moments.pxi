@@ -33,7 +33,7 @@ cdef void add_run(const Packed *left, const Rows *right, Py_ssize_t first, Py_ss
             product.panel = panels + column * RUN
             product.out = squares + square_offset(width, row, column)
             column += width
-            left.routines.sum_ahead(&product, panels + (column * RUN if column <= row else 0))
+            left.routines.sum_ahead(&product, panels + (column * RUN if column <= row else 0), width * RUN)
         row += width
 
 

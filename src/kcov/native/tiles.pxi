@@ -57,7 +57,13 @@ cdef void evaluate_panel(const Packed *left, const Rows *right, Py_ssize_t first
     cdef kcov_sum product = kcov_sum(
         count, columns, left.depth, <const real *>right.values + first * right.stride, right.stride, 1,
         <const real *>left.panels + column * left.depth, width, tile, stride, False)
-    left.routines.sum(left.form.term, &product)
+    # Each panel fetches its share of the next strip.
+    cdef Py_ssize_t share = count * right.stride // left.padded + 1
+    cdef const real *upcoming = <const real *>product.scalars + count * right.stride + column * share
+    if left.form.term == KCOV_PRODUCT:
+        left.routines.sum_ahead(&product, upcoming, columns * share)
+    else:
+        left.routines.sum(left.form.term, &product)
     apply_link(left, right, first, count, column, columns, tile, stride)
 
 
@@ -102,8 +108,8 @@ cdef int add_tile_product(const Packed *left, const Rows *right, const real *vec
         product.depth = min(left.strip, right.count - first)
         product.scalars = vectors + first * columns
         evaluate_strip(left, right, first, product.depth, <real *>left.scratch, left.padded)
-        left.routines.sum(KCOV_PRODUCT, &product)
         first += product.depth
+        left.routines.sum_ahead(&product, vectors + first * columns, product.depth * columns)
     for i in range(left.rows.count):
         for c in range(columns):
             out[i * columns + c] += sums[c * left.padded + i]
@@ -124,17 +130,17 @@ cdef void mirror_strip(const Mirror *mirror, Py_ssize_t first, Py_ssize_t count,
                        Py_ssize_t stride, const real *upcoming) noexcept nogil:
     """right_out += strip left_vectors and left_out += strip' right_vectors, on one read of the strip."""
     cdef const kcov_routines *routines = kcov_path(active_path, sizeof(real))
-    cdef Py_ssize_t columns = mirror.columns
+    cdef Py_ssize_t columns = mirror.columns, half = count * stride // 2
     cdef kcov_sum product = kcov_sum(
         count, columns, mirror.left_count, strip, stride, 1, mirror.left_vectors, columns,
         <real *>mirror.right_out + first * columns, columns, True)
-    routines.sum(KCOV_PRODUCT, &product)
+    routines.sum_ahead(&product, upcoming, half)
     if mirror.left_out == mirror.right_out:
         return  # a tile on the diagonal is its own mirror image
     product = kcov_sum(
         mirror.left_count, columns, count, strip, 1, stride,
         <const real *>mirror.right_vectors + first * columns, columns, mirror.left_out, columns, True)
-    routines.sum_ahead(&product, upcoming)
+    routines.sum_ahead(&product, upcoming + half, half)
 
 
 cdef void mirror_stored(const Mirror *mirror, const real *tile, Py_ssize_t rows) noexcept nogil:

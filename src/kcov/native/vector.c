@@ -26,8 +26,14 @@ INLINE vector add_term(int term, vector sum, vector a, vector b)
     }
 }
 
+/* Memory to draw into the cache, a little at each step, so that the loads hide behind the arithmetic. */
+typedef struct {
+    uintptr_t next;
+    double rate; /* bytes per vector multiplied */
+} lookahead;
+
 INLINE void sum_block(int term, int width, const kcov_sum *s, ptrdiff_t row, ptrdiff_t column,
-                      int ahead, uintptr_t upcoming)
+                      lookahead *ahead, uintptr_t ahead_step)
 {
     const real *scalars[TALLEST], *panel = (const real *)s->panel + column;
     const ptrdiff_t step = s->depth_step, end = s->depth * step, panel_stride = s->panel_stride;
@@ -38,8 +44,8 @@ INLINE void sum_block(int term, int width, const kcov_sum *s, ptrdiff_t row, ptr
     }
     for (ptrdiff_t t = 0, offset = 0; t != end; t += step, offset += panel_stride) {
         if (ahead) {
-            __builtin_prefetch((const void *)upcoming, 0, 2);
-            upcoming += HEIGHT(width) * sizeof(real);
+            __builtin_prefetch((const void *)ahead->next, 0, 2);
+            ahead->next += ahead_step;
         }
         EACH(j, width) across[j] = load(panel + offset + j * LANES);
         EACH(i, HEIGHT(width)) {
@@ -60,38 +66,41 @@ INLINE void sum_block(int term, int width, const kcov_sum *s, ptrdiff_t row, ptr
     }
 }
 
-INLINE void sum_panel(int term, int width, const kcov_sum *s, ptrdiff_t column, int ahead, uintptr_t upcoming)
+INLINE void sum_panel(int term, int width, const kcov_sum *s, ptrdiff_t column, lookahead *ahead)
 {
+    const ptrdiff_t ahead_step = ahead ? (ptrdiff_t)(ahead->rate * HEIGHT(width) * width + 0.99) : 0;
     for (ptrdiff_t row = 0; row < s->rows; row += HEIGHT(width))
-        sum_block(term, width, s, row, column, ahead, upcoming + row * s->depth * sizeof(real));
+        sum_block(term, width, s, row, column, ahead, ahead_step);
 }
 
-INLINE void sum_panels(int term, const kcov_sum *s, int ahead, uintptr_t upcoming)
+INLINE void sum_panels(int term, const kcov_sum *s, lookahead *ahead)
 {
     for (ptrdiff_t column = 0, left; (left = (s->columns - column) / LANES) > 0;) {
         /* Four vectors go faster as two and two than as three and one. */
         if (left >= 3 && left != 4)
-            sum_panel(term, 3, s, column, ahead, upcoming), column += 3 * LANES;
+            sum_panel(term, 3, s, column, ahead), column += 3 * LANES;
         else if (left >= 2)
-            sum_panel(term, 2, s, column, ahead, upcoming), column += 2 * LANES;
+            sum_panel(term, 2, s, column, ahead), column += 2 * LANES;
         else
-            sum_panel(term, 1, s, column, ahead, upcoming), column += LANES;
+            sum_panel(term, 1, s, column, ahead), column += LANES;
     }
 }
 
 static void sum(int term, const kcov_sum *s)
 {
     switch (term) {
-    case KCOV_PRODUCT: sum_panels(KCOV_PRODUCT, s, 0, 0); break;
-    case KCOV_SQUARED: sum_panels(KCOV_SQUARED, s, 0, 0); break;
-    case KCOV_ABSOLUTE: sum_panels(KCOV_ABSOLUTE, s, 0, 0); break;
-    default: sum_panels(KCOV_CHI2, s, 0, 0);
+    case KCOV_PRODUCT: sum_panels(KCOV_PRODUCT, s, NULL); break;
+    case KCOV_SQUARED: sum_panels(KCOV_SQUARED, s, NULL); break;
+    case KCOV_ABSOLUTE: sum_panels(KCOV_ABSOLUTE, s, NULL); break;
+    default: sum_panels(KCOV_CHI2, s, NULL);
     }
 }
 
-static void sum_ahead(const kcov_sum *s, const void *upcoming)
+static void sum_ahead(const kcov_sum *s, const void *upcoming, ptrdiff_t count)
 {
-    sum_panels(KCOV_PRODUCT, s, 1, (uintptr_t)upcoming);
+    const double vectors = (double)s->rows * s->depth * s->columns / LANES;
+    lookahead ahead = {(uintptr_t)upcoming, vectors ? count * sizeof(real) / vectors : 0};
+    sum_panels(KCOV_PRODUCT, s, &ahead);
 }
 
 static void add_sparse(const kcov_sparse_sum *s)

@@ -72,8 +72,9 @@ typedef struct {
 typedef struct {
     ptrdiff_t lanes;
     void (*sum)(int term, const kcov_sum *);
-    /* A KCOV_PRODUCT sum that meanwhile draws rows x depth elements at `upcoming` into the cache. */
-    void (*sum_ahead)(const kcov_sum *, const void *upcoming);
+    /* A KCOV_PRODUCT sum that meanwhile draws `count` elements at `upcoming` into the cache. They need
+     * not exist. */
+    void (*sum_ahead)(const kcov_sum *, const void *upcoming, ptrdiff_t count);
     void (*add_sparse)(const kcov_sparse_sum *);
     void (*link)(const kcov_link *);
     void (*centre)(const kcov_centring *);

@@ -45,7 +45,7 @@ cdef extern from "vector.h" nogil:
     ctypedef struct kcov_routines:
         Py_ssize_t lanes
         void (*sum)(int, const kcov_sum *) noexcept nogil
-        void (*sum_ahead)(const kcov_sum *, const void *) noexcept nogil
+        void (*sum_ahead)(const kcov_sum *, const void *, Py_ssize_t) noexcept nogil
         void (*add_sparse)(const kcov_sparse_sum *) noexcept nogil
         void (*link)(const kcov_link *) noexcept nogil
         void (*centre)(const kcov_centring *) noexcept nogil
