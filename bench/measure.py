@@ -44,8 +44,12 @@ def _serve(contender: Contender, connection: Connection) -> None:
         connection.send(run_once(work)[:2])
 
 
+def _is_outrun(rival: Measured, rivals: list[Measured]) -> bool:
+    return rival.best > min(60, 1.5 * min(other.best for other in rivals))
+
+
 def race(contenders: dict[str, Contender], repeats: int, rivals: Collection[str] = ()) -> dict[str, Measured]:
-    """Of the `rivals`, one that takes 1.5 times as long as another is not run again."""
+    """Of the `rivals`, one that takes over a minute, or 1.5 times as long as another, is not run again."""
     context, connections, processes = multiprocessing.get_context("spawn"), {}, []
     for name, contender in contenders.items():
         connections[name], far_end = context.Pipe()
@@ -57,7 +61,7 @@ def race(contenders: dict[str, Contender], repeats: int, rivals: Collection[str]
     results = {name: Measured() for name in contenders}
     for repeat in range(repeats):
         for name, connection in connections.items():
-            if repeat and name in rivals and results[name].best > 1.5 * min(results[r].best for r in rivals):
+            if repeat and name in rivals and _is_outrun(results[name], [results[r] for r in rivals]):
                 continue
             time.sleep(0.2)  # the last contender's BLAS threads spin for a moment
             connection.send(True)
