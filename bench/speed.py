@@ -5,6 +5,8 @@ import importlib.util
 from dataclasses import dataclass
 from functools import partial
 
+from threadpoolctl import threadpool_info
+
 from kcov import _core
 
 from . import contenders as c
@@ -132,6 +134,11 @@ def main() -> None:
     names = parser.parse_args().names or list(table)
     if unknown := set(names) - set(table):
         parser.error(f"there is no case named {', '.join(sorted(unknown))}")
+    # A BLAS held to older instructions than kcov's would flatter every ratio.
+    kernels = {
+        pool.get("architecture", "unknown") for pool in threadpool_info() if pool["user_api"] == "blas"
+    }
+    print(f"kcov runs on {_core.vector_paths()[0]}, and BLAS on {', '.join(sorted(kernels))} kernels.\n")
     print("| work | kcov | fastest peer | its cost | speed-up | goal | GEMM rate | over one thread |")
     print("|---" * 8 + "|")
     for name in names:
