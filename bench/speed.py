@@ -63,6 +63,7 @@ def cases() -> dict[str, Case]:
                 for solver in ("arpack", "randomized")
             },
             "3 x, half the memory",
+            repeats=5,
         ),
         "landmarks": Case(
             "landmarks, 400,000 rows per domain",
@@ -74,6 +75,7 @@ def cases() -> dict[str, Case]:
             "6 x, a tenth of the memory",
             flops=400_000 * 1024 * (1024 + 3 * 2 * 64 + 2 * 2 * 32),
             dtype="float32",
+            repeats=5,
         ),
     }
     for dtype in ("float64", "float32"):

@@ -54,15 +54,17 @@ class Gram:
         starts = range(0, rows.count, tiling.block)
         strips = [_Strip(start, min(rows.count, start + tiling.block)) for start in starts]
         self._dealt: list[list[_Strip]] = [[] for _ in range(tiling.threads)]
-        loads = {True: [0] * tiling.threads, False: [0] * tiling.threads}
+        loads = [0] * tiling.threads
         for strip in sorted(strips, key=lambda strip: -strip.size):
             size = strip.size * batch.kernel.dtype().itemsize + 4096
             strip.kept = size <= room
             room -= size * strip.kept
-            load = loads[strip.kept]
-            thread = load.index(min(load))
-            load[thread] += strip.size
+            thread = loads.index(min(loads))
+            loads[thread] += strip.size * self._entry_cost(stored=strip.kept)
             self._dealt[thread].append(strip)
+
+    def _entry_cost(self, stored: bool) -> int:
+        return 2 * self.columns + (0 if stored else self._batch.cost)
 
     def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, "_core.Block"]]:
         """(rows, the tile if it is kept, the strip's block), with the diagonal tile last."""
@@ -76,7 +78,7 @@ class Gram:
         )
         if strip.kept and values is None:
             values = np.empty((strip.stop, width), batch.kernel.dtype)
-        cost = width * (2 * self.columns + batch.cost * (strip.values is None))
+        cost = width * self._entry_cost(stored=strip.values is not None)
         for start, stop in [*spans(0, strip.start, cost), (strip.start, strip.stop)]:
             if values is not None and strip.values is None:
                 block.fill(batch.operand, self._first + start, values[start:stop])
