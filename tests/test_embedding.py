@@ -94,7 +94,7 @@ def test_a_forked_child_can_fit_even_while_its_parent_is_fitting():
 @linux_only
 def test_a_thousand_fits_grow_neither_memory_nor_threads():
     run_python("""
-import re
+import re, threading, time
 import numpy as np, scipy.sparse as sp, kcov
 
 def status(name):
@@ -111,6 +111,10 @@ Xs, Xt, large = np.split(np.random.default_rng(0).normal(size=(800, 20)), [60, 1
 fit(150)
 memory, threads = status("VmRSS"), status("Threads")
 fit(1000)
-assert status("Threads") <= threads
+assert threading.active_count() == 1, threading.enumerate()
+deadline = time.monotonic() + 10  # the system may list a thread for a moment after Python has joined it
+while status("Threads") > threads:
+    assert time.monotonic() < deadline, f"{threads} threads grew to {status('Threads')}"
+    time.sleep(0.01)
 assert status("VmRSS") - memory < 4000, status("VmRSS") - memory
 """)
