@@ -63,6 +63,19 @@ def test_tiles_over_shapes_storage_threads_and_budgets(kernel, dtype):
 
 @pytest.mark.usefixtures("vector_path")
 @pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("kernel", oracle.KERNELS)
+def test_the_product_of_one_row(kernel, dtype):
+    random = np.random.default_rng(0)
+    for count in EDGES[1:]:
+        width, columns = random.choice(WIDTHS), random.choice([1, 3, 8, 33])
+        row, B, V = (random.random(s).astype(dtype) for s in ((1, width), (count, width), (count, columns)))
+        formula = {"gamma": 1 / width, "degree": 3, "coef0": 0.5}
+        expected = oracle.kernel(kernel, row, B, **formula) @ V
+        assert_close(kcov.kernel_matmul(row, B, V, kernel, **formula), expected, TOLERANCE[dtype])
+
+
+@pytest.mark.usefixtures("vector_path")
+@pytest.mark.parametrize("dtype", TOLERANCE)
 def test_symmetric_products_and_moments(dtype):
     random = np.random.default_rng(0)
     for _ in range(40):

@@ -19,6 +19,17 @@ cdef void row_products(blas_int m, blas_int n, blas_int k, const real *a, blas_i
         blas.dgemm("T", "N", &n, &m, &k, &one, <double *>b, &ldb, <double *>a, &lda, &zero, c, &ldc)
 
 
+cdef void times_vector(const char *transpose, blas_int m, blas_int n, const real *a, blas_int lda,
+                       const real *x, real keep, real *y) noexcept nogil:
+    """Row-major y = keep y + a x for "T", or y = keep y + a' x for "N"."""
+    cdef real one = 1
+    cdef blas_int step = 1
+    if real is float:
+        blas.sgemv(<char *>transpose, &n, &m, &one, <float *>a, &lda, <float *>x, &step, &keep, y, &step)
+    else:
+        blas.dgemv(<char *>transpose, &n, &m, &one, <double *>a, &lda, <double *>x, &step, &keep, y, &step)
+
+
 cdef void add_column_products(blas_int n, blas_int k, const real *a, blas_int lda,
                               real *c, blas_int ldc) noexcept nogil:
     """Row-major c += a' a, in the lower triangle."""

@@ -95,9 +95,32 @@ cdef void fill_tile(const Packed *left, const Rows *right, real *out, Py_ssize_t
         first += count
 
 
+cdef void add_row_product(const Packed *left, const Rows *right, const real *vectors, Py_ssize_t columns,
+                          real *out) noexcept nogil:
+    """`add_tile_product` for one left row, which would fill one lane, so the right rows take the lanes."""
+    cdef Py_ssize_t count, first = 0
+    cdef real *values = <real *>left.scratch
+    cdef real *terms = values + STRIP  # a copy, since the link reads whole vectors
+    cdef kcov_link link = kcov_link(
+        left.form.function, left.form.degree, left.form.scale, 1, STRIP, values, 0, left.terms, terms)
+    while first < right.count:
+        count = min(STRIP, right.count - first)
+        times_vector("T", count, right.width, <const real *>right.values + first * right.stride, right.stride,
+                     <const real *>left.rows.values, <real>0, values)
+        memcpy(terms, <const real *>right.terms + first, count * sizeof(real))
+        left.routines.link(&link)
+        times_vector("N", count, columns, vectors + first * columns, columns,
+                     <const real *>values, <real>1, out)
+        first += count
+
+
 cdef int add_tile_product(const Packed *left, const Rows *right, const real *vectors, Py_ssize_t columns,
                           real *out) noexcept nogil:
     """out += tile' vectors, summed as vectors' tile so that any number of columns fills the lanes."""
+    if (left.rows.count == 1 and left.rows.starts == NULL and left.form.term == KCOV_PRODUCT
+            and fits_blas(right.stride) and fits_blas(columns)):
+        add_row_product(left, right, vectors, columns, out)
+        return OK
     cdef real *sums = <real *>allocate(columns * left.padded, sizeof(real))
     if sums == NULL:
         return NO_MEMORY
