@@ -14,6 +14,7 @@ from ._typing import Array
 
 CANDIDATES_PER_LANDMARK = 4
 _PROPOSALS = 96
+_ROWS_AT_ONCE = 1024
 
 
 def resolution(batch: Batch) -> float:
@@ -51,8 +52,7 @@ def choose(candidates: Batch, targets: int, count: int, seed: int, job: Job) -> 
         if accepted:
             mixing = np.zeros((_PROPOSALS, len(accepted)))
             mixing[accepted] = solve_triangular(triangle, np.eye(len(accepted)), lower=True).T
-            new = np.matmul(columns, mixing, out=factor[:, len(chosen) : len(chosen) + len(accepted)])
-            residual -= np.einsum("ij,ij->i", new, new)
+            _extend(factor[:, len(chosen) : len(chosen) + len(accepted)], residual, columns, mixing, job)
             residual[proposed[accepted]] = 0
             chosen.extend(proposed[accepted])
         job.report("choosing landmarks", len(chosen), count)
@@ -69,8 +69,18 @@ def _unexplained(candidates: Batch, proposed: Array, factor: Array, job: Job) ->
         refuse_overflow(columns[part])
         columns[part] -= factor[part] @ explained
 
-    job.split(candidates.count, fill, -(-candidates.count // 1024))
+    job.split(candidates.count, fill, -(-candidates.count // _ROWS_AT_ONCE))
     return columns
+
+
+def _extend(new: Array, residual: Array, columns: Array, mixing: Array, job: Job) -> None:
+    """Fill the factor's new columns, and take what they explain from the residual."""
+
+    def fill(part: slice) -> None:
+        new[part] = values = columns[part] @ mixing
+        residual[part] -= np.einsum("ij,ij->i", values, values)
+
+    job.split(len(new), fill, -(-len(new) // _ROWS_AT_ONCE))
 
 
 def _thin(block: Array, bars: Array, most: int) -> tuple[list[int], Array]:
