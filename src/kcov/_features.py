@@ -73,7 +73,7 @@ def _times_upper(matrix: Array, upper: Array, job: Job) -> None:
 
 
 def moment_workspace(rows: Rows, count: int, packed: int) -> Workspace:
-    """Each thread packs the support and sums a matrix of its own."""
+    """Each worker packs the support and sums a matrix of its own."""
     return Workspace(rows, 40 * count, sums_bytes(count) + 2560 * count + packed)
 
 
@@ -81,7 +81,8 @@ def _sum_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) 
     count = support.count
     workspace = moment_workspace(rows, count, rows_of(support.rows, "", rows.layout).footprint(count))
     with job.holding(8 * count**2):
-        tiling = workspace.plan(job, count * (support.cost + count // 2))
+        cost = count * (support.cost + count // 2)
+        tiling = workspace.plan(job, cost).with_reserve(rows.count * cost, job.spare)
     step = 96 * max(1, _STEP_COST // (96 * count * (support.cost + count)))
 
     def open_tiles() -> Tiles:

@@ -50,18 +50,19 @@ class Gram:
         workspace = gram_workspace(rows, batch.kernel, columns)
         longest = cached_block(batch.kernel, rows)
         tiling = workspace.plan(job, rows.count * 2 * columns, share=0.5, longest_block=longest)
-        room = job.spare - tiling.threads * workspace.size(tiling.block, tiling.block)
+        tiling = tiling.with_reserve(rows.count**2 // 2 * self._entry_cost(stored=False), job.spare / 2)
+        room = job.spare - tiling.workers * workspace.size(tiling.block, tiling.block)
         starts = range(0, rows.count, tiling.block)
         strips = [_Strip(start, min(rows.count, start + tiling.block)) for start in starts]
-        self._dealt: list[list[_Strip]] = [[] for _ in range(tiling.threads)]
-        loads = [0] * tiling.threads
+        self._dealt: list[list[_Strip]] = [[] for _ in range(tiling.workers)]
+        loads = [0] * tiling.workers
         for strip in sorted(strips, key=lambda strip: -strip.size):
             size = strip.size * batch.kernel.dtype().itemsize + 4096
             strip.kept = size <= room
             room -= size * strip.kept
-            thread = loads.index(min(loads))
-            loads[thread] += strip.size * self._entry_cost(stored=strip.kept)
-            self._dealt[thread].append(strip)
+            worker = loads.index(min(loads))
+            loads[worker] += strip.size * self._entry_cost(stored=strip.kept)
+            self._dealt[worker].append(strip)
 
     def _entry_cost(self, stored: bool) -> int:
         return 2 * self.columns + (0 if stored else self._batch.cost)

@@ -4,6 +4,7 @@ The threads are Python's, running GIL-free tiles. OpenMP would hang in forked ch
 the runtimes of other packages.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
@@ -77,30 +78,37 @@ class Job:
             self._report(stage, done, total)
 
     def run(self, stage: str, total: int, workers: Sequence[Iterator[int]]) -> None:
-        """Exhaust each worker on a thread of its own, the first on this one.
+        """Exhaust the workers on the threads, of which this is the first.
 
         A worker yields the amount it has done after every few milliseconds of work. That is where
-        progress is reported, and where Ctrl-C or another worker's error stops it.
+        progress is reported, where Ctrl-C or another worker's error stops it, and where it gives
+        way to a waiting worker if there are more of them than threads.
         """
-        done = [0] * len(workers)
+        done = [0] * min(len(workers), self.threads)
+        waiting = deque(workers[len(done) :])
         stopped = False
 
         def drive(index: int) -> None:
             nonlocal stopped
+            worker = workers[index]
             try:
-                for amount in workers[index]:
-                    done[index] += amount
+                while not stopped:
+                    if (amount := next(worker, None)) is not None:
+                        done[index] += amount
+                        waiting.append(worker)
+                    try:
+                        worker = waiting.popleft()
+                    except IndexError:
+                        return
                     if index == 0:
                         self.report(stage, sum(done), total)
-                    if stopped:
-                        return
             except BaseException:
                 stopped = True
                 raise
 
         others = []
         try:
-            for index in range(1, len(workers)):
+            for index in range(1, len(done)):
                 others.append(self._pool.submit(drive, index))
             drive(0)
             while others and wait(others, timeout=0.1).not_done:

@@ -116,9 +116,13 @@ class _Sums:
         self._flush()
         self._run = covariance = self._second
         shift = self._first / (self._weight or 1)
-        for row in range(len(shift)):
-            lower = covariance[row, : row + 1] / (self._weight or 1) - shift[row] * shift[: row + 1]
-            covariance[row, : row + 1] = covariance[: row + 1, row] = lower
+        for start in range(0, len(shift), 64):
+            part, stop = slice(start, start + 64), start + 64
+            strip, corner = covariance[part, :stop], covariance[part, part]
+            strip /= self._weight or 1
+            strip -= np.outer(shift[part], shift[:stop])
+            corner[...] = np.tril(corner) + np.tril(corner, -1).T
+            covariance[:start, part] = strip[:, :start].T
         return Moments(self._weight * unit, self._origin + shift, covariance)
 
 
@@ -127,8 +131,8 @@ def sums_bytes(width: int) -> int:
 
 
 def accumulate(rows: Rows, width: int, open_tiles: Callable[[], Tiles], tiling: Tiling, job: Job) -> Moments:
-    """Each thread calls `open_tiles` once, and gets a function from a chunk and its start to its tiles."""
-    parts = [_Sums(width) for _ in range(tiling.threads)]
+    """Each worker calls `open_tiles` once, and gets a function from a chunk and its start to its tiles."""
+    parts = [_Sums(width) for _ in range(tiling.workers)]
     unit = 1.0 if rows.weights is None else float(rows.weights.max()) or 1.0  # keeps float32 in range
 
     def worker(sums: _Sums, starts: range) -> Iterator[int]:
@@ -149,6 +153,7 @@ def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = 
 
     def summarise(part: Rows, job: Job) -> Moments:
         tiling = scoring.plan(part, job, fixed=2 * sums_bytes(scoring.columns))
+        tiling = tiling.with_reserve(part.count * scoring.row_cost, job.spare)
 
         def tiles(chunk: Chunk, start: int) -> Iterator[tuple[int, Array | None]]:
             for first, values in scoring.blocks(chunk, tiling.block):

@@ -49,6 +49,10 @@ class KernelMap:
     def width(self) -> int:
         return self.columns if self.readout is None else self.readout.width
 
+    @property
+    def row_cost(self) -> int:
+        return len(self.coefficients) * (self.support.cost + self.columns)
+
     def then(self, matrix: Array, shift: Array) -> "KernelMap":
         """This map followed by z -> (z - shift) @ matrix."""
         return KernelMap.of(self.support, self.coefficients @ matrix, (self.offset + shift) @ matrix)
@@ -58,8 +62,7 @@ class KernelMap:
         workspace = Workspace(
             rows, tile_bytes(kernel, self.columns + (self.readout.working if self.readout else 0)), fixed
         )
-        cost = len(self.coefficients) * (self.support.cost + self.columns)
-        return workspace.plan(job, cost, longest_block=cached_block(kernel, rows))
+        return workspace.plan(job, self.row_cost, longest_block=cached_block(kernel, rows))
 
     def blocks(self, chunk: Chunk, block_rows: int) -> Iterator[tuple[int, Array | None]]:
         """(first row, values) for each block of the chunk, with (first row, None) between its steps."""
@@ -233,8 +236,8 @@ def fill_matrix(
             if second is None and left == top:
                 _make_symmetric(out[top : top + size, top : top + size])
 
-    threads = min(tiling.threads for tiling in tilings)
-    job.run("kernel matrix", out.size // (1 + (second is None)), [worker() for _ in range(threads)])
+    workers = min(tiling.workers for tiling in tilings)
+    job.run("kernel matrix", out.size // (1 + (second is None)), [worker() for _ in range(workers)])
 
 
 def _make_symmetric(square: Array) -> None:

@@ -53,7 +53,7 @@ def summarise(rows: Rows, job: Job) -> Summary:
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
     row = rows.read(heaviest, heaviest + 1)
     origin = (row.toarray() if sparse else row)[0].astype(np.float64)
-    parts = [(_SparseSums if sparse else _Sums)(origin) for _ in range(tiling.threads)]
+    parts = [(_SparseSums if sparse else _Sums)(origin) for _ in range(tiling.workers)]
 
     def worker(sums: _Sums, starts: range) -> Iterator[int]:
         for start in starts:

@@ -1,7 +1,7 @@
 """Turning a memory budget into tile sizes and a number of threads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ._job import Job
 from ._kernels import CALLABLE_ROWS, Batch, Kernel
@@ -22,22 +22,32 @@ _THREAD_COST = 4 * 10**6  # multiplications that repay starting a thread
 class Tiling:
     block: int  # rows on the left side of a tile
     chunk: int  # rows read at once
-    threads: int
-    size: int  # bytes, over all threads
+    workers: int
+    size: int  # bytes, over all workers
 
     def dealt(self, count: int) -> list[range]:
-        """The chunks' starts for each thread. Sums need this fixed split to give the same bits each time."""
-        step = self.threads * self.chunk
-        return [range(thread * self.chunk, count, step) for thread in range(self.threads)]
+        """The chunks' starts for each worker. Sums need this fixed split to give the same bits each time."""
+        step = self.workers * self.chunk
+        return [range(worker * self.chunk, count, step) for worker in range(self.workers)]
 
     def shared(self, count: int) -> list[Iterator[int]]:
-        """The chunks' starts, to whichever thread is free."""
-        return [iter(range(0, count, self.chunk))] * self.threads
+        """The chunks' starts, to whichever worker is free."""
+        return [iter(range(0, count, self.chunk))] * self.workers
+
+    def with_reserve(self, cost: int, spare: float) -> "Tiling":
+        """One more worker, if a long sum of `cost` multiplications has room for it in `spare` bytes.
+
+        The threads then take the workers in turn, so that a slow core does not hold up a fixed split.
+        """
+        size = self.size // self.workers * (self.workers + 1)
+        if self.workers == 1 or cost < 4 * _STEP_COST * self.workers or size > spare:
+            return self
+        return replace(self, workers=self.workers + 1, size=size)
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """What one thread needs to walk over `rows`."""
+    """What one worker needs to walk over `rows`."""
 
     rows: Rows
     per_row: int = 0  # bytes for each row of a block
