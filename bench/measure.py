@@ -6,8 +6,10 @@ import re
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from itertools import chain
 from multiprocessing.connection import Connection
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import Any
 
 # Builds the inputs, and returns the work to measure. It must pickle.
@@ -48,28 +50,37 @@ def _is_outrun(rival: Measured, rivals: list[Measured]) -> bool:
     return rival.best > min(60, 1.5 * min(other.best for other in rivals))
 
 
-def race(contenders: dict[str, Contender], repeats: int, rivals: Collection[str] = ()) -> dict[str, Measured]:
-    """Of the `rivals`, one that takes over a minute, or 1.5 times as long as another, is not run again."""
-    context, connections, processes = multiprocessing.get_context("spawn"), {}, []
-    for name, contender in contenders.items():
-        connections[name], far_end = context.Pipe()
-        processes.append(context.Process(target=_serve, args=(contender, far_end)))
+def race(
+    contenders: dict[str, Contender], repeats: int, rivals: Collection[str] = (), twins: Collection[str] = ()
+) -> dict[str, Measured]:
+    """Of the `rivals`, one that takes over a minute, or 1.5 times as long as another, is not run again.
+
+    Each of the `twins` runs in two processes at once, and its time is that of their mean speed.
+    """
+    context, processes = multiprocessing.get_context("spawn"), []
+    connections: dict[str, list[Connection]] = {name: [] for name in contenders}
+    for name in (*contenders, *(name for name in twins if name in contenders)):
+        near_end, far_end = context.Pipe()
+        connections[name].append(near_end)
+        processes.append(context.Process(target=_serve, args=(contenders[name], far_end)))
         processes[-1].start()
         far_end.close()
-    for connection in connections.values():
+    for connection in chain(*connections.values()):
         connection.recv()
     results = {name: Measured() for name in contenders}
     for repeat in range(repeats):
-        for name, connection in connections.items():
+        for name, copies in connections.items():
             if repeat and name in rivals and _is_outrun(results[name], [results[r] for r in rivals]):
                 continue
             time.sleep(0.2)  # the last contender's BLAS threads spin for a moment
-            connection.send(True)
-            seconds, rise = connection.recv()
-            results[name].times.append(seconds)
-            results[name].rise = results[name].rise if repeat else rise
-    for connection, process in zip(connections.values(), processes, strict=True):
+            for connection in copies:
+                connection.send(True)
+            seconds, rises = zip(*(connection.recv() for connection in copies), strict=True)
+            results[name].times.append(harmonic_mean(seconds))
+            results[name].rise = results[name].rise if repeat else max(rises)
+    for connection in chain(*connections.values()):
         connection.send(False)
+    for process in processes:
         process.join()
     return results
 

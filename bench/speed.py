@@ -113,20 +113,22 @@ def _cost(measured: Measured, calls: int) -> str:
 def report(case: Case) -> str:
     contenders = {"kcov": case.ours, **case.peers}
     if case.scales:
-        contenders["one thread"] = partial(case.ours, threads=1)
+        # Two one-thread processes share nothing, so they show what the machine's second core adds.
+        contenders["one thread"] = contenders["two processes"] = partial(case.ours, threads=1)
     if case.flops:
         contenders["GEMM"] = partial(c.gemm, case.dtype)
-    results = race(contenders, case.repeats, case.peers)
+    results = race(contenders, case.repeats, case.peers, twins=["two processes"])
     ours, name = results["kcov"], min(case.peers, key=lambda name: results[name].best)
-    share = scaling = ""
+    share = scaling = ceiling = ""
     if case.flops:
         rate = 2 * c.GEMM_SIZE**3 / results["GEMM"].best
         share = f"{case.flops / ours.best / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
     if case.scales:
         scaling = f"{results['one thread'].best / ours.best:.2f} x"
+        ceiling = f"{2 * results['one thread'].best / results['two processes'].best:.2f} x"
     ratio = f"{results[name].best / ours.best:.1f} x"
     costs = _cost(ours, case.calls), name, _cost(results[name], case.calls)
-    return " | ".join(("", case.title, *costs, ratio, case.target, share, scaling, "")).strip()
+    return " | ".join(("", case.title, *costs, ratio, case.target, share, scaling, ceiling, "")).strip()
 
 
 def main() -> None:
@@ -141,8 +143,8 @@ def main() -> None:
         pool.get("architecture", "unknown") for pool in threadpool_info() if pool["user_api"] == "blas"
     }
     print(f"kcov runs on {_core.vector_paths()[0]}, and BLAS on {', '.join(sorted(kernels))} kernels.\n")
-    print("| work | kcov | fastest peer | its cost | speed-up | goal | GEMM rate | over one thread |")
-    print("|---" * 8 + "|")
+    print("| work | kcov | fastest peer | its cost | speed-up | goal | GEMM rate | 2 threads | 2 processes |")
+    print("|---" * 9 + "|")
     for name in names:
         print(report(table[name]), flush=True)
 
