@@ -11,7 +11,7 @@ import numpy as np
 from . import _core
 from ._job import Job
 from ._kernels import Batch
-from ._products import KernelMap
+from ._products import KernelMap, make_symmetric
 from ._rows import Rows
 from ._tiling import Tiling
 from ._typing import Array, Chunk
@@ -118,11 +118,10 @@ class _Sums:
         shift = self._first / (self._weight or 1)
         for start in range(0, len(shift), 64):
             part, stop = slice(start, start + 64), start + 64
-            strip, corner = covariance[part, :stop], covariance[part, part]
+            strip = covariance[part, :stop]
             strip /= self._weight or 1
             strip -= np.outer(shift[part], shift[:stop])
-            corner[...] = np.tril(corner) + np.tril(corner, -1).T
-            covariance[:start, part] = strip[:, :start].T
+        make_symmetric(covariance)
         return Moments(self._weight * unit, self._origin + shift, covariance)
 
 

@@ -234,13 +234,14 @@ def fill_matrix(
                         out[left + begin : left + end, rows] = tile.T
                     yield tile.size
             if second is None and left == top:
-                _make_symmetric(out[top : top + size, top : top + size])
+                make_symmetric(out[top : top + size, top : top + size])
 
     workers = min(tiling.workers for tiling in tilings)
     job.run("kernel matrix", out.size // (1 + (second is None)), [worker() for _ in range(workers)])
 
 
-def _make_symmetric(square: Array) -> None:
+def make_symmetric(square: Array) -> None:
+    """Copy the lower triangle over the upper."""
     for row in range(1, len(square)):
         square[:row, row] = square[row, :row]
 
