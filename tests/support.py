@@ -80,3 +80,13 @@ def letter_counts(samples):
 
 def letter_kernel(first, second):
     return np.exp(-0.1 * ((letter_counts(first)[:, None] - letter_counts(second)) ** 2).sum(axis=2))
+
+
+def shared_edges(first, second):
+    return np.array([[len(a["edges"] & b["edges"]) for b in second] for a in first])
+
+
+class NotedKOT(kcov.KOT):
+    def __init__(self, note):
+        super().__init__(2)
+        self.note = note

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import oracle
 import pytest
-from support import METHODS, aligner, assert_close, domains, letter_counts, letter_kernel, words
+from support import METHODS, aligner, assert_close, domains, letter_counts, letter_kernel, shared_edges, words
 
 import kcov
 from kcov.sklearn import KOTAdapter
@@ -22,10 +22,6 @@ def test_strings_give_the_named_kernels_result(method, container, solver):
     assert_close(model.transform(new), named.transform(letter_counts(new)))
     with pytest.raises(ValueError, match="sequence of samples"):
         model.transform("abc")
-
-
-def shared_edges(first, second):
-    return np.array([[len(a["edges"] & b["edges"]) for b in second] for a in first])
 
 
 def test_graphs_are_copied_and_need_pickle(tmp_path):
