@@ -9,7 +9,7 @@ from typing import Any
 import kcov
 import kcov.plot
 import kcov.sklearn
-from kcov._settings import SETTINGS_DOC
+from kcov._api.settings import SETTINGS_DOC
 
 PAGE = Path(__file__).with_name("api.md")
 
@@ -71,7 +71,7 @@ def page() -> str:
     ]
     parts.append(entries(inspect.cleandoc("\n    " + SETTINGS_DOC)))
     items = {f"{m.__name__}.{n}": getattr(m, n) for m in (kcov, kcov.plot, kcov.sklearn) for n in m.__all__}
-    items["The result of invariant_kernel"] = kcov._invariant.InvariantKernel
+    items["The result of invariant_kernel"] = kcov._api.invariant.InvariantKernel
     described: dict[Any, str] = {}
     for name, item in items.items():
         parts.extend(describe(name, item, described))

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from kcov import _core, _spectral
+from kcov import _core
+from kcov._solvers import spectrum
 
 
 @pytest.fixture(params=["avx512", "avx2", "portable"])
@@ -19,9 +20,9 @@ def vector_path(request):
 @pytest.fixture(params=["dsyevr", "krylov"])
 def route(request, monkeypatch):
     """Forces one eigen route. Krylov gets no dense route to fall back on."""
-    monkeypatch.setattr(_spectral, "dense_is_faster", lambda *_: request.param == "dsyevr")
+    monkeypatch.setattr(spectrum, "dense_is_faster", lambda *_: request.param == "dsyevr")
     if request.param == "krylov":
-        monkeypatch.setattr(_spectral, "_dense_bytes", lambda *_: 10**15)
+        monkeypatch.setattr(spectrum, "_dense_bytes", lambda *_: 10**15)
     return request.param
 
 

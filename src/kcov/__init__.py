@@ -1,13 +1,14 @@
 """Domain adaptation by aligning covariances in a kernel's feature space."""
 
-from ._aligners import KOT, KWC
-from ._classifier import AlignedClassifier
-from ._covariance import KernelCovariance
-from ._distances import bures_distance, mmd, wasserstein_distance
-from ._errors import KcovWarning
-from ._functions import kernel_matmul, kernel_matrix
-from ._matrices import optimal_transport_map, top_eigenpairs, whitening_coloring_map
-from ._saving import load
+from ._api.aligners import KOT, KWC
+from ._api.classifier import AlignedClassifier
+from ._api.covariance import KernelCovariance
+from ._api.distances import bures_distance, mmd, wasserstein_distance
+from ._api.kernel_functions import kernel_matmul, kernel_matrix
+from ._api.matrix_functions import optimal_transport_map, top_eigenpairs, whitening_coloring_map
+from ._api.saving import load
+from ._io import format1 as _format1
+from ._runtime.errors import KcovWarning
 
 __all__ = [
     "KOT",
@@ -25,6 +26,8 @@ __all__ = [
     "wasserstein_distance",
     "whitening_coloring_map",
 ]
+
+_format1.restore_old_names()
 
 
 def __getattr__(name: str) -> object:

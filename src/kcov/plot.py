@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
-from . import _checks
-from ._aligners import KOT, KWC
-from ._dense import centre_in_place, leading_signs, top_pairs
-from ._inputs import open_like
-from ._products import matrix_of
-from ._rows import Rows, joined
+from ._api.aligners import KOT, KWC
+from ._linalg.spectral import centre_in_place, leading_signs, top_pairs
+from ._operators.products import matrix_of
+from ._rows.opening import open_like
+from ._rows.rows import Rows, joined
+from ._runtime import checks
 from ._typing import Array, Data
 
 __all__ = ["joint_embedding", "spectra"]
@@ -59,7 +59,7 @@ def joint_embedding(
     if axes is not None and [ax.name == "3d" for ax in given] != [dimensions == 3] * 2:
         raise ValueError(f"axes must be two {dimensions}-D matplotlib axes")
     domains = _open(model, X_source, X_target)
-    samples = [rows.distinct_sample(_checks.whole_number(max_rows, "max_rows", 2), 0) for rows in domains]
+    samples = [rows.distinct_sample(checks.whole_number(max_rows, "max_rows", 2), 0) for rows in domains]
     groups = _groups(domains, samples, (y_source, y_target))
     blocks = model.invariant_kernel(*(rows.local().read(0, rows.count) for rows in samples))
     grams = _plain_gram(model, samples), np.block([[blocks.ss, blocks.ts.T], [blocks.ts, blocks.tt]])
@@ -107,7 +107,7 @@ def spectra(
     -------
     matplotlib axes
     """
-    size = _checks.whole_number(max_rows, "max_rows", 2)
+    size = checks.whole_number(max_rows, "max_rows", 2)
     source, target = (rows.distinct_sample(size, 0).local() for rows in _open(model, X_source, X_target))
     aligned = model.transform(source.read(0, source.count), "source").astype(np.float64)
     grams = {

@@ -15,9 +15,9 @@ from sklearn.utils import _safe_indexing, assert_all_finite, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from . import _aligners, _classifier
-from ._errors import warn
-from ._settings import Settings
+from ._api import aligners, classifier  # keep
+from ._api.settings import Settings
+from ._runtime.errors import warn
 from ._typing import Array, Data
 
 __all__ = ["AlignedClassifier", "KOTAdapter", "KWCAdapter"]
@@ -169,7 +169,7 @@ class _Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  
 class KWCAdapter(_Adapter):
     """`kcov.KWC` as a transformer, with the same parameters. The fitted `kcov.KWC` is ``model_``."""
 
-    _core = _aligners.KWC
+    _core = aligners.KWC
 
 
 @dataclass(eq=False, repr=False)
@@ -178,7 +178,7 @@ class KOTAdapter(_Adapter):
 
     covariance: str = field(default="factor", kw_only=True)
 
-    _core = _aligners.KOT
+    _core = aligners.KOT
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -191,7 +191,7 @@ class AlignedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     method: str = "kot"
     refine: bool = True
 
-    _core = _classifier.AlignedClassifier
+    _core = classifier.AlignedClassifier
     __metadata_request__fit = __metadata_request__score = _REQUEST
     __metadata_request__predict = __metadata_request__predict_proba = _REQUEST
 

@@ -1,0 +1,96 @@
+"""Eigenpairs and covariance maps of explicit matrices, for callers."""
+
+import numpy as np
+
+from .._linalg.spectral import all_pairs, leading_signs, power, top_pairs, transport
+from .._rows.opening import finite_array
+from .._runtime import checks
+from .._typing import Array, Data
+
+
+def top_eigenpairs(S: Data, k: int, *, overwrite: bool = False) -> tuple[Array, Array]:
+    """The `k` largest eigenvalues of a symmetric matrix and their eigenvectors, by LAPACK's ``syevr``.
+
+    Parameters
+    ----------
+    S : array of shape (n, n)
+    k : int
+        From 1 to n.
+    overwrite : bool, default False
+        Work inside `S` and destroy it, if it is a writable, contiguous float32 or float64 array.
+
+    Returns
+    -------
+    values : array of shape (k,)
+        Descending.
+    vectors : array of shape (n, k)
+        Orthonormal columns, each with its largest entry positive.
+    """
+    count, overwrite = checks.whole_number(k, "k"), checks.flag(overwrite, "overwrite")
+    matrix = _symmetric(S, "S")
+    if count > len(matrix):
+        raise ValueError(f"k is {count}, but S has only {len(matrix)} eigenvalues")
+    matrix = matrix.T if matrix.flags.f_contiguous else matrix
+    matrix = np.require(matrix, requirements=["C", "A", "W"]) if overwrite else np.array(matrix, order="C")
+    values, vectors = top_pairs(matrix, count)
+    vectors *= leading_signs(vectors.T)[:, None]
+    return values, vectors.T
+
+
+def whitening_coloring_map(cov_source: Data, cov_target: Data) -> Array:
+    """T = St^(1/2) Ss^(-1/2), with the inverse taken on the range of Ss.
+
+    ``T @ Ss @ T.T`` equals St if the range of St lies in that of Ss. Rows map as ``X @ T.T``.
+
+    Parameters
+    ----------
+    cov_source, cov_target : array of shape (n, n)
+        Symmetric and positive semi-definite.
+    """
+    source, target = _covariances(cov_source, cov_target)
+    return (_power(target, 0.5) @ _power(source, -0.5)).astype(np.result_type(source, target))
+
+
+def optimal_transport_map(cov_source: Data, cov_target: Data) -> Array:
+    """T = S (S Ss S)^(-1/2) S for S = St^(1/2): the symmetric map that moves a Gaussian least.
+
+    ``T @ Ss @ T.T`` equals St if the null space of Ss meets the range of St only in zero.
+
+    Parameters
+    ----------
+    cov_source, cov_target : array of shape (n, n)
+        Symmetric and positive semi-definite.
+    """
+    source, target = _covariances(cov_source, cov_target)
+    epsilon = max(_epsilon(source), _epsilon(target))
+    return transport(_power(source, 0.5), _power(target, 0.5), epsilon).astype(np.result_type(source, target))
+
+
+def _epsilon(matrix: Array) -> float:
+    return float(np.finfo(matrix.dtype).eps)
+
+
+def _power(matrix: Array, exponent: float) -> Array:
+    return power(matrix, exponent, _epsilon(matrix))
+
+
+def _symmetric(data: Data, name: str) -> Array:
+    matrix = finite_array(data, name)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(f"{name} has shape {matrix.shape}, but a square matrix is needed")
+    slack = np.sqrt(_epsilon(matrix)) * max(matrix.max(), -matrix.min())
+    for start in range(0, len(matrix), 32):  # in strips, to need no second matrix
+        if np.abs(matrix[start : start + 32, start:] - matrix[start:, start : start + 32].T).max() > slack:
+            raise ValueError(f"{name} is not symmetric")
+    return matrix
+
+
+def _covariances(cov_source: Data, cov_target: Data) -> tuple[Array, Array]:
+    source, target = _symmetric(cov_source, "cov_source"), _symmetric(cov_target, "cov_target")
+    if source.shape != target.shape:
+        raise ValueError(f"cov_source has shape {source.shape}, but cov_target has shape {target.shape}")
+    for name, matrix in (("cov_source", source), ("cov_target", target)):
+        values = all_pairs(matrix)[0]
+        if values[-1] < -np.sqrt(_epsilon(matrix)) * values[0]:
+            raise ValueError(f"{name} is not positive semi-definite: it has the eigenvalue {values[-1]:.3g}")
+    return source, target

@@ -1,0 +1,1 @@
+"""Algebra that knows no kernel: LAPACK's eigenpairs, block Krylov, matrix functions and moments."""

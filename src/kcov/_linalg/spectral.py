@@ -1,0 +1,59 @@
+"""Eigenpairs, powers and covariance maps of small dense matrices, in float64."""
+
+import numpy as np
+from scipy.linalg import svd
+
+from .. import _core
+from .._typing import Array
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def top_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Descending eigenvalues, and eigenvectors as rows. Overwrites the C-ordered symmetric matrix."""
+    count = min(count, len(matrix))
+    values, vectors = np.empty(count, matrix.dtype), np.empty((count, len(matrix)), matrix.dtype)
+    _core.top_eigenpairs(matrix, values, vectors)
+    return values, vectors
+
+
+def all_pairs(matrix: Array) -> tuple[Array, Array]:
+    return top_pairs(np.array(matrix, np.float64, order="C"), len(matrix))
+
+
+def noise_floor(size: int, largest: float, epsilon: float = EPSILON) -> float:
+    """Eigenvalues up to this are round-off. Small matrices inherit more of it than their size suggests."""
+    return max(size, 16) * epsilon * max(largest, 0.0)
+
+
+def power(matrix: Array, exponent: float, epsilon: float = EPSILON) -> Array:
+    """The power on the eigenvalues above the noise floor, with zero elsewhere."""
+    values, vectors = all_pairs(matrix)
+    kept = values > noise_floor(len(values), values[0], epsilon)
+    return (vectors[kept].T * values[kept] ** exponent) @ vectors[kept]
+
+
+def transport(source_root: Array, target_root: Array, epsilon: float = EPSILON) -> Array:
+    """S (S Ss S)^+(-1/2) S for S = `target_root`, by an SVD, as the product would square the condition."""
+    left, singular, _ = svd(target_root @ source_root, lapack_driver="gesvd")
+    largest = np.linalg.norm(target_root, 2) * np.linalg.norm(source_root, 2)
+    kept = singular > noise_floor(len(singular), float(largest), epsilon)
+    half = target_root @ left[:, kept] / np.sqrt(singular[kept])
+    return half @ half.T
+
+
+def centre_in_place(gram: Array, shares: Array) -> None:
+    """Turn K into D P K P D, whose eigenvalues are the variances in feature space. D = sqrt(shares)."""
+    means, roots = gram @ shares, np.sqrt(shares)
+    means -= shares @ means / 2
+    gram -= means
+    gram -= means[:, None]
+    gram *= roots
+    gram *= roots[:, None]
+
+
+def leading_signs(columns: Array) -> Array:
+    """Signs that make each column's largest entry positive. Near ties go to the first, whatever round-off."""
+    sizes = np.abs(columns)
+    leaders = (sizes >= 0.999 * sizes.max(axis=0)).argmax(axis=0)
+    return np.where(columns[leaders, np.arange(columns.shape[1])] < 0, -1, 1).astype(columns.dtype)

@@ -1,0 +1,100 @@
+"""Settling a kernel on data: its default gamma, its centre and its working precision."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from .._rows.rows import Rows, call_beside
+from .._runtime import checks
+from .._runtime.resources import Job
+from .kernels import NAMES, Kernel
+from .products import multiply
+from .summary import Summary
+
+_DISTANCE_SAMPLE = 512
+# |a|^2 + |b|^2 - 2ab errs by about epsilon x gamma x the rows' squared distance from the centre.
+_SINGLE_REACH = 30
+_DOUBLE_REACH = 1e5
+
+
+def checked_kernel(kernel: object, gamma: object, degree: object, coef0: object) -> Kernel:
+    if isinstance(kernel, str) and kernel == "precomputed":
+        raise ValueError(
+            'kernel="precomputed" is not supported: with a Gram matrix G over all rows, pass '
+            "kernel=lambda a, b: G[np.ix_(a, b)] and give row indices in place of the rows"
+        )
+    if isinstance(degree, float) and degree.is_integer():
+        degree = int(degree)
+    if checks.whole_number(degree, "degree") > 1000:
+        raise ValueError(f"degree must be at most 1000, but is {degree!r}")
+    return Kernel(
+        kernel if callable(kernel) else checks.one_of(kernel, "kernel", NAMES),
+        None if gamma is None else checks.positive_number(gamma, "gamma"),
+        checks.whole_number(degree, "degree"),
+        checks.finite_number(coef0, "coef0"),
+    )
+
+
+def settle(
+    kernel: Kernel, domains: Sequence[Rows], summaries: Sequence[Summary], seed: int, job: Job
+) -> Kernel:
+    """For a named kernel. The linear one comes back centred, which no covariance can tell."""
+    name, layout, pooled = kernel.function, domains[0].layout, reduce(add, summaries)
+    if name == "cosine":
+        return replace(kernel, gamma=None, single=layout.single)
+    sparse = layout.storage == "sparse"
+    centred = name in ("linear", "rbf") or (name == "laplacian" and sparse)
+    with np.errstate(over="ignore"):
+        uncentred = pooled.mean[~pooled.filled] if centred else pooled.mean
+        radius = pooled.variance + float(uncentred @ uncentred)
+    if pooled.varies and not (pooled.variance > 1e-280 and radius < 1e280):
+        names = " and ".join(rows.name for rows in domains)
+        raise ValueError(f"the squares of the values in {names} are beyond float64's range: rescale them")
+    if centred and pooled.filled.any():
+        centre = pooled.mean[pooled.filled]
+        kernel = replace(
+            kernel,
+            centre=centre.astype(np.float32).astype(np.float64) if layout.single else centre,
+            centre_columns=np.flatnonzero(pooled.filled) if sparse else None,
+        )
+
+    gamma = None if name == "linear" else kernel.gamma
+    if gamma is None and name != "linear":
+        typical = radius if name == "poly" else 2 * pooled.variance
+        if name in ("laplacian", "chi2"):
+            typical = _mean_distance(kernel, domains, seed, job) or math.sqrt(typical)
+        gamma = 1 / (typical or 1)
+    reach = (gamma or 0) * radius
+    single = layout.single and 1e-20 < radius < 1e20
+    if name == "rbf":
+        single = single and reach < _SINGLE_REACH
+    elif name == "poly":
+        single = single and abs(kernel.degree * math.log10(reach + abs(kernel.coef0) or 1)) < 10
+    elif name != "linear":
+        # Sparse distances are corrections to |a| + |b|, which cancel.
+        single = single and not sparse
+        reach = (gamma or 0) * math.sqrt(radius) * sparse
+    direct = name not in ("linear", "poly") and reach > _DOUBLE_REACH
+    return replace(kernel, gamma=gamma, single=single, mode="direct" if direct else "plain")
+
+
+def _mean_distance(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job) -> float:
+    """Over ordered pairs of the pooled rows."""
+    portions = np.array([rows.total_weight for rows in domains])
+    samples = [rows.sample(_DISTANCE_SAMPLE, seed) for rows in domains]
+    means = call_beside(samples, partial(_mean_exponents, replace(kernel, gamma=1.0, mode="exponent")), job)
+    portions /= portions.sum()
+    return max(0.0, -float(portions @ means @ portions))
+
+
+def _mean_exponents(kernel: Kernel, *samples: Rows, job: Job) -> list[list[float]]:
+    def mean(first: Rows, second: Rows) -> float:
+        out = np.zeros((first.count, 1))
+        multiply(kernel, first, second, second.shares()[:, None], job, out, stage="")
+        return float(first.shares() @ out[:, 0])
+
+    return [[mean(first, second) for second in samples] for first in samples]

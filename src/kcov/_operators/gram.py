@@ -1,0 +1,175 @@
+"""One domain's Gram matrix as an operator. One triangle is kept as far as it fits, the rest recomputed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import _core
+from .._linalg.spectral import centre_in_place
+from .._rows.rows import Rows
+from .._runtime.resources import Job
+from .._typing import Array
+from .kernels import Batch, Kernel, refuse_overflow
+from .tiling import Workspace, cached_block, spans, tile_bytes
+
+VECTOR_BYTES = 64  # the core multiplies by whole vectors of columns
+
+
+@dataclass(eq=False)
+class _Strip:
+    """Columns [start, stop) of the matrix, from its top down to the end of the diagonal tile."""
+
+    start: int
+    stop: int
+    kept: bool = False
+    values: Array | None = None
+
+    @property
+    def size(self) -> int:
+        return self.stop * (self.stop - self.start)
+
+
+def gram_workspace(rows: Rows, kernel: Kernel | None, columns: int) -> Workspace:
+    return Workspace(rows, tile_bytes(kernel, columns), fixed=8 * rows.count * (columns + 8))
+
+
+class Gram:
+    """K for the rows of `batch` from `first` on, and C = D P K P D, which is J K J for equal weights.
+
+    Takes what is spare of the job's budget when it is made.
+    """
+
+    def __init__(self, batch: Batch, first: int, rows: Rows, columns: int, job: Job) -> None:
+        self.count, self.columns, self.name = rows.count, columns, rows.name
+        self.shares = rows.shares()
+        self._batch, self._first, self._job, self._roots = batch, first, job, np.sqrt(self.shares)
+        self._passes = 0
+        self._means: Array | None = None
+
+        workspace = gram_workspace(rows, batch.kernel, columns)
+        longest = cached_block(batch.kernel, rows)
+        tiling = workspace.plan(job, rows.count * 2 * columns, share=0.5, longest_block=longest)
+        tiling = tiling.with_reserve(rows.count**2 // 2 * self._entry_cost(stored=False), job.spare / 2)
+        room = job.spare - tiling.workers * workspace.size(tiling.block, tiling.block)
+        starts = range(0, rows.count, tiling.block)
+        strips = [_Strip(start, min(rows.count, start + tiling.block)) for start in starts]
+        self._dealt: list[list[_Strip]] = [[] for _ in range(tiling.workers)]
+        loads = [0] * tiling.workers
+        for strip in sorted(strips, key=lambda strip: -strip.size):
+            size = strip.size * batch.kernel.dtype().itemsize + 4096
+            strip.kept = size <= room
+            room -= size * strip.kept
+            worker = loads.index(min(loads))
+            loads[worker] += strip.size * self._entry_cost(stored=strip.kept)
+            self._dealt[worker].append(strip)
+
+    def _entry_cost(self, stored: bool) -> int:
+        return 2 * self.columns + (0 if stored else self._batch.cost)
+
+    def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, "_core.Block"]]:
+        """(rows, the tile if it is kept, the strip's block), with the diagonal tile last."""
+        batch, width, values = self._batch, strip.stop - strip.start, strip.values
+        block: _core.Block = (
+            None
+            if values is not None
+            else batch.block(  # type: ignore[assignment]
+                self._first + strip.start, self._first + strip.stop
+            )
+        )
+        if strip.kept and values is None:
+            values = np.empty((strip.stop, width), batch.kernel.dtype)
+        cost = width * self._entry_cost(stored=strip.values is not None)
+        for start, stop in [*spans(0, strip.start, cost), (strip.start, strip.stop)]:
+            if values is not None and strip.values is None:
+                block.fill(batch.operand, self._first + start, values[start:stop])
+            yield slice(start, stop), None if values is None else values[start:stop], block
+        strip.values = values
+
+    def _run(self, workers: list[Iterator[int]]) -> None:
+        self._passes += 1
+        total = sum(strip.size for strips in self._dealt for strip in strips)
+        self._job.run(f"kernel of {self.name}, pass {self._passes}", total, workers)
+
+    def times(self, vectors: Array) -> Array:
+        """K @ vectors."""
+        out = np.empty(vectors.shape)
+        for start in range(0, vectors.shape[1], self.columns):
+            part = slice(start, start + self.columns)
+            self._multiply(vectors[:, part], out[:, part])
+        return out
+
+    def _multiply(self, vectors: Array, out: Array) -> None:
+        dtype, used = self._batch.kernel.dtype, vectors.shape[1]
+        lanes = VECTOR_BYTES // dtype().itemsize
+        padded = np.zeros((self.count, -(-used // lanes) * lanes), dtype)
+        padded[:, :used] = vectors
+        sums = [np.zeros_like(padded) for _ in self._dealt]
+
+        def worker(strips: list[_Strip], total: Array) -> Iterator[int]:
+            for strip in strips:
+                own = slice(strip.start, strip.stop)
+                for rows, tile, block in self._tiles(strip):
+                    left, right = padded[own], padded[rows]
+                    if tile is None:
+                        start = self._first + rows.start
+                        block.mirror(self._batch.operand, start, left, right, total[own], total[rows])
+                    else:
+                        _core.mirror_tile(tile, left, right, total[own], total[rows])
+                    yield len(left) * len(right)
+
+        self._run(list(map(worker, self._dealt, sums)))
+        for total in sums:
+            refuse_overflow(total)
+        out[...] = sums[0][:, :used]
+        for total in sums[1:]:
+            out += total[:, :used]
+
+    def spread(self, vectors: Array) -> Array:
+        """D P on the rows of `vectors`: the coefficients over the domain's rows that they stand for."""
+        coefficients = vectors * self._roots
+        coefficients -= np.outer(coefficients.sum(axis=1), self.shares)
+        return coefficients.T
+
+    def condense(self, values: Array) -> Array:
+        """P D on the columns of `values`, as rows: the transpose of `spread`."""
+        return (values - self.shares @ values).T * self._roots
+
+    def centred_times(self, vectors: Array) -> Array:
+        """C on the rows of `vectors`."""
+        spread = self.spread(vectors)
+        if self._means is not None:
+            return self.condense(self.times(spread))
+        out = np.empty((self.count, len(vectors) + 1))
+        self._multiply(np.column_stack([spread, self.shares]), out)
+        self._means = out[:, -1].copy()
+        return self.condense(out[:, :-1])
+
+    @property
+    def means(self) -> Array:
+        """K @ shares, which rides along with the first product by C."""
+        if self._means is None:
+            self._means = self.times(self.shares[:, None])[:, 0]
+        return self._means
+
+    def centred_matrix(self) -> Array:
+        matrix = np.empty((self.count, self.count))
+
+        def worker(strips: list[_Strip]) -> Iterator[int]:
+            for strip in strips:
+                own = slice(strip.start, strip.stop)
+                for rows, tile, block in self._tiles(strip):
+                    for start in range(rows.start, rows.stop, 48):
+                        part = slice(start, min(rows.stop, start + 48))
+                        if tile is None:
+                            values = np.empty(matrix[part, own].shape, self._batch.kernel.dtype)
+                            block.fill(self._batch.operand, self._first + start, values)
+                        else:
+                            values = tile[start - rows.start :][:48]
+                        refuse_overflow(values)
+                        matrix[part, own], matrix[own, part] = values, values.T
+                        yield values.size
+
+        self._run(list(map(worker, self._dealt)))
+        centre_in_place(matrix, self.shares)
+        return matrix

@@ -1,0 +1,54 @@
+"""Delivering results: into a new array, a lazy one, or the caller's `out`."""
+
+import numpy as np
+
+from .._rows import chunks
+from .._rows.rows import Rows
+from .._runtime.resources import Job
+from .._typing import Data
+from .products import KernelMap
+from .tiling import Workspace, is_small
+
+
+def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None) -> Data:
+    if out is not None:
+        with job:
+            scoring.plan(rows, job)
+            prepare_out(out, (rows.count, scoring.columns), [rows], job)
+            scoring.write(rows, job, out, "transform")
+        return out
+    if rows.is_remote:
+        return scoring.apply(rows, job, "")
+    if 0 < rows.count <= 16 and is_small(rows.count, scoring.support) and job.is_ample_and_quiet:
+        # Setting up threads and a plan would take longer than these rows do.
+        *_, (_, values) = scoring.blocks(rows.read(0, rows.count), rows.count)
+        assert values is not None
+        return values.astype(rows.result_dtype, copy=False)
+    with job:
+        return scoring.apply(rows, job, "transform")
+
+
+def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job) -> None:
+    """Check `out`, and then every input row, so that bad input leaves `out` as it was."""
+    if any(rows.is_remote for rows in inputs):
+        raise ValueError("out cannot be used with a Dask array: store the lazy result with dask.array.store")
+    dtype = getattr(out, "dtype", None)
+    if not (isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype.itemsize >= 4) or chunks.is_sparse(
+        out
+    ):
+        raise ValueError(f"out must be a float32 or float64 array, but is {type(out).__name__} of {dtype}")
+    if tuple(out.shape) != shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {shape}")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only")
+    for rows in inputs:
+        if overlaps(out, rows.data.data if chunks.is_sparse(rows.data) else rows.data):
+            raise ValueError(f"out shares memory with {rows.name}")
+        for _ in rows.chunks(Workspace(rows).plan(job, 0).chunk):
+            pass
+
+
+def overlaps(out: Data, data: Data) -> bool:
+    if isinstance(out, np.ndarray) and isinstance(data, np.ndarray):
+        return bool(np.shares_memory(out, data))
+    return out is data

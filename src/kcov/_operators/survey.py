@@ -1,0 +1,133 @@
+"""What a fit checks of its domains, and of the kernel on them, before it solves anything."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigvalsh
+
+from .._rows import chunks
+from .._rows.rows import Rows, call_beside, joined
+from .._runtime.errors import warn
+from .._runtime.resources import Job
+from .bandwidth import settle
+from .kernels import UNIT_DIAGONAL, Kernel, evaluate
+from .products import KernelMap, matrix_of, multiply, product_bytes
+from .summary import Summary, summarise, summary_workspace
+from .translation import moved_onto
+
+_PROBE_ROWS = 48
+_NEIGHBOUR_SAMPLE = 512
+_CLEARLY = 1e-4  # of the largest value: more than round-off explains, even in float32
+_DOMAIN_NAMES = {"X_source": "X_source (the source domain)", "X_target": "X_target (the target domain)"}
+
+
+def _title(rows: Rows) -> str:
+    return _DOMAIN_NAMES.get(rows.name, rows.name)
+
+
+def require_two_rows(rows: Rows) -> None:
+    if rows.weighted_count < 2:
+        amount = "only one row (1 sample)" if rows.weighted_count else "no rows"
+        weighted = " of positive weight" if rows.count > 1 else ""
+        raise ValueError(f"{_title(rows)} has {amount}{weighted}, but a covariance needs at least 2")
+
+
+def survey_bytes(domains: Sequence[Rows]) -> int:
+    """The least that `survey` can work in."""
+    reading = max(
+        summary_workspace(rows).least() + 2 * product_bytes(rows, rows, None, 1) for rows in domains
+    )
+    probing = sum(rows.footprint(_PROBE_ROWS) for rows in domains) + 32 * (2 * _PROBE_ROWS) ** 2
+    return reading + probing
+
+
+class Survey(NamedTuple):
+    kernel: Kernel  # settled on the data
+    domains: list[Rows]
+    summaries: list[Summary]  # none for samples that are not a table
+
+
+def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_vary: bool = True) -> Survey:
+    """Read every row once, and refuse what has no covariance."""
+    domains = list(domains)
+    tabular = domains[0].layout.storage != "samples"
+    summaries = [rows.reduce(summarise, job) for rows in domains] if tabular else []
+    for index, rows in enumerate(domains if must_vary else []):
+        if not (summaries[index].varies if tabular else _kernel_varies(kernel, rows, job)):
+            raise ValueError(f"all rows of {_title(rows)} are equal, so it has no covariance")
+
+    if kernel.function == "linear" and len(domains) == 2 and _no_common_centre(*summaries):
+        domains[0] = moved_onto(domains[0], *summaries)  # which no covariance can tell
+        summaries[0] = domains[0].reduce(summarise, job)
+
+    gamma_given = kernel.gamma is not None
+    if callable(kernel.function):
+        kernel = replace(kernel, gamma=None)
+    else:
+        kernel = settle(kernel, domains, summaries, seed, job)
+    if callable(kernel.function) or (kernel.function == "poly" and kernel.coef0 < 0):
+        samples = [rows.sample(_PROBE_ROWS, seed) for rows in domains]
+        kernel = replace(kernel, coarse=call_beside(samples, partial(_probe, kernel), job))
+    if gamma_given and kernel.function in UNIT_DIAGONAL:
+        _warn_if_narrow(kernel, domains[-1], seed, job)
+    return Survey(kernel, domains, summaries)
+
+
+def _no_common_centre(source: Summary, target: Summary) -> bool:
+    with np.errstate(over="ignore"):
+        gap = np.sum((source.mean - target.mean) ** 2)
+    return bool(1e3 * min(source.variance, target.variance) < gap < np.inf)
+
+
+def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:
+    """Samples may have no equality of their own, but k(x, first) tells if any differs from the first."""
+    rows = rows.without_zero_weights()
+    towards_first = KernelMap.of(kernel.batch(rows.read(0, 1)), np.ones((1, 1)))
+    own = towards_first.values(rows.take(np.arange(1)), job)[0, 0]
+    for chunk in rows.chunks(16):
+        if any((values != own).any() for _, values in towards_first.blocks(chunk, 16) if values is not None):
+            return True
+    # A first sample of zeros is orthogonal to all others, yet differs from them.
+    return bool(np.ptp(matrix_of(kernel, rows.sample(_PROBE_ROWS, 0), None, job)))
+
+
+def _probe(kernel: Kernel, *samples: Rows, job: Job) -> bool:
+    """Refuse a kernel that is no inner product. Returns whether its values have only float32's precision."""
+    rows = joined(samples)
+    if callable(kernel.function):
+        gram = evaluate(kernel.function, rows.data, rows.data)
+    else:
+        gram = matrix_of(kernel.in_double(), rows, None, job)
+    widened = rows.layout.single and not (np.frexp(gram)[0] * 2**24 % 1).any()
+    coarse, gram = chunks.is_single(gram.dtype) or widened, gram.astype(np.float64)
+    largest = np.abs(gram).max()
+    if np.abs(gram - gram.T).max() > _CLEARLY * largest:
+        raise ValueError("the kernel is not symmetric: k(a, b) differs from k(b, a)")
+    centred = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean()
+    for values in (eigvalsh(gram), eigvalsh(centred)):
+        if values[0] < -_CLEARLY * max(values[-1], largest):
+            raise ValueError(
+                f"the kernel is not positive semi-definite: its matrix on {rows.count} of the rows "
+                f"has eigenvalues from {values[0]:.3g} to {values[-1]:.3g}"
+            )
+    return coarse
+
+
+def _warn_if_narrow(kernel: Kernel, rows: Rows, seed: int, job: Job) -> None:
+    others = rows.weighted_count - 1
+    sample = rows.without_zero_weights().distinct_sample(_NEIGHBOUR_SAMPLE, seed)
+    mean = call_beside([sample], partial(_mean_between_rows, kernel), job)
+    if mean < min(0.25 / others, 0.02):
+        warn(
+            f"gamma={kernel.gamma:.3g} looks too large: the kernel matrix of {rows.name} is nearly the "
+            f"identity, with a mean of {mean:.1g} off its diagonal. gamma=None follows the data's scale"
+        )
+
+
+def _mean_between_rows(kernel: Kernel, rows: Rows, *, job: Job) -> float:
+    sums = np.zeros((rows.count, 1))
+    multiply(kernel, rows, rows, np.ones((rows.count, 1)), job, sums, stage="")
+    return max(0.0, float(sums.mean() - 1) / (rows.count - 1))

@@ -1,0 +1,133 @@
+"""Turning a slice of a user's data into checked floats, dense or CSR."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array, Chunk, Data
+
+_NOT_NUMBERS = {
+    "U": "text", "S": "text", "T": "text", "c": "complex numbers", "M": "dates", "m": "time spans",
+}  # fmt: skip
+
+
+is_sparse: Callable[[Data], bool] = sp.issparse
+
+
+def is_single(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" and dtype.itemsize == 4
+
+
+def row_slice(data: Data, start: int, stop: int) -> Array:
+    """From a frame or a lazy array."""
+    rows: Data = getattr(data, "iloc", data)
+    return np.asanyarray(rows[int(start) : int(stop)])
+
+
+def check_dtype(dtype: np.dtype[Any], name: str) -> None:
+    """Objects pass, to be checked one by one as they are read."""
+    if dtype.kind not in "biufO":
+        what = _NOT_NUMBERS.get(dtype.kind, "records")
+        raise ValueError(f"{name} holds {what} (dtype {dtype}), but real numbers are needed")
+
+
+def as_floats(values: Data, name: str) -> Array:
+    """float32 stays, other numbers become float64, and missing values become NaN."""
+
+    def as_float(value: Any) -> float:
+        if value is None or type(value).__name__ == "NAType":
+            return np.nan
+        if isinstance(value, str | bytes | complex | np.complexfloating) or not hasattr(value, "__float__"):
+            what = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"
+            raise ValueError(f"{name} holds {what} ({value!r:.40}), but real numbers are needed")
+        return float(value)
+
+    array = np.asarray(values)
+    check_dtype(array.dtype, name)
+    if array.dtype.kind == "O":
+        array = np.fromiter(map(as_float, array.flat), np.float64, array.size).reshape(array.shape)
+    array = array.astype(np.float32 if is_single(array.dtype) else np.float64, copy=False)
+    return np.where(values.mask, np.nan, array) if isinstance(values, np.ma.MaskedArray) else array
+
+
+def checked_csr(matrix: Data, name: str) -> Chunk:
+    """A CSR array that shares a CSR input's memory. SciPy's converters trust their input, so check first."""
+    if matrix.format in ("csr", "csc", "bsr"):
+        major, minor = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
+        if matrix.format == "bsr":
+            major, minor = major // matrix.blocksize[0], minor // matrix.blocksize[1]
+        starts = matrix.indptr
+        sound = (
+            starts.shape == (major + 1,)
+            and starts.dtype.kind == "i"
+            and starts[0] == 0
+            and starts[-1] <= len(matrix.indices) == len(matrix.data)
+            and bool(np.all(starts[:-1] <= starts[1:]))
+            and _within(matrix.indices[: starts[-1]], minor)
+        )
+    elif matrix.format == "coo":
+        sound = len(matrix.row) == len(matrix.col) == len(matrix.data)
+        sound = sound and _within(matrix.row, matrix.shape[0]) and _within(matrix.col, matrix.shape[1])
+    else:
+        return checked_csr(matrix.tocoo(), name)
+    if not sound:
+        raise ValueError(
+            f"{name} is a malformed {matrix.format.upper()} matrix: "
+            "its index arrays are out of range, out of order or of the wrong length"
+        )
+    return sp.csr_array(matrix)
+
+
+def _within(indices: Array, count: int) -> bool:
+    if indices.ndim != 1 or indices.dtype.kind != "i":
+        return False
+    return indices.size == 0 or bool(indices.min() >= 0 and indices.max() < count)
+
+
+def csr_rows(matrix: Chunk, start: int, stop: int) -> Chunk:
+    """A copy of some rows, without SciPy's pass over their columns."""
+    starts = matrix.indptr[start : stop + 1]
+    entries = slice(starts[0], starts[-1])
+    arrays = matrix.data[entries].copy(), matrix.indices[entries].copy(), starts - starts[0]
+    return sp.csr_array(arrays, shape=(len(starts) - 1, matrix.shape[1]))
+
+
+def with_values(matrix: Chunk, values: Array) -> Chunk:
+    return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def repeated_row(values: Array, columns: Array, shape: tuple[int, int]) -> Chunk:
+    starts = np.arange(shape[0] + 1) * len(values)
+    return sp.csr_array(
+        (np.tile(values, shape[0]), np.tile(columns.astype(np.intp), shape[0]), starts), shape
+    )
+
+
+def translated(chunk: Chunk, columns: Array, amounts: Array) -> Chunk:
+    """In float64, since the sum may need more digits than either part."""
+    return chunk + (repeated_row(amounts, columns, chunk.shape) if is_sparse(chunk) else amounts)
+
+
+def first_row_with(chunk: Chunk, flagged: Array) -> int:
+    """`flagged` marks the entries of a dense chunk, or the stored entries of a sparse one."""
+    if is_sparse(chunk):
+        return int(np.searchsorted(chunk.indptr, flagged.argmax(), side="right")) - 1
+    return int(flagged.any(axis=1).argmax())
+
+
+def length(chunk: Chunk) -> int:
+    return chunk.shape[0] if is_sparse(chunk) else len(chunk)
+
+
+def pick(chunk: Chunk, indices: Array) -> Chunk:
+    return [chunk[index] for index in indices] if isinstance(chunk, list) else chunk[indices]
+
+
+def concatenate(chunks: Sequence[Chunk]) -> Chunk:
+    if is_sparse(chunks[0]):
+        return sp.csr_array(sp.vstack(chunks, format="csr"))
+    if all(isinstance(chunk, np.ndarray) and chunk.shape[1:] == chunks[0].shape[1:] for chunk in chunks):
+        return np.concatenate(chunks)
+    return [sample for chunk in chunks for sample in chunk]

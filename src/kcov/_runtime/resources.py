@@ -1,0 +1,158 @@
+"""One call's resources: its memory budget, its threads and its progress report.
+
+The threads are Python's, running GIL-free tiles. OpenMP would hang in forked children and clash with
+the runtimes of other packages.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, TypeVar
+
+from .._typing import Progress
+from . import checks
+from .blas_threads import single_threaded_blas
+from .errors import BudgetError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
+_PLANNED_SHARE = 0.85
+
+
+class Job:
+    """Runs on one thread until entered as a context manager, which small work can skip."""
+
+    def __init__(self, max_memory: object, n_threads: object = None, progress: Progress = False) -> None:
+        self.budget = checks.byte_count(max_memory)
+        self.threads = 1
+        self._asked_threads = None if n_threads is None else checks.whole_number(n_threads, "n_threads")
+        self._progress = progress if callable(progress) else checks.flag(progress, "progress")
+        self._report: Callable[[str, int, int], object] | None = progress if callable(progress) else None
+        self._held = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            allowed = stack.enter_context(single_threaded_blas())
+            self.threads = self._asked_threads or allowed
+            self._pool = stack.enter_context(ThreadPoolExecutor(max(1, self.threads - 1), "kcov"))
+            if self._progress is True:
+                self._report = stack.enter_context(_progress_bar())
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def is_ample_and_quiet(self) -> bool:
+        """Whether a few rows can be done with no plan and no report."""
+        return self._progress is False and self.budget >= 2**26
+
+    @property
+    def spare(self) -> int:
+        """Bytes that may still be planned."""
+        return int(self.budget * _PLANNED_SHARE) - self._held
+
+    def require(self, size: int, purpose: str, way_out: str = "") -> None:
+        if size > self.spare:
+            needed = checks.size_text((self._held + size + 2) / _PLANNED_SHARE)
+            raise BudgetError(
+                f"max_memory is {checks.size_text(self.budget)}, too small for {purpose}: "
+                f'pass max_memory="{needed}" or more{way_out and ", or " + way_out}'
+            )
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """Count `size` bytes against the budget for a while."""
+        self._held += size
+        try:
+            yield
+        finally:
+            self._held -= size
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if self._report is not None and stage:
+            self._report(stage, done, total)
+
+    def run(self, stage: str, total: int, workers: Sequence[Iterator[int]]) -> None:
+        """Exhaust the workers on the threads, of which this is the first.
+
+        A worker yields the amount it has done after every few milliseconds of work. That is where
+        progress is reported, where Ctrl-C or another worker's error stops it, and where it gives
+        way to a waiting worker if there are more of them than threads.
+        """
+        done = [0] * min(len(workers), self.threads)
+        waiting = deque(workers[len(done) :])
+        stopped = False
+
+        def drive(index: int) -> None:
+            nonlocal stopped
+            worker = workers[index]
+            try:
+                while not stopped:
+                    if (amount := next(worker, None)) is not None:
+                        done[index] += amount
+                        waiting.append(worker)
+                    try:
+                        worker = waiting.popleft()
+                    except IndexError:
+                        return
+                    if index == 0:
+                        self.report(stage, sum(done), total)
+            except BaseException:
+                stopped = True
+                raise
+
+        others = []
+        try:
+            for index in range(1, len(done)):
+                others.append(self._pool.submit(drive, index))
+            drive(0)
+            while others and wait(others, timeout=0.1).not_done:
+                self.report(stage, sum(done), total)
+        finally:
+            stopped = True
+            if others:
+                wait(others)
+        for other in others:
+            other.result()
+        self.report(stage, total, total)
+
+    def split(self, length: int, work: Callable[[slice], object], parts: int) -> None:
+        """Call `work` on `parts` equal slices of range(length), on the threads."""
+        parts = max(1, min(parts, length))
+        shared = iter(range(parts))
+
+        def worker() -> Iterator[int]:
+            for part in shared:
+                work(slice(part * length // parts, (part + 1) * length // parts))
+                yield 1
+
+        self.run("", parts, [worker() for _ in range(min(parts, self.threads))])
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: dict[int, Result] = {}
+        self.split(len(items), lambda part: results.update({part.start: work(items[part.start])}), len(items))
+        return [results[index] for index in range(len(items))]
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError("progress=True needs tqdm: install kcov's `progress` extra") from error
+
+    bar: Any
+    with tqdm(unit_scale=True) as bar:
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage != bar.desc or done < bar.n:
+                bar.set_description_str(stage, refresh=False)
+                bar.reset(total)
+            bar.update(done - bar.n)
+
+        yield show

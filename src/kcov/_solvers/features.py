@@ -1,0 +1,220 @@
+"""A finite feature space: psi(x) = k(x, support) @ whitening, with orthonormal axes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .. import _core
+from .._linalg.spectral import EPSILON, centre_in_place, top_pairs
+from .._operators.kernels import Batch, Kernel, refuse_overflow
+from .._operators.moments import KernelTile, Moments, Tiles, accumulate, sums_bytes
+from .._operators.products import KernelMap, gather
+from .._operators.tiling import Workspace
+from .._rows import chunks
+from .._rows.labels import indicators
+from .._rows.rows import Rows, call_beside, joined, rows_of
+from .._runtime.resources import Job
+from .._typing import Array, Chunk
+from .request import SINGLE_RANGE, Problem
+from .selection import CANDIDATES_PER_LANDMARK, choose, resolution, selection_bytes
+
+PROBE_ROWS = 512
+_STEP_COST = 3 * 10**9  # multiplications between two returns to Python, so that Ctrl-C is prompt
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    support: Batch
+    whitening: Array | None  # upper triangular; None for the identity
+    scale: float
+    # Whitening the sums is twice as fast as whitening each tile, but squares the condition number.
+    whiten_tiles: bool = False
+
+    def coefficients(self, directions: Array) -> Array:
+        return directions if self.whitening is None else self.whitening @ directions
+
+    def map(self, directions: Array, mean: Array) -> KernelMap:
+        """x -> (psi(x) - mean) @ directions."""
+        return KernelMap.of(self.support, self.coefficients(directions), mean @ directions)
+
+    def moments(self, rows: Rows, job: Job) -> Moments:
+        per_tile = self.whitening if self.whiten_tiles else None
+        moments = rows.reduce(partial(_sum_moments, self.support, per_tile), job)
+        if self.whitening is None or self.whiten_tiles:
+            return moments
+        covariance = moments.covariance
+        for _ in range(2):
+            _times_upper(covariance, self.whitening, job)
+            covariance = covariance.T.copy()
+        return Moments(moments.weight, moments.mean @ self.whitening, covariance)
+
+    def class_sums(self, rows: Rows, classes: int, job: Job) -> Array:
+        """psi summed over the rows of each class, as columns."""
+        sums = rows.reduce(partial(_sum_classes, self.support, classes), job)
+        return sums if self.whitening is None else self.whitening.T @ sums
+
+
+def _sum_classes(support: Batch, classes: int, rows: Rows, job: Job) -> Array:
+    assert rows.labels is not None
+    sums = np.zeros((support.count, classes))
+    size = Workspace(rows, fixed=24 * sums.size).plan(job, 0, share=0.5).chunk
+    size = min(size, max(16, job.spare // (64 * classes)))
+    for start in range(0, rows.count, size):
+        batch = support.kernel.batch(rows.read(start, start + size))
+        sums += KernelMap.of(batch, indicators(rows.labels[start : start + size], classes)).on(support, job)
+        job.report(f"class means of {rows.name}", start + batch.count, rows.count)
+    return sums
+
+
+def _times_upper(matrix: Array, upper: Array, job: Job) -> None:
+    job.split(len(matrix), lambda part: _core.multiply_by_upper(matrix[part], upper), -(-len(matrix) // 512))
+
+
+def moment_workspace(rows: Rows, count: int, packed: int) -> Workspace:
+    """Each worker packs the support and sums a matrix of its own."""
+    return Workspace(rows, 40 * count, sums_bytes(count) + 2560 * count + packed)
+
+
+def _sum_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) -> Moments:
+    count = support.count
+    workspace = moment_workspace(rows, count, rows_of(support.rows, "", rows.layout).footprint(count))
+    with job.holding(8 * count**2):
+        cost = count * (support.cost + count // 2)
+        tiling = workspace.plan(job, cost).with_reserve(rows.count * cost, job.spare)
+    step = 96 * max(1, _STEP_COST // (96 * count * (support.cost + count)))
+
+    def open_tiles() -> Tiles:
+        block = support.block(0, count)
+
+        def fused(chunk: Chunk, _: int) -> Iterator[tuple[int, KernelTile]]:
+            batch = support.kernel.batch(chunk)
+            for first in range(0, batch.count, step):
+                yield first, KernelTile(block, batch, first, min(step, batch.count - first))
+
+        if whitening is None and block.fuses_moments:
+            return fused
+        buffer = np.empty((min(tiling.block, step), count), support.kernel.dtype)
+
+        def written(chunk: Chunk, _: int) -> Iterator[tuple[int, Array]]:
+            batch = support.kernel.batch(chunk)
+            for first in range(0, batch.count, len(buffer)):
+                tile = buffer[: batch.count - first]
+                block.fill(batch.operand, first, tile)
+                if whitening is not None:
+                    _core.multiply_by_upper(tile, whitening)
+                yield first, tile
+
+        return written
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = accumulate(rows, count, open_tiles, tiling, job)
+    refuse_overflow(moments.covariance.diagonal())
+    return moments
+
+
+def linear_features(kernel: Kernel, width: int) -> Features:
+    """The linear kernel's feature space is the input space, so unit vectors span it exactly."""
+    return Features(Batch(kernel.in_double(), np.eye(width)), None, 0.0)
+
+
+def candidates_for(problem: Problem) -> list[Rows]:
+    if isinstance(problem.landmarks, Rows):
+        return [problem.landmarks]
+    size = CANDIDATES_PER_LANDMARK * problem.landmarks // len(problem.spanned)
+    return [rows.covering_sample(size, problem.seed) for rows in problem.spanned]
+
+
+def landmark_count(problem: Problem) -> int:
+    if isinstance(problem.landmarks, Rows):
+        return problem.landmarks.count
+    return min(problem.landmarks, sum(rows.weighted_count for rows in problem.spanned))
+
+
+def landmark_bytes(problem: Problem) -> int:
+    """The least that `landmark_features` can work in."""
+    count, candidates = landmark_count(problem), candidates_for(problem)
+    total = sum(rows.count for rows in candidates)
+    copies = sum(rows.footprint(rows.count) for rows in candidates)
+    probe = max(
+        rows.covering_sample(PROBE_ROWS, problem.seed + 1).footprint(PROBE_ROWS) for rows in problem.domains
+    )
+    probing = 24 * count**2 + 2 * (16 * PROBE_ROWS * (count + PROBE_ROWS) + 2560 * count + probe)
+    odds = max(10 * rows.count * (rows.weights is not None) for rows in problem.domains)
+    return copies + odds + max(probing, selection_bytes(total, count) if total > count else 0) + 2**22
+
+
+def landmark_features(problem: Problem) -> tuple[Features, list[float]]:
+    """The landmarks' span, and the share of each domain's variance that lies in it."""
+    candidates = candidates_for(problem)
+    probes = [rows.covering_sample(PROBE_ROWS, problem.seed + 1) for rows in problem.domains]
+    kernel, seed, most = problem.kernel, problem.seed, landmark_count(problem)
+    count, spanned = problem.count, len(problem.spanned)
+    ceiling = 10 * problem.rho if problem.rho and problem.source_need == "all" else np.inf
+    split = len(candidates)
+
+    def build(*samples: Rows, job: Job) -> tuple[Features, list[float]]:
+        pool = gather(kernel.in_double(), [joined(samples[:split])], job)
+        if pool.count > most:
+            pool = Batch(
+                pool.kernel,
+                chunks.pick(pool.rows, _not_empty(choose(pool, samples[0].count, most, seed, job))),
+            )
+        support, whitening = _orthonormalise(pool)
+        reports = job.map(lambda rows: _probe(support, whitening, rows, count), samples[split:])
+        smallest = min(ceiling, *(report.smallest for report in reports[-spanned:]))
+        scale = max(report.scale for report in reports[-spanned:])
+        # The round-off in a whitened moment, per unit of epsilon.
+        noise = max(report.spread for report in reports) * float(np.vdot(whitening, whitening))
+        if kernel.single and noise * kernel.epsilon < 0.03 * smallest and smallest > SINGLE_RANGE * scale:
+            support = support.converted(kernel)
+        whiten_tiles = not support.kernel.single and noise * EPSILON > 1e-7 * smallest
+        return Features(support, whitening, scale, whiten_tiles), [report.captured for report in reports]
+
+    return call_beside(candidates + probes, build, problem.job)
+
+
+def _not_empty(indices: Array) -> Array:
+    if not len(indices):
+        raise ValueError("the kernel is zero on every landmark, so they span nothing")
+    return indices
+
+
+def _orthonormalise(landmarks: Batch) -> tuple[Batch, Array]:
+    """The landmarks that the others do not explain to round-off, and their inverse Cholesky factor."""
+    gram = landmarks.against(landmarks)
+    lengths = np.sqrt(np.maximum(gram.diagonal(), np.finfo(np.float64).tiny))
+    gram /= lengths
+    gram /= lengths[:, None]
+    factor, order, count, _ = lapack.dpstrf(gram.T, tol=resolution(landmarks), lower=1, overwrite_a=1)
+    kept = _not_empty(order[:count] - 1)
+    inverse, _ = lapack.dtrtri(factor[:count, :count], lower=1, overwrite_c=1)
+    whitening = np.triu(inverse.T)
+    whitening /= lengths[kept, None]
+    return Batch(landmarks.kernel, chunks.pick(landmarks.rows, kept)), np.ascontiguousarray(whitening)
+
+
+@dataclass(frozen=True)
+class _Report:
+    captured: float
+    smallest: float  # the variance along the last axis asked for
+    spread: float  # the mean variance of k(x, landmark)
+    scale: float
+
+
+def _probe(support: Batch, whitening: Array, rows: Rows, count: int) -> _Report:
+    """Estimates from a sample of one domain."""
+    batch, shares = support.kernel.batch(rows.read(0, rows.count)), rows.shares()
+    gram = batch.against(batch)
+    scale = float(shares @ gram.diagonal())
+    total = scale - float(shares @ gram @ shares)
+    features = batch.against(support)
+    features -= shares @ features
+    spread = float(shares @ np.einsum("ij,ij->i", features, features)) / support.count
+    _core.multiply_by_upper(features, whitening)
+    gram = features @ features.T
+    centre_in_place(gram, shares)
+    captured = min(1.0, float(gram.trace()) / total) if total > 1e-12 * scale else 1.0
+    return _Report(captured, float(top_pairs(gram, count)[0][-1]), spread, scale)

@@ -1,0 +1,205 @@
+import copy
+import io
+import json
+import pickle
+import signal
+import zipfile
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import saved_models
+from support import assert_close, domains, letter_kernel, traced_peak
+
+import kcov
+
+FIXTURES = sorted(
+    path for path in (Path(__file__).parents[1] / "fixtures").glob("*/*.npz") if "." not in path.stem
+)
+MODELS = saved_models.fitted_models()
+
+
+def assert_identical(first, second):
+    first, second = saved_models.behaviour(first), saved_models.behaviour(second)
+    assert first.keys() == second.keys()
+    for name, value in first.items():
+        assert value.dtype == second[name].dtype
+        assert np.array_equal(value, second[name]), name
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
+    model, path = MODELS[name], tmp_path / name
+    model.save(path)
+    joblib.dump(model, tmp_path / "joblib")
+    copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model)), joblib.load(tmp_path / "joblib", "r")]
+    for other in (saved_models.load(path), *copies):
+        assert (type(other), repr(other)) == (type(model), repr(model))
+        assert_identical(other, model)
+    with np.load(path, allow_pickle=False) as archive:
+        assert dict(archive)["kcov_format"] == 1
+
+
+def test_every_kind_has_a_version_one_fixture():
+    assert {path.stem for path in FIXTURES if path.parent.name == "v1"} == set(MODELS)
+    assert [MODELS[f"classifier_{kind}"].adapted_ for kind in ("aligned", "plain")] == [True, False]
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_released_files_still_open(path):
+    seen = saved_models.behaviour(saved_models.load(path))
+    with np.load(path.with_suffix(".expected.npz")) as expected:
+        for name, value in expected.items():
+            if value.dtype.kind == "U":
+                assert seen[name] == value
+            else:
+                assert_close(seen[name], value, 1e-4 if "landmarks" in path.stem else 1e-9)
+
+
+def test_column_names_are_kept(tmp_path):
+    Xs, Xt = (pytest.importorskip("pandas").DataFrame(X, columns=list("abcdefgé")) for X in domains())
+    model = kcov.KOT(2).fit(Xs, Xt)
+    model.save(tmp_path / "model")
+    assert_close(kcov.load(tmp_path / "model").transform(Xt.iloc[:, ::-1]), model.transform(Xt))
+
+
+def test_a_callable_is_handed_to_load(tmp_path):
+    MODELS["kot_text"].save(tmp_path / "text")
+    MODELS["kwc"].save(tmp_path / "named")
+    with pytest.raises(ValueError, match=r"load\(path, kernel=...\)"):
+        kcov.load(tmp_path / "text")
+    with pytest.raises(ValueError, match="named kernel 'rbf'"):
+        kcov.load(tmp_path / "named", kernel=letter_kernel)
+
+
+def test_a_failed_save_leaves_the_old_file_whole(tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / "model.npz"
+    MODELS["kwc"].save(path)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"model\.npz"):
+            MODELS["covariance"].save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.raises(ValueError, match="not fitted"):
+        kcov.KOT().save(path)
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_foreign_newer_and_boastful_files(tmp_path):
+    path = tmp_path / "model.npz"
+    MODELS["kwc"].save(path)
+    whole, members = path.read_bytes(), dict(np.load(io.BytesIO(path.read_bytes())))
+
+    def refused(cause):
+        with pytest.raises(ValueError, match=cause):
+            kcov.load(path)
+
+    for content in (b"", b"text", whole[: len(whole) // 2], pickle.dumps(Trap(tmp_path / "ran"))):
+        path.write_bytes(content)
+        refused("damaged or is not a kcov model")
+    np.savez(path, X=np.eye(2))
+    refused("no array named 'kcov_format'")
+    np.savez(path, **members | {"kcov_format": 2})
+    refused("version 2, from a newer kcov")
+    np.savez(path, **members | {"support": np.array([Trap(tmp_path / "ran")])})
+    refused("neither numbers nor text")
+    assert not (tmp_path / "ran").exists()
+
+    np.savez_compressed(path, **members | {"support": np.zeros((10**6, 4))})
+    refused("claims the shape")
+    del members["support"]
+    np.savez(path, **members)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("support.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(
+            member, {"descr": "<f8", "fortran_order": False, "shape": (10**12, 4)}
+        )
+    refused("claims the shape")
+
+
+def with_flipped_bytes(content, random):
+    data = np.frombuffer(content, np.uint8).copy()
+    places = random.integers(len(data), size=random.integers(1, 6))
+    data[places] = random.choice([0, 1, 127, 255], len(places))
+    return data[: random.integers(len(data)) if random.random() < 0.1 else None].tobytes()
+
+
+def with_an_edited_part(content, random):
+    """Damage that checksums do not catch."""
+    members = dict(np.load(io.BytesIO(content)))
+    name = random.choice(sorted(members))
+    if random.random() < 0.4:
+        array = np.atleast_1d(members[name])
+        edits = [
+            array[:-1],
+            array[:0],
+            array.T,
+            array[None],
+            array[::-1],
+            array.astype(str),
+            np.zeros_like(array),
+        ]
+        edits += (
+            []
+            if array.dtype.kind == "U"
+            else [array * np.nan, array.astype(np.int64) - 9, array.astype("f4")]
+        )
+        members[name] = edits[random.integers(len(edits))]
+    else:
+        node = header = json.loads(members["header"].tobytes())
+        while (
+            isinstance(node[key := random.choice(sorted(node))], dict) and node[key] and random.random() < 0.8
+        ):
+            node = node[key]
+        values = [None, -1, 0, 10**15, 0.5, True, "", "sparse", "KOT", [], {}, {"array": str(name)}, [[1]]]
+        node[key] = values[random.integers(len(values))]
+        members["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(file := io.BytesIO(), **members)
+    return file.getvalue()
+
+
+@pytest.mark.skipif(not hasattr(signal, "alarm"), reason="the time cap needs SIGALRM")
+@pytest.mark.parametrize("damage", [with_flipped_bytes, with_an_edited_part])
+@pytest.mark.parametrize("original", FIXTURES, ids=lambda path: path.stem)
+def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_path):
+    random, path, refusals = np.random.default_rng(len(original.stem)), tmp_path / original.name, []
+
+    def attempt():
+        try:
+            return saved_models.load(path)
+        except ValueError as error:
+            refusals.append(str(error))
+
+    for _ in range(100):
+        path.write_bytes(damage(original.read_bytes(), random))
+        signal.alarm(20)  # ends the process
+        try:
+            model, peak = traced_peak(attempt)
+        finally:
+            signal.alarm(0)
+        assert peak < 20e6
+        if model is not None:
+            assert all(
+                v.dtype.kind == "U" or np.isfinite(v).all() for v in saved_models.behaviour(model).values()
+            )
+    assert len(refusals) > 20
+    assert all(str(path) in message or "kernel" in message for message in refusals)
+
+
+def test_given_landmarks_are_saved_as_they_were_at_fit(tmp_path):
+    Xs, Xt = domains()
+    rows = Xt[:9].copy()
+    model = kcov.KOT(2, solver="landmarks", landmarks=rows).fit(Xs, Xt)
+    rows[:] = np.nan
+    model.save(tmp_path / "model")
+    assert np.array_equal(kcov.load(tmp_path / "model").landmarks, Xt[:9])

@@ -1,0 +1,93 @@
+"""Dask arrays, on a real cluster of two worker processes on loopback."""
+
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from support import METHODS, aligner, assert_close, domains
+
+import kcov
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cluster():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
+        yield
+
+
+@pytest.mark.parametrize("chunks", [(400, 8), (230, 3), ((1, 0, 699, 800), (8,))], ids=str)
+@pytest.mark.parametrize("method", METHODS)
+def test_any_chunking_gives_the_in_memory_result(method, chunks):
+    Xs, Xt = domains(1500, 1500)
+    model = aligner(method, 4, solver="landmarks", landmarks=60, random_state=5)
+    expected = model.fit_transform(Xs, Xt)
+    lazy = model.fit_transform(da.from_array(Xs, chunks), da.from_array(Xt, chunks))
+    assert all(isinstance(Z, da.Array) for Z in lazy)
+    assert_close(da.compute(*lazy), expected)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"solver": "exact"}, {"kernel": "laplacian"}, {"kernel": "linear"}, {"gamma": 0.4}], ids=str
+)
+def test_weights_and_one_domain_in_memory(settings):
+    Xs, Xt = domains(900, 700, dtype=np.float32)
+    weights = np.arange(900) % 3 * (np.arange(900) >= 250)
+    model = kcov.KWC(4, **{"solver": "landmarks", "landmarks": 40} | settings)
+    expected = model.fit_transform(Xs, Xt, source_weight=weights)
+    Zs, Zt = model.fit_transform(da.from_array(Xs, 250), Xt, source_weight=weights)
+    assert Zs.dtype == np.float32
+    assert_close((Zs.compute(), Zt), expected, 1e-3)
+
+
+def test_sparse_blocks():
+    Xs, Xt = (X * (X > 0.3) for X in domains(600, 600))
+    model = kcov.KOT(3, solver="landmarks", landmarks=40)
+    expected = model.fit_transform(sp.csr_matrix(Xs), sp.csr_matrix(Xt))
+    lazy = model.fit_transform(*(da.from_array(X, (250, 8)).map_blocks(sp.csr_matrix) for X in (Xs, Xt)))
+    assert_close(da.compute(*lazy), expected)
+
+
+def test_only_landmarks_and_moments_reach_the_client(monkeypatch):
+    from kcov._rows.rows import Rows
+
+    client, read_here, read = os.getpid(), [], Rows.read
+    monkeypatch.setattr(Rows, "read", lambda rows, *span: read_here.append(rows.name) or read(rows, *span))
+
+    def block(start):
+        if os.getpid() == client:
+            raise AssertionError("a block was made on the client")
+        return np.random.default_rng(start[0, 0]).normal(size=(5000, 6))
+
+    X = da.arange(4, chunks=1)[:, None].map_blocks(block, chunks=(5000, 6), meta=np.empty((0, 0)))
+    for method in METHODS:
+        assert aligner(method, 3, landmarks=50).fit_transform(X, 2 * X)[1].std().compute() > 0
+    assert read_here == []
+
+
+def test_the_first_bad_row_is_named():
+    Xs, Xt = domains(1000, 1000)
+    Xt[[433, 900]] = np.nan
+    with pytest.raises(ValueError, match=r"X_target has NaN or infinity in row 433$"):
+        kcov.KOT(solver="landmarks", landmarks=20).fit(Xs, da.from_array(Xt, 100))
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_classifier(shift):
+    Xs, Xt = np.random.default_rng(0).normal(size=(2, 800, 4))
+    y, Xt = np.where(Xs[:, 0] > 0, "up", "down"), Xt + shift
+    model = kcov.AlignedClassifier(solver="landmarks", landmarks=80)
+    expected, labels = model.fit(Xs, y, Xt).predict_proba(Xt), model.predict(Xt)
+    source, target = da.from_array(Xs, (300, 2)), da.from_array(Xt, 300)
+    assert model.fit(source, y, target).adapted_ == shift
+    assert_close(model.predict_proba(target).compute(), expected, 1e-5)
+    assert np.array_equal(model.predict(target).compute(), labels)

@@ -1,0 +1,58 @@
+"""Workers that outnumber the threads."""
+
+import threading
+
+import numpy as np
+import oracle
+import pytest
+from support import METHODS, aligner, assert_same_geometry, domains
+
+from kcov._operators import tiling
+from kcov._runtime.resources import Job
+from kcov._solvers import spectrum
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_every_step_runs_once_on_no_more_threads_than_asked_for(threads):
+    lengths, steps, reports = [300, 0, 7, 500], [], []
+
+    def worker(index):
+        for step in range(lengths[index]):
+            steps.append((index, step, threading.get_ident()))
+            yield 1
+
+    with Job("1GB", threads, lambda *report: reports.append(report)) as job:
+        job.run("steps", sum(lengths), [worker(index) for index in range(4)])
+    assert sorted(step[:2] for step in steps) == [(i, s) for i in range(4) for s in range(lengths[i])]
+    assert len({step[2] for step in steps}) <= threads
+    assert reports == sorted(reports)
+
+
+def test_an_error_in_a_waiting_worker_stops_the_others():
+    def endless():
+        while True:
+            yield 1
+
+    def failing():
+        yield 1
+        raise ValueError("a bad row")
+
+    with Job("1GB", 2) as job, pytest.raises(ValueError, match="a bad row"):
+        job.run("", 0, [endless(), endless(), failing()])
+
+
+@pytest.mark.parametrize("solver", ["exact", "landmarks"])
+@pytest.mark.parametrize("method", METHODS)
+def test_sums_with_a_reserve_are_right_and_repeat_their_bits(method, solver, monkeypatch):
+    monkeypatch.setattr(tiling, "_STEP_COST", 1)
+    monkeypatch.setattr(tiling, "_THREAD_COST", 1)
+    monkeypatch.setattr(spectrum, "_dense_bytes", lambda *_: 10**15)
+    run, counts = Job.run, set()
+    monkeypatch.setattr(Job, "run", lambda *call: (counts.add(len(call[-1])), run(*call)))
+    Xs, Xt = domains(400, 350)
+    expected = oracle.Aligned(method, (Xs, Xt, Xs[:0], Xt[:0]), "linear", 4, 1e-3)
+    model = aligner(method, 4, kernel="linear", rho=1e-3, solver=solver, landmarks=40, n_threads=2)
+    outputs = model.fit_transform(Xs, Xt)
+    assert max(counts) == 3
+    assert_same_geometry(outputs, (expected.source, expected.target))
+    assert np.array_equal(np.vstack(outputs), np.vstack(model.fit_transform(Xs, Xt)))
