@@ -1,10 +1,11 @@
 """Type aliases."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
+Result = TypeVar("Result")
 Array: TypeAlias = NDArray[Any]
 # Whatever a user holds: arrays, sparse matrices, frames, lazy arrays, or samples for a callable kernel.
 Data: TypeAlias = Any

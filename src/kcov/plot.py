@@ -10,7 +10,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from ._api.aligners import KOT, KWC
-from ._linalg.spectral import centre_in_place, leading_signs, top_pairs
+from ._linalg.lapack import top_pairs
+from ._linalg.symmetric import centre_in_place, leading_signs
 from ._operators.products import matrix_of
 from ._rows.opening import open_like
 from ._rows.rows import Rows, joined

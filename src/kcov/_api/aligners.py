@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from .._linalg.spectral import all_pairs, power, transport
+from .._linalg.lapack import all_pairs
+from .._linalg.symmetric import power, transport
 from .._methods.fitted import Fitted
 from .._operators.moments import score_moments
 from .._runtime import checks

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import svdvals
 
-from .._linalg.spectral import power
+from .._linalg.symmetric import power
 from .._operators.bandwidth import checked_kernel
 from .._operators.gram import Gram, gram_workspace
 from .._operators.kernels import Batch, Kernel

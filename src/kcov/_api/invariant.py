@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .._linalg.spectral import centre_in_place, top_pairs
+from .._linalg.lapack import top_pairs
+from .._linalg.symmetric import centre_in_place
 from .._methods.fitted import Fitted
 from .._operators.kernels import Batch
 from .._operators.products import KernelMap, fill_matrix, product_bytes, snapshot

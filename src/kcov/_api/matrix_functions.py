@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .._linalg.spectral import all_pairs, leading_signs, power, top_pairs, transport
+from .._linalg.lapack import all_pairs, top_pairs
+from .._linalg.symmetric import leading_signs, power, transport
 from .._rows.opening import finite_array
 from .._runtime import checks
 from .._typing import Array, Data

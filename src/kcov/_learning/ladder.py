@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._linalg.spectral import power, transport
-from .._operators.moments import moments_of
+from .._linalg.moments import moments_of
+from .._linalg.symmetric import power, transport
 from .._rows.labels import indicators
 from .._typing import Array
 from .class_mix import has_moved, mix_under_shift

@@ -12,7 +12,8 @@ import numpy as np
 
 from .._runtime.errors import NotConvergedError
 from .._typing import Array
-from .spectral import EPSILON, all_pairs, top_pairs
+from .lapack import all_pairs, top_pairs
+from .symmetric import EPSILON
 
 _COLUMNS_AT_ONCE = 1024
 
@@ -118,10 +119,8 @@ class _Basis:
         return self.size + self._plan.block > self._plan.capacity
 
     def projected(self) -> Array:
-        lower = np.tril(self._lower[: self.size, : self.size], -1)
-        lower += lower.T
-        np.fill_diagonal(lower, self._lower.diagonal()[: self.size])
-        return lower
+        lower = self._lower[: self.size, : self.size]
+        return np.where(np.tri(self.size, dtype=bool), lower, lower.T)
 
     def begin(self, block: Array) -> Array:
         """Returns the block's coordinates in the first block of the basis."""

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .. import _core
-from .._linalg.spectral import centre_in_place
+from .._backends.protocol import Block
+from .._linalg.lapack import VECTOR_BYTES, mirror_tile
+from .._linalg.symmetric import centre_in_place
 from .._rows.rows import Rows
 from .._runtime.resources import Job
 from .._typing import Array
 from .kernels import Batch, Kernel, refuse_overflow
 from .tiling import Workspace, cached_block, spans, tile_bytes
-
-VECTOR_BYTES = 64  # the core multiplies by whole vectors of columns
 
 
 @dataclass(eq=False)
@@ -67,15 +67,11 @@ class Gram:
     def _entry_cost(self, stored: bool) -> int:
         return 2 * self.columns + (0 if stored else self._batch.cost)
 
-    def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, "_core.Block"]]:
+    def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, Block]]:
         """(rows, the tile if it is kept, the strip's block), with the diagonal tile last."""
         batch, width, values = self._batch, strip.stop - strip.start, strip.values
-        block: _core.Block = (
-            None
-            if values is not None
-            else batch.block(  # type: ignore[assignment]
-                self._first + strip.start, self._first + strip.stop
-            )
+        block: Any = (
+            batch.block(self._first + strip.start, self._first + strip.stop) if values is None else None
         )
         if strip.kept and values is None:
             values = np.empty((strip.stop, width), batch.kernel.dtype)
@@ -113,9 +109,9 @@ class Gram:
                     left, right = padded[own], padded[rows]
                     if tile is None:
                         start = self._first + rows.start
-                        block.mirror(self._batch.operand, start, left, right, total[own], total[rows])
+                        block.mirror(self._batch.operand, start, (left, right), (total[own], total[rows]))
                     else:
-                        _core.mirror_tile(tile, left, right, total[own], total[rows])
+                        mirror_tile(tile, left, right, total[own], total[rows])
                     yield len(left) * len(right)
 
         self._run(list(map(worker, self._dealt, sums)))

@@ -1,17 +1,18 @@
 """Kernels with their parameters settled, and batches of rows prepared for them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from .. import _core
+from .._backends.cpu import CpuOperand
+from .._backends.protocol import Backend, Block, Formula, Operand
 from .._rows import chunks
 from .._typing import Array, Chunk, KernelFunction
+from .callables import CallableOperand
 
 NAMES = ("linear", "rbf", "poly", "laplacian", "chi2", "cosine")
 UNIT_DIAGONAL = ("rbf", "laplacian", "chi2")
-CALLABLE_ROWS = 480  # the most right-hand rows in one call of a callable
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Kernel:
     # covers only `centre_columns`, which they fill anyway.
     centre: Array | None = None
     centre_columns: Array | None = None
-    mode: Literal["plain", "direct", "exponent"] = "plain"  # see _core.dense_operand
+    mode: Literal["plain", "direct", "exponent"] = "plain"  # see Formula
     single: bool = False
     coarse: bool = False  # a callable that returns float32
 
@@ -77,33 +78,34 @@ def _nonzero(divisors: Array) -> Array:
     return np.where(divisors > 0, divisors, 1)
 
 
+@dataclass(frozen=True, eq=False)
 class Batch:
     """Prepared rows, ready to be either side of a tile."""
 
-    def __init__(self, kernel: Kernel, rows: Chunk) -> None:
-        self.kernel, self.rows, self.count = kernel, rows, chunks.length(rows)
-        self.operand: Any = rows
-        if callable(kernel.function):
-            self.cost = 100  # a guess at the multiplications in one kernel value
-            return
-        formula = kernel.function, kernel.gamma or 0.0, kernel.degree, kernel.coef0, kernel.mode
-        if chunks.is_sparse(rows):
-            rows.sort_indices()
-            indices = rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64, copy=False)
-            self.operand = _core.sparse_operand(formula, rows.data, *indices, rows.shape[1])
-            self.cost = 32 + 2 * rows.nnz // self.count
-        else:
-            self.operand = _core.dense_operand(formula, rows)
-            self.cost = 16 + rows.shape[1] * {"chi2": 16, "laplacian": 3}.get(kernel.function, 1)
+    kernel: Kernel
+    rows: Chunk
+    operand: Operand = field(init=False)
+
+    def __post_init__(self) -> None:
+        kernel = self.kernel
+        backend: Backend = CallableOperand if callable(kernel.function) else CpuOperand
+        formula = Formula(kernel.function, kernel.gamma or 0.0, kernel.degree, kernel.coef0, kernel.mode)
+        object.__setattr__(self, "operand", backend(formula, self.rows))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.kernel, self.rows)
 
-    def block(self, start: int, stop: int) -> "_core.Block | CallableBlock":
+    @property
+    def count(self) -> int:
+        return self.operand.count
+
+    @property
+    def cost(self) -> int:
+        return self.operand.cost
+
+    def block(self, start: int, stop: int) -> Block:
         """Rows [start, stop) as the left side of tiles."""
-        if callable(self.kernel.function):
-            return CallableBlock(self.kernel.function, self.rows[start:stop])
-        return _core.Block(self.operand, start, stop)
+        return self.operand.block(start, stop)
 
     def converted(self, kernel: Kernel) -> "Batch":
         """The same rows in another precision."""
@@ -140,57 +142,3 @@ def refuse_overflow(values: Array) -> None:
         raise ValueError(
             f"kernel values overflow {values.dtype}: rescale the data, or lower gamma or the degree"
         )
-
-
-def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:
-    """A callable's block, checked. It may be the caller's own memory, so it is only ever read."""
-    block = function(first.copy(), second.copy())  # in case it edits its arguments
-    values = chunks.as_floats(block.toarray() if chunks.is_sparse(block) else block, "the kernel's result")
-    shape = chunks.length(first), chunks.length(second)
-    if values.shape != shape:
-        raise ValueError(
-            f"the kernel returned shape {values.shape} for batches of {shape[0]} and {shape[1]} samples, "
-            f"but a block of shape {shape} is needed"
-        )
-    if not np.isfinite(values).all():
-        raise ValueError("the kernel returned NaN or infinity")
-    return values
-
-
-class CallableBlock:
-    """The methods of `_core.Block`, for a callable kernel."""
-
-    fuses_moments = False
-
-    def __init__(self, function: KernelFunction, left: Chunk) -> None:
-        self._function, self._left = function, left
-
-    def _strips(self, right: Chunk, start: int, count: int) -> Any:
-        for first in range(0, count, CALLABLE_ROWS):
-            last = min(count, first + CALLABLE_ROWS)
-            yield (
-                slice(first, last),
-                evaluate(self._function, self._left, right[start + first : start + last]),
-            )
-
-    def fill(self, right: Chunk, start: int, out: Array) -> None:
-        for part, values in self._strips(right, start, len(out)):
-            out[part] = values.T
-
-    def add_product(self, right: Chunk, start: int, vectors: Array, out: Array) -> None:
-        for part, values in self._strips(right, start, len(vectors)):
-            out += values @ vectors[part]
-
-    def mirror(
-        self,
-        right: Chunk,
-        start: int,
-        left_vectors: Array,
-        right_vectors: Array,
-        left_out: Array,
-        right_out: Array,
-    ) -> None:
-        for part, values in self._strips(right, start, len(right_out)):
-            if not np.may_share_memory(left_out, right_out):
-                left_out += values @ right_vectors[part]
-            right_out[part] += values.T @ left_vectors

@@ -1,150 +1,65 @@
-"""Weighted means and covariances that add over tiles, threads and workers."""
+"""Passes that sum the moments of a domain's rows, under a kernel or under a map."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from .. import _core
-from .._rows.rows import Rows
+from .._backends.protocol import KernelSums
+from .._linalg.moments import Moments, RunningSums
+from .._rows.rows import Rows, rows_of
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
-from .kernels import Batch
-from .products import KernelMap, make_symmetric
-from .tiling import Tiling
-
-_SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
-
-
-@dataclass(frozen=True, eq=False)
-class Moments:
-    weight: float
-    mean: Array
-    covariance: Array
-
-    def __add__(self, other: "Moments") -> "Moments":
-        if not (self.weight and other.weight):
-            return self if self.weight else other
-        weight, gap = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / weight
-        covariance = (1 - share) * self.covariance
-        for start in range(0, len(gap), 64):  # in strips, to need no further matrix
-            part = slice(start, start + 64)
-            covariance[part] += share * (other.covariance[part] + np.outer((1 - share) * gap[part], gap))
-        return Moments(weight, self.mean + share * gap, covariance)
-
-
-def moments_of(values: Array, shares: Array) -> Moments:
-    mean = shares @ values
-    centred = values - mean
-    return Moments(1.0, mean, (centred.T * shares) @ centred)
-
-
-@dataclass(frozen=True)
-class KernelTile:
-    """`count` rows of a batch against a block, for the core to sum without writing them out."""
-
-    block: Any
-    batch: Batch
-    first: int
-    count: int
-
-    def __len__(self) -> int:
-        return self.count
-
-    @property
-    def dtype(self) -> type[np.floating[Any]]:
-        return self.batch.kernel.dtype
-
-
-Tiles = Callable[[Chunk, int], Iterator[tuple[int, Array | KernelTile | None]]]
-
-
-class _Sums:
-    """Sums about the first tile's mean, since a covariance would drown in the square of the mean."""
-
-    def __init__(self, width: int) -> None:
-        self._weight, self._origin = 0.0, np.zeros(width)
-        self._first, self._second = np.zeros(width), np.zeros((width, width))
-        self._run: Any = self._second  # the latest rows' sums, in their own precision
-        self._run_rows = 0
-
-    def add(self, tile: Array | KernelTile, weights: Array) -> None:
-        """Overwrites the tile."""
-        factors = weights.astype(tile.dtype)
-        weight = float(factors.sum(dtype=np.float64))
-        if not weight:
-            return
-        if not self._weight:
-            self._begin(tile, factors, weight)
-        self._weight += weight
-        if isinstance(tile, KernelTile):
-            self._run.add(tile.batch.operand, tile.first, np.sqrt(factors))
-        else:
-            tile -= self._origin
-            self._first += factors @ tile
-            if (factors != 1).any():
-                tile *= np.sqrt(factors)[:, None]
-            _core.add_second_moment(tile, self._run)
-        self._run_rows += len(tile)
-        if self._run_rows >= _SINGLE_RUN:
-            self._flush()
-
-    def _begin(self, tile: Array | KernelTile, factors: Array, weight: float) -> None:
-        if isinstance(tile, KernelTile):
-            total = np.zeros((len(self._first), 1), tile.dtype)
-            tile.block.add_product(tile.batch.operand, tile.first, factors[:, None], total)
-            self._origin = total[:, 0] / weight
-            self._run = _core.TileSums(tile.block, self._origin.view(np.uint8))
-        else:
-            self._origin = factors @ tile / weight
-            if tile.dtype == np.float32:
-                self._run = np.zeros(self._second.shape, np.float32)
-
-    def _flush(self) -> None:
-        if isinstance(self._run, _core.TileSums):
-            self._run.drain(self._first, self._second)
-        elif self._run is not self._second:
-            self._second += self._run
-            self._run.fill(0)
-        self._run_rows = 0
-
-    def finish(self, unit: float) -> Moments:
-        self._flush()
-        self._run = covariance = self._second
-        shift = self._first / (self._weight or 1)
-        for start in range(0, len(shift), 64):
-            part, stop = slice(start, start + 64), start + 64
-            strip = covariance[part, :stop]
-            strip /= self._weight or 1
-            strip -= np.outer(shift[part], shift[:stop])
-        make_symmetric(covariance)
-        return Moments(self._weight * unit, self._origin + shift, covariance)
+from .kernels import Batch, refuse_overflow
+from .products import KernelMap
+from .tiling import Tiling, Workspace
 
 
 def sums_bytes(width: int) -> int:
     return 12 * width**2 + 64 * width
 
 
-def accumulate(rows: Rows, width: int, open_tiles: Callable[[], Tiles], tiling: Tiling, job: Job) -> Moments:
-    """Each worker calls `open_tiles` once, and gets a function from a chunk and its start to its tiles."""
-    parts = [_Sums(width) for _ in range(tiling.workers)]
+def _accumulate(
+    rows: Rows, parts: list[Any], add_chunk: Callable[..., Iterator[int]], tiling: Tiling, job: Job
+) -> Moments:
+    """Each worker has one of the `parts`, and calls `add_chunk(part, chunk, first row, weights)`."""
     unit = 1.0 if rows.weights is None else float(rows.weights.max()) or 1.0  # keeps float32 in range
 
-    def worker(sums: _Sums, starts: range) -> Iterator[int]:
-        tiles = open_tiles()
+    def worker(sums: Any, starts: range) -> Iterator[int]:
         for start in starts:
-            for first, values in tiles(rows.read(start, start + tiling.chunk), start):
-                if values is not None:
-                    weights = rows.weights_of(start + first, start + first + len(values))
-                    sums.add(values, np.ones(len(values)) if weights is None else weights / unit)
-                yield 0 if values is None else len(values)
+            stop = min(rows.count, start + tiling.chunk)
+            weights = np.ones(stop - start) if rows.weights is None else rows.weights[start:stop] / unit
+            yield from add_chunk(sums, rows.read(start, stop), start, weights)
 
     job.run(f"moments of {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))
-    return reduce(add, (parts.pop().finish(unit) for _ in range(len(parts))))
+    moments = reduce(add, (parts.pop().finish() for _ in range(len(parts))))
+    return replace(moments, weight=moments.weight * unit)
+
+
+def moment_workspace(rows: Rows, count: int, packed: int) -> Workspace:
+    """Each worker packs the support and sums a matrix of its own."""
+    return Workspace(rows, 40 * count, sums_bytes(count) + 2560 * count + packed)
+
+
+def kernel_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) -> Moments:
+    """The moments of k(row, support) @ whitening over local rows."""
+    count = support.count
+    workspace = moment_workspace(rows, count, rows_of(support.rows, "", rows.layout).footprint(count))
+    with job.holding(8 * count**2):
+        cost = count * (support.cost + count // 2)
+        tiling = workspace.plan(job, cost).with_reserve(rows.count * cost, job.spare)
+
+    def add_chunk(sums: KernelSums, chunk: Chunk, _: int, weights: Array) -> Iterator[int]:
+        return sums.add(support.kernel.batch(chunk).operand, weights)
+
+    parts = [support.operand.sums(whitening, tiling.block) for _ in range(tiling.workers)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = _accumulate(rows, parts, add_chunk, tiling, job)
+    refuse_overflow(moments.covariance.diagonal())
+    return moments
 
 
 def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = None) -> Moments:
@@ -154,12 +69,15 @@ def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = 
         tiling = scoring.plan(part, job, fixed=2 * sums_bytes(scoring.columns))
         tiling = tiling.with_reserve(part.count * scoring.row_cost, job.spare)
 
-        def tiles(chunk: Chunk, start: int) -> Iterator[tuple[int, Array | None]]:
+        def add_chunk(sums: RunningSums, chunk: Chunk, start: int, weights: Array) -> Iterator[int]:
             for first, values in scoring.blocks(chunk, tiling.block):
-                if values is not None and out is not None:
-                    out[start + first : start + first + len(values)] = values
-                yield first, None if values is None else values.astype(np.float64, copy=False)
+                if values is not None:
+                    if out is not None:
+                        out[start + first : start + first + len(values)] = values
+                    sums.add_tile(values.astype(np.float64, copy=False), weights[first : first + len(values)])
+                yield 0 if values is None else len(values)
 
-        return accumulate(part, scoring.columns, lambda: tiles, tiling, job)
+        parts = [RunningSums(scoring.columns) for _ in range(tiling.workers)]
+        return _accumulate(part, parts, add_chunk, tiling, job)
 
     return rows.reduce(summarise, job)

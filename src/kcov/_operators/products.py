@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._linalg.symmetric import make_symmetric
 from .._rows import chunks
 from .._rows.rows import Rows
 from .._runtime.resources import Job
@@ -238,12 +239,6 @@ def fill_matrix(
 
     workers = min(tiling.workers for tiling in tilings)
     job.run("kernel matrix", out.size // (1 + (second is None)), [worker() for _ in range(workers)])
-
-
-def make_symmetric(square: Array) -> None:
-    """Copy the lower triangle over the upper."""
-    for row in range(1, len(square)):
-        square[:row, row] = square[row, :row]
 
 
 def matrix_of(kernel: Kernel, first: Rows, second: Rows | None, job: Job) -> Array:

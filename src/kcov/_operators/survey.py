@@ -13,7 +13,8 @@ from .._rows.rows import Rows, call_beside, joined
 from .._runtime.errors import warn
 from .._runtime.resources import Job
 from .bandwidth import settle
-from .kernels import UNIT_DIAGONAL, Kernel, evaluate
+from .callables import evaluate
+from .kernels import UNIT_DIAGONAL, Kernel
 from .products import KernelMap, matrix_of, multiply, product_bytes
 from .summary import Summary, summarise, summary_workspace
 from .translation import moved_onto

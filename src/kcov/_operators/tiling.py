@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from .._rows.rows import SPARSE_FOOTPRINT, Rows
 from .._runtime.resources import Job
-from .kernels import CALLABLE_ROWS, Batch, Kernel
+from .callables import CALLABLE_ROWS
+from .kernels import Batch, Kernel
 
 # Multiples of 48 fill whole panels on every vector path.
 _BLOCKS = (480, 240, 96, 48, 16)

@@ -12,9 +12,9 @@ import dask.array as da
 import numpy as np
 
 from .._runtime.resources import Job
-from .._typing import Array, Chunk, Data
+from .._typing import Array, Chunk, Data, Result
 from . import chunks
-from .rows import Layout, Result, Rows
+from .rows import Layout, Rows
 
 _FAN_IN = 4
 

@@ -4,16 +4,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.resources import Job
-from .._typing import Array, Chunk, Data
+from .._typing import Array, Chunk, Data, Result
 from . import chunks
-
-Result = TypeVar("Result")
 
 # Bytes per stored number while a chunk is read, checked, prepared and packed.
 _DENSE_FOOTPRINT = 34

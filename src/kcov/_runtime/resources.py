@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
 
-from .._typing import Progress
+from .._typing import Progress, Result
 from . import checks
 from .blas_threads import single_threaded_blas
 from .errors import BudgetError
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
 _PLANNED_SHARE = 0.85

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
 
 from .._operators.survey import require_two_rows, survey, survey_bytes
 from .._rows.rows import Rows
 from .._runtime.errors import PrecisionLostError
+from .._typing import Result
 from . import exact, landmarks  # keep
 from .request import Problem, Solver
-
-Result = TypeVar("Result")
 
 EXACT_ROWS = 10_000  # solver="auto" is exact while no domain has more rows
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._linalg.spectral import leading_signs
+from .._linalg.symmetric import leading_signs
 from .._operators.kernels import Batch
 from .._operators.moments import sums_bytes
 from .._operators.products import KernelMap, gather, gathered_bytes

@@ -1,28 +1,27 @@
 """A finite feature space: psi(x) = k(x, support) @ whitening, with orthonormal axes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
 
-from .. import _core
-from .._linalg.spectral import EPSILON, centre_in_place, top_pairs
-from .._operators.kernels import Batch, Kernel, refuse_overflow
-from .._operators.moments import KernelTile, Moments, Tiles, accumulate, sums_bytes
+from .._linalg.lapack import multiply_by_upper, top_pairs
+from .._linalg.moments import Moments
+from .._linalg.symmetric import EPSILON, centre_in_place
+from .._operators.kernels import Batch, Kernel
+from .._operators.moments import kernel_moments
 from .._operators.products import KernelMap, gather
 from .._operators.tiling import Workspace
 from .._rows import chunks
 from .._rows.labels import indicators
-from .._rows.rows import Rows, call_beside, joined, rows_of
+from .._rows.rows import Rows, call_beside, joined
 from .._runtime.resources import Job
-from .._typing import Array, Chunk
+from .._typing import Array
 from .request import SINGLE_RANGE, Problem
 from .selection import CANDIDATES_PER_LANDMARK, choose, resolution, selection_bytes
 
 PROBE_ROWS = 512
-_STEP_COST = 3 * 10**9  # multiplications between two returns to Python, so that Ctrl-C is prompt
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,7 @@ class Features:
 
     def moments(self, rows: Rows, job: Job) -> Moments:
         per_tile = self.whitening if self.whiten_tiles else None
-        moments = rows.reduce(partial(_sum_moments, self.support, per_tile), job)
+        moments = rows.reduce(partial(kernel_moments, self.support, per_tile), job)
         if self.whitening is None or self.whiten_tiles:
             return moments
         covariance = moments.covariance
@@ -70,49 +69,7 @@ def _sum_classes(support: Batch, classes: int, rows: Rows, job: Job) -> Array:
 
 
 def _times_upper(matrix: Array, upper: Array, job: Job) -> None:
-    job.split(len(matrix), lambda part: _core.multiply_by_upper(matrix[part], upper), -(-len(matrix) // 512))
-
-
-def moment_workspace(rows: Rows, count: int, packed: int) -> Workspace:
-    """Each worker packs the support and sums a matrix of its own."""
-    return Workspace(rows, 40 * count, sums_bytes(count) + 2560 * count + packed)
-
-
-def _sum_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) -> Moments:
-    count = support.count
-    workspace = moment_workspace(rows, count, rows_of(support.rows, "", rows.layout).footprint(count))
-    with job.holding(8 * count**2):
-        cost = count * (support.cost + count // 2)
-        tiling = workspace.plan(job, cost).with_reserve(rows.count * cost, job.spare)
-    step = 96 * max(1, _STEP_COST // (96 * count * (support.cost + count)))
-
-    def open_tiles() -> Tiles:
-        block = support.block(0, count)
-
-        def fused(chunk: Chunk, _: int) -> Iterator[tuple[int, KernelTile]]:
-            batch = support.kernel.batch(chunk)
-            for first in range(0, batch.count, step):
-                yield first, KernelTile(block, batch, first, min(step, batch.count - first))
-
-        if whitening is None and block.fuses_moments:
-            return fused
-        buffer = np.empty((min(tiling.block, step), count), support.kernel.dtype)
-
-        def written(chunk: Chunk, _: int) -> Iterator[tuple[int, Array]]:
-            batch = support.kernel.batch(chunk)
-            for first in range(0, batch.count, len(buffer)):
-                tile = buffer[: batch.count - first]
-                block.fill(batch.operand, first, tile)
-                if whitening is not None:
-                    _core.multiply_by_upper(tile, whitening)
-                yield first, tile
-
-        return written
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        moments = accumulate(rows, count, open_tiles, tiling, job)
-    refuse_overflow(moments.covariance.diagonal())
-    return moments
+    job.split(len(matrix), lambda part: multiply_by_upper(matrix[part], upper), -(-len(matrix) // 512))
 
 
 def linear_features(kernel: Kernel, width: int) -> Features:
@@ -213,7 +170,7 @@ def _probe(support: Batch, whitening: Array, rows: Rows, count: int) -> _Report:
     features = batch.against(support)
     features -= shares @ features
     spread = float(shares @ np.einsum("ij,ij->i", features, features)) / support.count
-    _core.multiply_by_upper(features, whitening)
+    multiply_by_upper(features, whitening)
     gram = features @ features.T
     centre_in_place(gram, shares)
     captured = min(1.0, float(gram.trace()) / total) if total > 1e-12 * scale else 1.0

@@ -4,21 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from .._linalg.spectral import leading_signs, top_pairs
-from .._operators.moments import sums_bytes
+from .._linalg.lapack import top_pairs
+from .._linalg.symmetric import leading_signs
+from .._operators.moments import moment_workspace, sums_bytes
 from .._operators.products import KernelMap
 from .._operators.tiling import Workspace, tile_bytes
 from .._rows.rows import Rows, call_beside
 from .._runtime.resources import Job
 from .._typing import Array
-from .features import (
-    candidates_for,
-    landmark_bytes,
-    landmark_count,
-    landmark_features,
-    linear_features,
-    moment_workspace,
-)
+from .features import candidates_for, landmark_bytes, landmark_count, landmark_features, linear_features
 from .request import SIGN_SAMPLE, Axes, Problem, SourceAxes, SourceMap, rank
 
 

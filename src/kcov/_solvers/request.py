@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from .._linalg.spectral import EPSILON
+from .._linalg.symmetric import EPSILON
 from .._operators.kernels import Kernel
 from .._operators.products import KernelMap
 from .._rows.rows import Rows

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._linalg.krylov import Eigenpairs, Krylov
-from .._linalg.spectral import top_pairs
-from .._operators.gram import VECTOR_BYTES, Gram, gram_workspace
+from .._linalg.lapack import VECTOR_BYTES, top_pairs
+from .._operators.gram import Gram, gram_workspace
 from .._operators.kernels import Batch
 from .._rows.rows import Rows
 from .._runtime.errors import NotConvergedError

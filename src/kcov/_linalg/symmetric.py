@@ -1,24 +1,12 @@
-"""Eigenpairs, powers and covariance maps of small dense matrices, in float64."""
+"""Powers, covariance maps and other functions of small symmetric matrices, in float64."""
 
 import numpy as np
 from scipy.linalg import svd
 
-from .. import _core
 from .._typing import Array
+from .lapack import all_pairs
 
 EPSILON = float(np.finfo(np.float64).eps)
-
-
-def top_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Descending eigenvalues, and eigenvectors as rows. Overwrites the C-ordered symmetric matrix."""
-    count = min(count, len(matrix))
-    values, vectors = np.empty(count, matrix.dtype), np.empty((count, len(matrix)), matrix.dtype)
-    _core.top_eigenpairs(matrix, values, vectors)
-    return values, vectors
-
-
-def all_pairs(matrix: Array) -> tuple[Array, Array]:
-    return top_pairs(np.array(matrix, np.float64, order="C"), len(matrix))
 
 
 def noise_floor(size: int, largest: float, epsilon: float = EPSILON) -> float:
@@ -57,3 +45,9 @@ def leading_signs(columns: Array) -> Array:
     sizes = np.abs(columns)
     leaders = (sizes >= 0.999 * sizes.max(axis=0)).argmax(axis=0)
     return np.where(columns[leaders, np.arange(columns.shape[1])] < 0, -1, 1).astype(columns.dtype)
+
+
+def make_symmetric(square: Array) -> None:
+    """Copy the lower triangle over the upper."""
+    for row in range(1, len(square)):
+        square[:row, row] = square[row, :row]
