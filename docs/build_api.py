@@ -46,7 +46,7 @@ def signature(function: Any) -> str:
 
 def describe(name: str, item: Any, described: dict[Any, str]) -> Iterator[str]:
     yield f"## {name}"
-    if not (inspect.isclass(item) and issubclass(item, Warning)) and name.startswith("kcov"):
+    if not (inspect.isclass(item) and issubclass(item, Warning | kcov.InvariantKernel)):
         yield f"`{name}{signature(item)}`"
     yield markdown(item.__doc__)
     owners = [cls for cls in getattr(item, "__mro__", ())[::-1] if cls.__module__.startswith("kcov")]
@@ -71,7 +71,6 @@ def page() -> str:
     ]
     parts.append(entries(inspect.cleandoc("\n    " + SETTINGS_DOC)))
     items = {f"{m.__name__}.{n}": getattr(m, n) for m in (kcov, kcov.plot, kcov.sklearn) for n in m.__all__}
-    items["The result of invariant_kernel"] = kcov._api.invariant.InvariantKernel
     described: dict[Any, str] = {}
     for name, item in items.items():
         parts.extend(describe(name, item, described))

@@ -1,9 +1,12 @@
 """Data and comparisons that many tests share."""
 
+import ctypes
+import gc
 import re
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +55,19 @@ def traced_peak(work):
         return work(), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def resident_peak(work):
+    """The result, and the rise in the process's peak resident size meanwhile. For Linux."""
+
+    def status(name):
+        return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # freed pages that glibc keeps would hide new ones
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    return work(), status("VmHWM") - before
 
 
 def budget_that_would_do(work):

@@ -3,10 +3,11 @@
 from ._api.aligners import KOT, KWC
 from ._api.classifier import AlignedClassifier
 from ._api.covariance import KernelCovariance
-from ._api.distances import bures_distance, mmd, wasserstein_distance
+from ._api.distances import MMDResult, bures_distance, mmd, wasserstein_distance
+from ._api.invariant import InvariantKernel
 from ._api.kernel_functions import kernel_matmul, kernel_matrix
+from ._api.loading import load
 from ._api.matrix_functions import optimal_transport_map, top_eigenpairs, whitening_coloring_map
-from ._api.saving import load
 from ._io import format1 as _format1
 from ._runtime.errors import KcovWarning
 
@@ -14,8 +15,10 @@ __all__ = [
     "KOT",
     "KWC",
     "AlignedClassifier",
+    "InvariantKernel",
     "KcovWarning",
     "KernelCovariance",
+    "MMDResult",
     "bures_distance",
     "kernel_matmul",
     "kernel_matrix",
@@ -27,7 +30,9 @@ __all__ = [
     "whitening_coloring_map",
 ]
 
-_format1.restore_old_names()
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # the path that pickles record
+_format1.restore_old_names({name: globals()[name] for name in __all__})
 
 
 def __getattr__(name: str) -> object:

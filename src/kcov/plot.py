@@ -131,7 +131,7 @@ def spectra(
 def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
     if not isinstance(model, KWC | KOT):
         raise TypeError(f"model must be a fitted KWC or KOT, but is a {type(model).__name__}")
-    layout = model._fitted.layout
+    layout = model._fitted.setup.layout
     domains = [open_like(layout, X_source, "X_source"), open_like(layout, X_target, "X_target")]
     for rows in domains:
         if rows.count < 2:
@@ -140,7 +140,7 @@ def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
 
 
 def _plain_gram(model: KWC | KOT, samples: list[Rows]) -> Array:
-    kernel = model._fitted.kernel.in_double()
+    kernel = model._fitted.setup.kernel.in_double()
     with model._job(kernel.function) as job:
         return matrix_of(kernel, joined([rows.local() for rows in samples]), None, job)
 

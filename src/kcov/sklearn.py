@@ -16,9 +16,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from ._api import aligners, classifier  # keep
-from ._api.settings import Settings
 from ._runtime.errors import warn
-from ._typing import Array, Data
+from ._typing import Array, Data, Result
 
 __all__ = ["AlignedClassifier", "KOTAdapter", "KWCAdapter"]
 
@@ -44,9 +43,23 @@ def _rows(X: Data, indices: Array) -> Data:
     return X if X is None or len(indices) == _count(X) else _safe_indexing(X, indices)
 
 
-@dataclass(eq=False, repr=False)
-class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
-    _core: ClassVar[Callable[..., Any]]
+def _wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
+    """Give an estimator the parameters of the model that it wraps, before any of its own."""
+
+    def decorate(cls: Any) -> Any:
+        cls._core, cls.__annotations__ = (
+            core,
+            {item.name: item.type for item in fields(core)} | cls.__annotations__,
+        )
+        for item in fields(core):
+            setattr(cls, item.name, field(default=item.default, kw_only=bool(item.kw_only)))
+        return dataclass(eq=False, repr=False, kw_only=True)(cls)
+
+    return decorate
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    _core: ClassVar[Any]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -65,7 +78,7 @@ class _Estimator(Settings, BaseEstimator):  # type: ignore[misc]
             raise
 
     def _new_model(self) -> Any:
-        return type(self)._core(**{item.name: getattr(self, item.name) for item in fields(self)})
+        return self._core(**{item.name: getattr(self, item.name) for item in fields(self._core)})
 
     def _validated(self, X: Data, reset: bool) -> Data:
         if not reset:
@@ -103,11 +116,7 @@ def _interleave(places: tuple[Array, Array], parts: tuple[Array, Array]) -> Arra
     return out
 
 
-@dataclass(eq=False, repr=False)
 class _Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
-    n_components: int = 30
-    rho: float | None = field(default=None, kw_only=True)
-
     __metadata_request__fit = _REQUEST | {"sample_weight": True}
     __metadata_request__transform = _REQUEST
 
@@ -165,33 +174,23 @@ class _Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  
         return places, result
 
 
-@dataclass(eq=False, repr=False)
+@_wrapping(aligners.KWC)
 class KWCAdapter(_Adapter):
     """`kcov.KWC` as a transformer, with the same parameters. The fitted `kcov.KWC` is ``model_``."""
 
-    _core = aligners.KWC
 
-
-@dataclass(eq=False, repr=False)
+@_wrapping(aligners.KOT)
 class KOTAdapter(_Adapter):
     """`kcov.KOT` as a transformer, with the same parameters. The fitted `kcov.KOT` is ``model_``."""
 
-    covariance: str = field(default="factor", kw_only=True)
 
-    _core = aligners.KOT
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
+@_wrapping(classifier.AlignedClassifier)
 class AlignedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """`kcov.AlignedClassifier` as a classifier, with the same parameters.
 
     The fitted `kcov.AlignedClassifier` is ``model_``; ``classes_`` and ``adapted_`` are copied from it.
     """
 
-    method: str = "kot"
-    refine: bool = True
-
-    _core = classifier.AlignedClassifier
     __metadata_request__fit = __metadata_request__score = _REQUEST
     __metadata_request__predict = __metadata_request__predict_proba = _REQUEST
 

@@ -38,7 +38,7 @@ def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
         assert (type(other), repr(other)) == (type(model), repr(model))
         assert_identical(other, model)
     with np.load(path, allow_pickle=False) as archive:
-        assert dict(archive)["kcov_format"] == 1
+        assert dict(archive)["kcov_format"] == 2
 
 
 def test_every_kind_has_a_version_one_fixture():
@@ -110,17 +110,17 @@ def test_foreign_newer_and_boastful_files(tmp_path):
         refused("damaged or is not a kcov model")
     np.savez(path, X=np.eye(2))
     refused("no array named 'kcov_format'")
-    np.savez(path, **members | {"kcov_format": 2})
-    refused("version 2, from a newer kcov")
-    np.savez(path, **members | {"support": np.array([Trap(tmp_path / "ran")])})
+    np.savez(path, **members | {"kcov_format": 3})
+    refused("version 3, from a newer kcov")
+    np.savez(path, **members | {"state.variances": np.array([Trap(tmp_path / "ran")])})
     refused("neither numbers nor text")
     assert not (tmp_path / "ran").exists()
 
-    np.savez_compressed(path, **members | {"support": np.zeros((10**6, 4))})
+    np.savez_compressed(path, **members | {"state.variances": np.zeros((10**6, 4))})
     refused("claims the shape")
-    del members["support"]
+    del members["state.variances"]
     np.savez(path, **members)
-    with zipfile.ZipFile(path, "a") as archive, archive.open("support.npy", "w") as member:
+    with zipfile.ZipFile(path, "a") as archive, archive.open("state.variances.npy", "w") as member:
         np.lib.format.write_array_header_1_0(
             member, {"descr": "<f8", "fortran_order": False, "shape": (10**12, 4)}
         )
@@ -157,9 +157,10 @@ def with_an_edited_part(content, random):
         members[name] = edits[random.integers(len(edits))]
     else:
         node = header = json.loads(members["header"].tobytes())
-        while (
-            isinstance(node[key := random.choice(sorted(node))], dict) and node[key] and random.random() < 0.8
-        ):
+        while True:
+            key = random.choice(sorted(node)) if isinstance(node, dict) else random.integers(len(node))
+            if not (isinstance(node[key], dict | list) and node[key] and random.random() < 0.9):
+                break
             node = node[key]
         values = [None, -1, 0, 10**15, 0.5, True, "", "sparse", "KOT", [], {}, {"array": str(name)}, [[1]]]
         node[key] = values[random.integers(len(values))]
@@ -170,7 +171,7 @@ def with_an_edited_part(content, random):
 
 @pytest.mark.skipif(not hasattr(signal, "alarm"), reason="the time cap needs SIGALRM")
 @pytest.mark.parametrize("damage", [with_flipped_bytes, with_an_edited_part])
-@pytest.mark.parametrize("original", FIXTURES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("original", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_path):
     random, path, refusals = np.random.default_rng(len(original.stem)), tmp_path / original.name, []
 

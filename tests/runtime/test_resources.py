@@ -7,9 +7,10 @@ import oracle
 import pytest
 from support import METHODS, aligner, assert_same_geometry, domains
 
-from kcov._operators import tiling
+from kcov._runtime import tiling
+from kcov._runtime.needs import Need
+from kcov._runtime.planner import Eigenproblem
 from kcov._runtime.resources import Job
-from kcov._solvers import spectrum
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
@@ -46,13 +47,13 @@ def test_an_error_in_a_waiting_worker_stops_the_others():
 def test_sums_with_a_reserve_are_right_and_repeat_their_bits(method, solver, monkeypatch):
     monkeypatch.setattr(tiling, "_STEP_COST", 1)
     monkeypatch.setattr(tiling, "_THREAD_COST", 1)
-    monkeypatch.setattr(spectrum, "_dense_bytes", lambda *_: 10**15)
-    run, counts = Job.run, set()
-    monkeypatch.setattr(Job, "run", lambda *call: (counts.add(len(call[-1])), run(*call)))
+    monkeypatch.setattr(Eigenproblem, "dense", lambda *_: Need(kernel_matrix=10**15))
+    run, counts = Job.run, {}
+    monkeypatch.setattr(Job, "run", lambda *call: (counts.update({call[1]: len(call[-1])}), run(*call)))
     Xs, Xt = domains(400, 350)
-    expected = oracle.Aligned(method, (Xs, Xt, Xs[:0], Xt[:0]), "linear", 4, 1e-3)
-    model = aligner(method, 4, kernel="linear", rho=1e-3, solver=solver, landmarks=40, n_threads=2)
+    expected = oracle.Aligned(method, (Xs, Xt, Xs[:0], Xt[:0]), "poly", 4, 1e-3)
+    model = aligner(method, 4, kernel="poly", rho=1e-3, solver=solver, landmarks=200, n_threads=2)
     outputs = model.fit_transform(Xs, Xt)
-    assert max(counts) == 3
+    assert counts["kernel of X_target, pass 1" if solver == "exact" else "moments of X_target"] == 3
     assert_same_geometry(outputs, (expected.source, expected.target))
     assert np.array_equal(np.vstack(outputs), np.vstack(model.fit_transform(Xs, Xt)))

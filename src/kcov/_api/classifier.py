@@ -1,26 +1,25 @@
 """A classifier for a shifted, unlabelled target that needs no tuning. docs/classifier.md has the recipe."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from itertools import count, takewhile
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from .._learning.classification import Classification
 from .._learning.discriminant import softmax
-from .._learning.ladder import Rung, head_scores
 from .._learning.training import Training
-from .._methods.fitted import Fitted
-from .._operators.outputs import apply_map
-from .._operators.products import Readout
+from .._operators.maps import Readout
 from .._rows.labels import encode_labels
 from .._runtime import checks
 from .._typing import Array, Data
 from .model import Model
+from .settings import pose
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AlignedClassifier(Model):
+class AlignedClassifier(Model[Classification]):
     """Learns from a labelled source and predicts on an unlabelled target, with nothing to tune.
 
     It tests whether the domains differ by more than their class mix. If so it aligns them and classifies
@@ -38,30 +37,32 @@ class AlignedClassifier(Model):
     method: str = "kot"
     refine: bool = True
 
+    _state_type = Classification
+
     @property
     def classes_(self) -> Array:
         """The sorted labels, in the order of the columns of `predict_proba`."""
-        return self._fitted.arrays["classes"].copy()
+        return self._fitted.classes.copy()
 
     @property
     def adapted_(self) -> bool:
         """True if the domains were aligned, and False if the plain kernel classifier is in use."""
-        return not self._fitted.arrays.keys().isdisjoint({"rung0.weights", "source_translation"})
+        return bool(self._fitted.decision.rungs) or self._fitted.translation is not None
 
     @property
     def shift_pvalue_(self) -> float:
         """Of "the target is a mixture of the source's classes". Its least value, 0.01, counts as a shift."""
-        return self._fitted.numbers["shift_pvalue"]
+        return self._fitted.shift_pvalue
 
     @property
     def shift_ratios_(self) -> Array:
         """That mixture's misfit in the first and in the second moments, over sampling noise. 1 is none."""
-        return self._fitted.arrays["shift_ratios"].copy()
+        return self._fitted.shift_ratios.copy()
 
     @property
     def target_mix_(self) -> Array:
         """The estimated share of each of `classes_` in the target."""
-        return self._fitted.arrays["target_mix"].copy()
+        return self._fitted.decision.target_mix.copy()
 
     def fit(self, X_source: Data, y_source: Data, X_target: Data) -> Self:
         """Learn from the source's labels and the rows of both domains.
@@ -78,12 +79,10 @@ class AlignedClassifier(Model):
             checks.flag(self.refine, "refine"),
         )
         data = {"X_source": X_source, "X_target": X_target}
-        problem, solver = self._pose(data, {"source_weight": None, "target_weight": None}, 1, "scores", None)
-        classes, codes = encode_labels(y_source, problem.domains[0].count)
-        with problem.job:
-            fitted = Training(problem, solver, codes, len(classes)).run(method, refine)
-        fitted.arrays["classes"] = classes
-        self._state = fitted
+        request = pose(self, data, {"source_weight": None, "target_weight": None})
+        classes, codes = encode_labels(y_source, request.domains[0].count)
+        with request.job:
+            self._state = Training(request, codes, len(classes)).run(method, refine, classes)
         return self
 
     def predict_proba(self, X: Data, domain: str = "target") -> Data:
@@ -97,12 +96,12 @@ class AlignedClassifier(Model):
             Where the rows come from.
         """
         fitted = self._fitted
-        return self._read_out(fitted, X, domain, softmax, len(fitted.arrays["classes"]))
+        return self._read_out(fitted, X, domain, softmax, len(fitted.classes))
 
     def predict(self, X: Data, domain: str = "target") -> Data:
         """The likeliest label of each row. Takes the arguments of `predict_proba`."""
         fitted = self._fitted
-        classes, places = fitted.arrays["classes"], self._read_out(fitted, X, domain, _likeliest, 1)
+        classes, places = fitted.classes, self._read_out(fitted, X, domain, _likeliest, 1)
         places = places[:, 0].astype(np.intp)
         return (
             classes[places]
@@ -118,34 +117,13 @@ class AlignedClassifier(Model):
         return float(np.mean(predicted == np.ravel(y)))
 
     def _read_out(
-        self, fitted: Fitted, X: Data, domain: str, last: Callable[[Array], Array], width: int
+        self, fitted: Classification, X: Data, domain: str, last: Callable[[Array], Array], width: int
     ) -> Data:
-        logits = _logits(fitted, checks.one_of(domain, "domain", self._domains))
-        readout = Readout(lambda values: last(logits(values)), width, 8 * len(fitted.arrays["classes"]))
-        scoring = replace(fitted.maps["target"], readout=readout)
-        return apply_map(scoring, fitted.open(X, "X", domain), self._job(fitted.kernel.function))
-
-    def _check_state(self, fitted: Fitted) -> None:
-        values = np.ones((1, fitted.maps["target"].columns))
-        shapes = {_logits(fitted, domain)(values).shape[1:] for domain in self._domains}
-        if shapes | {fitted.arrays["target_mix"].shape} != {fitted.arrays["classes"].shape}:
-            raise ValueError("the classes do not match the scores")
-        if fitted.arrays["shift_ratios"].shape != (2,) or not 0 < fitted.numbers["shift_pvalue"] <= 1:
-            raise ValueError("the evidence of shift is malformed")
+        logits = partial(fitted.decision.logits, checks.one_of(domain, "domain", ("source", "target")))
+        readout = Readout(lambda values: last(logits(values)), width, 8 * len(fitted.classes))
+        rows = fitted.setup.open(X, "X", fitted.translation if domain == "source" else None)
+        return self._apply(replace(fitted.decision.scoring, readout=readout), rows)
 
 
 def _likeliest(logits: Array) -> Array:
     return logits.argmax(axis=1)[:, None]
-
-
-def _logits(fitted: Fitted, domain: str) -> Callable[[Array], Array]:
-    """The function from the fitted map's values to the classes' log odds."""
-    arrays, slope, bias = fitted.arrays, fitted.numbers["slope"], fitted.arrays[f"{domain}_bias"]
-    places = takewhile(lambda place: f"rung{place}.weights" in arrays, count())
-    rungs = [Rung(*(arrays[f"rung{place}.{item.name}"] for item in fields(Rung))) for place in places]
-
-    def logits(values: Array) -> Array:
-        values = values.astype(np.float64, copy=False)
-        return slope * (head_scores(rungs, values, domain) if rungs else values) + bias
-
-    return logits

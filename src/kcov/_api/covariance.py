@@ -1,19 +1,21 @@
 """The covariance of one sample in a kernel's feature space."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from .._methods.fitted import Fitted
+from .._methods.alignment import Alignment
+from .._methods.fitting import fit_alignment
+from .._methods.formulas import COVARIANCES
 from .._runtime import checks
-from .._solvers.request import Problem, Solver
 from .._typing import Array, Data
-from .components import COVARIANCES, ComponentModel, Outcome, above_rho, default_rho, fitted_axes
+from .model import Model
+from .settings import pose, size_and_rho
 
 
 @dataclass(eq=False, repr=False)
-class KernelCovariance(ComponentModel):
+class KernelCovariance(Model[Alignment]):
     """The leading part of a sample's covariance in a kernel's feature space; also kernel PCA.
 
     Parameters
@@ -27,19 +29,36 @@ class KernelCovariance(ComponentModel):
     {settings}
     """
 
+    n_components: int = 30
+    rho: float | None = field(default=None, kw_only=True)
     covariance: str = field(default="mle", kw_only=True)
 
-    _domains = ("target",)
+    _state_type = Alignment
+
+    @property
+    def n_components_(self) -> int:
+        """The number of output columns."""
+        return len(self._fitted.variances)
+
+    @property
+    def eigenvalues_(self) -> Array:
+        """The variances along the axes, descending, in the units of `rho`."""
+        return self._fitted.eigenvalues
+
+    @property
+    def rho_(self) -> float:
+        """The regulariser that was used."""
+        return self._fitted.rho
 
     @property
     def covariance_(self) -> Array:
         """The estimate, as a diagonal matrix in the coordinates that `transform` gives."""
-        return np.diag(self.eigenvalues_ - self._fitted.numbers["noise"])
+        return np.diag(self.eigenvalues_ - self._fitted.noise)
 
     @property
-    def captured_variance_(self) -> float:  # type: ignore[override]
+    def captured_variance_(self) -> float:
         """The share of the variance in feature space that the landmarks span. 1 if exact."""
-        return self._fitted.numbers["captured_target"]
+        return self._fitted.target.captured
 
     def fit(self, X: Data, *, sample_weight: Data | None = None) -> Self:
         """Find the principal axes.
@@ -68,25 +87,11 @@ class KernelCovariance(ComponentModel):
         out : array, optional
             Receives the result. It may be a memory map.
         """
-        return self._apply(self._fitted, X, "target", out)
-
-    def _check_state(self, fitted: Fitted) -> None:
-        super()._check_state(fitted)
-        fitted.numbers["noise"]
+        fitted = self._fitted
+        return self._apply(fitted.target.map, fitted.setup.open(X, "X"), out)
 
     def _fit(self, X: Data, weights: Data | None, outputs: bool) -> list[Data]:
-        covariance = checks.one_of(self.covariance, "covariance", COVARIANCES)
-        count, given_rho = self._checked_size_and_rho()
-
-        def estimate(problem: Problem, solver: Solver) -> Outcome:
-            axes = solver.target_axes()
-            existing = len(axes.variances)
-            rho = default_rho(axes.variances, covariance) if given_rho is None else given_rho
-            if covariance == "factor":
-                axes = above_rho(axes, rho)
-            fitted = fitted_axes(problem, solver, axes, rho)
-            fitted.numbers["noise"] = rho if covariance == "factor" else 0.0
-            return Outcome(fitted, existing, {"target": axes.scores})
-
-        posed = self._pose({"X": X}, {"sample_weight": weights}, count, "scores", given_rho)
-        return self._run(*posed, estimate, outputs)
+        estimate, asked = checks.one_of(self.covariance, "covariance", COVARIANCES), size_and_rho(self)
+        request = replace(pose(self, {"X": X}, {"sample_weight": weights}), wants_scores=outputs, **asked)
+        self._state, results = fit_alignment(request, estimate)
+        return results

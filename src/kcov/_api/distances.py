@@ -1,28 +1,18 @@
 """How far apart two samples are in a kernel's feature space."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-from scipy.linalg import svdvals
-
-from .._linalg.symmetric import power
+from .._methods.distances import mean_discrepancy, squared_gaps
 from .._operators.bandwidth import checked_kernel
-from .._operators.gram import Gram, gram_workspace
-from .._operators.kernels import Batch, Kernel
-from .._operators.products import gather, gathered_bytes, matrix_of, product_bytes
-from .._operators.summary import summarise
-from .._operators.survey import require_two_rows, survey, survey_bytes
+from .._operators.kernels import Kernel
+from .._operators.survey import require_two_rows
 from .._rows.opening import open_together
-from .._rows.rows import Rows, rows_of
+from .._rows.rows import Rows
 from .._runtime import checks
 from .._runtime.resources import Job
-from .._solvers.features import linear_features
 from .._typing import Data, KernelFunction
 from .settings import DEFAULT_MEMORY, default_threads
-
-_PERMUTATIONS_AT_ONCE = 64
 
 
 class MMDResult(NamedTuple):
@@ -66,36 +56,9 @@ def mmd(
     """
     draws, seed = checks.whole_number(n_permutations, "n_permutations"), checks.seed(random_state)
     asked = checked_kernel(kernel, gamma, degree, coef0)
-    domains, samples = _open(X_source, X_target, kernel, max_rows, seed)
-    n, m = (rows.count for rows in samples)
-    held = sum(map(gathered_bytes, samples)) + 48 * (n + m) * _PERMUTATIONS_AT_ONCE
-    tiles = 2 * sum(gram_workspace(rows, None, _PERMUTATIONS_AT_ONCE).least() for rows in samples)
+    opened = _open(X_source, X_target, kernel, max_rows, seed)
     with Job(max_memory, default_threads(kernel, n_threads)) as job:
-        job.require(max(held + tiles, survey_bytes(domains)), "this test", "lower max_rows")
-        # The samples were drawn before the survey could translate the source, and so keep their gap.
-        settled = survey(asked, domains, seed, job, must_vary=False).kernel.in_double()
-        with job.holding(held):
-            pooled = gather(settled, [rows.local() for rows in samples], job)
-            gram = Gram(
-                pooled, 0, rows_of(pooled.rows, "both", domains[0].layout), _PERMUTATIONS_AT_ONCE, job
-            )
-        diagonal = pooled.diagonal()
-        totals = gram.times(np.ones((n + m, 1)))[:, 0] - diagonal
-
-        random, statistics = np.random.default_rng(seed), []
-        for start in range(0, draws + 1, _PERMUTATIONS_AT_ONCE):
-            marks = np.zeros((min(_PERMUTATIONS_AT_ONCE, draws + 1 - start), n + m))
-            marks[:, :n] = 1
-            shuffled = marks[1:] if start == 0 else marks  # the first split is the real one
-            random.permuted(shuffled, axis=1, out=shuffled)
-            within_source = np.einsum("ij,ji->i", marks, gram.times(marks.T)) - marks @ diagonal
-            across = marks @ totals - within_source
-            within_target = totals.sum() - within_source - 2 * across
-            statistics.extend(
-                within_source / (n * n - n) + within_target / (m * m - m) - 2 * across / (n * m)
-            )
-    reached = np.count_nonzero(np.array(statistics) >= statistics[0] - 1e-12 * diagonal.mean())
-    return MMDResult(float(statistics[0]), int(reached) / (draws + 1))
+        return MMDResult(*mean_discrepancy(asked, *opened, draws, seed, job))
 
 
 def bures_distance(
@@ -167,45 +130,6 @@ def _squared_gaps(
     X_source: Data, X_target: Data, kernel: Kernel, max_rows: object, seed: int, job: Job
 ) -> tuple[float, float]:
     """Between the means, and between the covariances."""
-    domains, samples = _open(X_source, X_target, kernel.function, max_rows, seed)
-    layout, (n, m) = domains[0].layout, (rows.count for rows in samples)
-    linear = kernel.function == "linear" and layout.storage == "dense" and 3 * layout.width < max(n, m)
-    held = 64 * layout.width**2 if linear else 8 * n * m + 1024 * (n + m) + sum(map(gathered_bytes, samples))
+    opened = _open(X_source, X_target, kernel.function, max_rows, seed)
     with job:
-        tiles = 2 * product_bytes(samples[0], samples[1], None, 8) + 2**20
-        job.require(max(held + tiles, survey_bytes(domains)), "this distance", "pass max_rows")
-        kernel, moved, _ = survey(kernel, domains, seed, job, must_vary=False)
-        kernel = kernel.in_double()
-        with job.holding(held):
-            samples = [replace(samples[0], translation=moved[0].translation), samples[1]]
-            means, traces, cross = (_in_input_space if linear else _by_kernels)(kernel, samples, job)
-        fidelity = svdvals(cross.T, overwrite_a=True, check_finite=False).sum()
-        if moved[0].translation is not None:
-            source, target = (rows.reduce(summarise, job) for rows in domains)
-            means = float(np.sum((source.mean - target.mean) ** 2))
-    return max(0.0, means), max(0.0, traces - 2 * float(fidelity))
-
-
-def _in_input_space(kernel: Kernel, samples: list[Rows], job: Job) -> tuple[float, float, Data]:
-    features = linear_features(kernel, samples[0].layout.width)
-    source, target = (features.moments(rows, job) for rows in samples)
-    gap, traces = source.mean - target.mean, source.covariance.trace() + target.covariance.trace()
-    return float(gap @ gap), float(traces), power(source.covariance, 0.5) @ power(target.covariance, 0.5)
-
-
-def _by_kernels(kernel: Kernel, samples: list[Rows], job: Job) -> tuple[float, float, Data]:
-    """The singular values of Cts are those of St^(1/2) Ss^(1/2)."""
-    source, target = (rows.local() for rows in samples)
-
-    def mean_and_trace(batch: Batch, rows: Rows) -> tuple[float, float]:
-        shares = rows.shares()
-        mean = float(shares @ Gram(batch, 0, rows, 8, job).times(shares[:, None])[:, 0])
-        return mean, float(batch.diagonal().mean()) - mean
-
-    means, traces = np.sum([mean_and_trace(gather(kernel, [r], job), r) for r in (source, target)], axis=0)
-    cross = matrix_of(kernel, target, source, job)
-    means -= 2 * cross.mean()
-    cross -= cross.mean(axis=0)
-    cross -= cross.mean(axis=1)[:, None]
-    cross /= math.sqrt(cross.size)
-    return float(means), float(traces), cross
+        return squared_gaps(kernel, *opened, seed, job)

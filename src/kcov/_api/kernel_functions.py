@@ -7,10 +7,11 @@ import numpy as np
 from .._operators.bandwidth import checked_kernel, settle
 from .._operators.kernels import Kernel
 from .._operators.outputs import prepare_out
-from .._operators.products import fill_matrix, multiply, product_bytes
+from .._operators.products import fill_matrix, multiply
 from .._operators.summary import summarise
 from .._rows.opening import finite_array, open_together
 from .._rows.rows import Rows
+from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Data, KernelFunction, Progress
 from .settings import DEFAULT_MEMORY, default_threads
@@ -44,7 +45,7 @@ def kernel_matrix(
     sides = [rows.local() for rows in open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)]
     shape = sides[0].count, sides[-1].count
     with Job(max_memory, default_threads(kernel, n_threads), progress) as job:
-        job.require(product_bytes(sides[0], sides[-1], None, 0), "the tiles of this matrix")
+        job.require(planner.product(sides[0], sides[-1], 0), "the tiles of this matrix")
         if out is None:
             out = np.empty(shape, sides[0].result_dtype)
         elif isinstance(out, np.ndarray):
@@ -92,9 +93,7 @@ def kernel_matmul(
     with Job(max_memory, default_threads(kernel, n_threads), progress) as job:
         if out.size and vectors.size:
             columns, result = vectors.reshape(len(vectors), -1), out.reshape(len(out), -1)
-            job.require(
-                product_bytes(sides[0], sides[-1], None, result.shape[1]), "the tiles of this product"
-            )
+            job.require(planner.product(sides[0], sides[-1], result.shape[1]), "the tiles of this product")
             settled = _settled(asked, sides, out.dtype == np.float32, job)
             multiply(settled, sides[0], sides[-1], columns, job, result, "kernel product")
     return out

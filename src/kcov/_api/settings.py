@@ -1,9 +1,18 @@
-"""The arguments that every model takes."""
+"""The arguments that every model takes: their description, and their checks."""
 
-from dataclasses import dataclass
+import numbers
 from typing import Any
 
-from .._typing import Data, KernelFunction, Progress
+import numpy as np
+
+from .._operators.bandwidth import checked_kernel
+from .._operators.copies import snapshot
+from .._rows.opening import open_like, open_together, with_weights
+from .._rows.rows import Rows
+from .._runtime import checks
+from .._solvers.choice import chosen_solver
+from .._solvers.request import Request
+from .._typing import Data
 
 DEFAULT_MEMORY = "1GB"
 
@@ -38,16 +47,26 @@ def default_threads(kernel: object, n_threads: int | None) -> int | None:
     return 1 if n_threads is None and callable(kernel) else n_threads
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Settings:
-    kernel: str | KernelFunction = "rbf"
-    gamma: float | None = None
-    degree: int = 3
-    coef0: float = 1.0
-    solver: str = "auto"
-    landmarks: Data = 1024
-    max_memory: int | str = DEFAULT_MEMORY
-    n_threads: int | None = None
-    tol: float | None = None
-    random_state: Any = 0
-    progress: Progress = False
+def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request:
+    """Check a model's settings and open its domains, the target last."""
+    kernel = checked_kernel(model.kernel, model.gamma, model.degree, model.coef0)
+    solver = checks.one_of(model.solver, "solver", ("auto", "exact", "landmarks"))
+    tol = None if model.tol is None else checks.positive_number(model.tol, "tol")
+    opened = open_together(data, kernel.function)
+    domains = [with_weights(rows, weights[name], name) for rows, name in zip(opened, weights, strict=True)]
+    landmarks: int | Rows
+    if isinstance(model.landmarks, numbers.Number | np.generic | str | None):
+        landmarks = checks.whole_number(model.landmarks, "landmarks")
+    else:
+        landmarks = open_like(domains[0].layout, model.landmarks, "landmarks")
+        if not landmarks.count:
+            raise ValueError("landmarks has no rows")
+        landmarks = snapshot(landmarks)
+    seed, job = checks.seed(model.random_state), model._job(kernel.function)
+    return Request(kernel, domains, chosen_solver(solver, domains), landmarks, tol, seed, job)
+
+
+def size_and_rho(model: Any) -> dict[str, Any]:
+    """As fields of a request."""
+    rho = None if model.rho is None else checks.positive_number(model.rho, "rho", or_zero=True)
+    return {"count": checks.whole_number(model.n_components, "n_components"), "rho": rho}

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _core
+from .._core import Block, Operand, dense_operand, sparse_operand
+from .._core import TileSums as PanelSums
 from .._linalg.moments import RunningSums
 from .._typing import Array, Chunk
 from .protocol import Formula, KernelSums
@@ -16,16 +17,16 @@ class CpuOperand:
     def __init__(self, formula: Formula, rows: Chunk) -> None:
         self.count, self.dtype = rows.shape[0], rows.dtype
         if isinstance(rows, np.ndarray):
-            self.core = _core.dense_operand((*formula,), rows)
+            self.core = dense_operand((*formula,), rows)
             self.cost = 16 + rows.shape[1] * {"chi2": 16, "laplacian": 3}.get(str(formula.function), 1)
         else:
             rows.sort_indices()
             indices = rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64, copy=False)
-            self.core = _core.sparse_operand((*formula,), rows.data, *indices, rows.shape[1])
+            self.core = sparse_operand((*formula,), rows.data, *indices, rows.shape[1])
             self.cost = 32 + 2 * rows.nnz // self.count
 
     def block(self, start: int, stop: int) -> "_CpuBlock":
-        return _CpuBlock(_core.Block(self.core, start, stop))
+        return _CpuBlock(Block(self.core, start, stop))
 
     def sums(self, whitening: Array | None, tile_rows: int) -> KernelSums:
         block = self.block(0, self.count)
@@ -35,7 +36,7 @@ class CpuOperand:
 
 
 class _CpuBlock(NamedTuple):
-    core: _core.Block
+    core: Block
 
     def fill(self, right: CpuOperand, start: int, out: Array) -> None:
         self.core.fill(right.core, start, out)
@@ -52,7 +53,7 @@ class _CpuBlock(NamedTuple):
 class _FusedSums(RunningSums):
     """The core sums its panels without writing a tile, so (operand, first row) stands for one."""
 
-    def __init__(self, landmarks: CpuOperand, block: _core.Block) -> None:
+    def __init__(self, landmarks: CpuOperand, block: Block) -> None:
         super().__init__(landmarks.count)
         self._block, self._step = block, rows_per_step(landmarks)
 
@@ -62,13 +63,13 @@ class _FusedSums(RunningSums):
             self.add_tile((rows.core, first), part)
             yield len(part)
 
-    def _begin(self, tile: tuple[_core.Operand, int], weights: Array, weight: float) -> None:
+    def _begin(self, tile: tuple[Operand, int], weights: Array, weight: float) -> None:
         total = np.zeros((len(self._first), 1), weights.dtype)
         self._block.add_product(*tile, weights[:, None], total)
         self._origin = total[:, 0] / weight
-        self._run = _core.TileSums(self._block, self._origin.view(np.uint8))
+        self._run = PanelSums(self._block, self._origin.view(np.uint8))
 
-    def _add(self, tile: tuple[_core.Operand, int], weights: Array) -> None:
+    def _add(self, tile: tuple[Operand, int], weights: Array) -> None:
         self._run.add(*tile, np.sqrt(weights))
 
     def _flush(self) -> None:

@@ -14,10 +14,14 @@ import scipy.sparse as sp
 from numpy.lib import format as npy
 
 from .._rows import chunks
-from .._typing import Array
+from .._typing import Array, KernelFunction
 
 _PLAIN_KINDS = "biufUSMm"
 _MOST_EXPANSION = 32  # kcov does not compress, but a file that was repacked should still open
+
+
+class KernelArgumentError(ValueError):
+    """The file is sound, but `load` was given the wrong `kernel`."""
 
 
 class Writer:
@@ -39,6 +43,8 @@ class Writer:
         if isinstance(value, list | tuple):
             items = [self.put(f"{name}.{index}", item) for index, item in enumerate(value)]
             return items if isinstance(value, list) else {"tuple": items}
+        if callable(value) and name.endswith(".function"):
+            return {"callable": None}
         if isinstance(value, bytes):
             return {"bytes": value.hex()}
         if isinstance(value, np.integer | np.floating | np.bool_):
@@ -69,8 +75,8 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, file: BinaryIO) -> None:
-        self._zip = zipfile.ZipFile(file)
+    def __init__(self, file: BinaryIO, function: KernelFunction | None) -> None:
+        self._zip, self._function = zipfile.ZipFile(file), function
         self._allowance = _MOST_EXPANSION * os.fstat(file.fileno()).st_size
 
     def array(self, name: str) -> Array:
@@ -111,6 +117,12 @@ class Reader:
                 return tuple(self.get(items))
             case {"bytes": digits}:
                 return bytes.fromhex(digits)
+            case {"callable": _} if callable(self._function):
+                return self._function
+            case {"callable": _}:
+                raise KernelArgumentError(
+                    "this model has a callable kernel: pass it as kcov.load(path, kernel=...)"
+                )
             case dict():
                 raise ValueError("the header has an entry of an unknown kind")
         return entry

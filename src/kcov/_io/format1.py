@@ -1,18 +1,105 @@
-"""What models of format 1 need. Their pickles name modules that have moved."""
+"""All that files and pickles of format 1 need. They keep the state as dictionaries, on one joined support."""
 
 import sys
-from importlib import import_module
+from collections.abc import Callable, Mapping
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
-_MOVED = {
-    "aligners": "_api.aligners", "classifier": "_api.classifier", "covariance": "_api.covariance",
-    "distances": "_api.distances", "functions": "_api.kernel_functions", "invariant": "_api.invariant",
-    "fitted": "_methods.fitted", "job": "_runtime.resources", "kernels": "_operators.kernels",
-    "products": "_operators.products",
-}  # fmt: skip
+from .._learning.classification import Classification, Decision
+from .._learning.ladder import Rung
+from .._methods.alignment import Alignment, Domain
+from .._operators.kernels import Batch, Kernel
+from .._operators.maps import KernelMap, Term
+from .._rows.rows import Layout
+from .._solvers.request import Setup
+
+# The private modules that those pickles name, and what they take from each.
+_MODULES = {
+    "_aligners": "KWC KOT",
+    "_classifier": "AlignedClassifier",
+    "_covariance": "KernelCovariance",
+    "_distances": "MMDResult mmd bures_distance wasserstein_distance",
+    "_errors": "KcovWarning",
+    "_fitted": "Fitted",
+    "_functions": "kernel_matrix kernel_matmul",
+    "_invariant": "InvariantKernel",
+    "_job": "Job",
+    "_kernels": "Batch Kernel",
+    "_matrices": "top_eigenpairs whitening_coloring_map optimal_transport_map",
+    "_products": "KernelMap",
+    "_rows": "Layout Rows",
+    "_saving": "load",
+}
+_RUNG = "source_mean", "source_map", "stretch", "weights", "intercepts"
 
 
-def restore_old_names() -> None:
-    for old, new in _MOVED.items():
-        sys.modules[f"kcov._{old}"] = import_module(f"kcov.{new}")
-    rows = import_module("kcov._rows.rows")
-    vars(sys.modules["kcov._rows"]).update(Layout=rows.Layout, Rows=rows.Rows)
+class _Record(SimpleNamespace):
+    """Receives the attributes of a private class of that release."""
+
+    def __init__(self, *arguments: Any, **attributes: Any) -> None:
+        super().__init__(**dict(zip(("kernel", "rows"), arguments, strict=False)), **attributes)
+
+
+def restore_old_names(public: Mapping[str, Any]) -> None:
+    for module, names in _MODULES.items():
+        home = sys.modules.setdefault(f"kcov.{module}", ModuleType(f"kcov.{module}"))
+        vars(home).update({name: public.get(name, _Record) for name in names.split()})
+
+
+def from_file(header: dict[str, Any], landmarks: Any, get: Callable[[Any], Any]) -> Any:
+    def read(entries: dict[str, Any]) -> dict[str, Any]:
+        return {key: get(entry) for key, entry in entries.items()}
+
+    kernel = header["kernel"] | {"function": header["kernel"]["function"] or {"callable": None}}
+    support = _Record(_Record(**read(kernel)), get(header["support"]))
+    fitted = _Record(
+        layout=_Record(**read(header["layout"])),
+        solver=header["solver"],
+        maps={name: _Record(support=support, **read(entries)) for name, entries in header["maps"].items()},
+        numbers=header["numbers"],
+        arrays=read(header["arrays"]),
+        given_landmarks=None if isinstance(landmarks, int) else landmarks,
+    )
+    if ("source" in fitted.maps) != (header["class"] in ("KWC", "KOT")):
+        raise ValueError("its maps do not match its class")
+    return from_record(fitted)
+
+
+def from_record(old: Any) -> Any:
+    numbers, arrays, joined = old.numbers, old.arrays, old.maps["target"].support
+    kernel, edge = Kernel(**vars(joined.kernel)), len(old.maps["target"].coefficients)
+    first = Batch(kernel, joined.rows[:edge] if "source_shares" in arrays else joined.rows)
+
+    def migrated(name: str) -> KernelMap:
+        coefficients = old.maps[name].coefficients
+        terms = [Term(first, coefficients[:edge])]
+        if len(coefficients) > edge:
+            terms.append(Term(Batch(kernel, joined.rows[edge:]), coefficients[edge:]))
+        return KernelMap(tuple(terms), old.maps[name].offset)
+
+    setup = Setup(Layout(**vars(old.layout)), kernel, old.solver, old.given_landmarks)
+    translation = arrays.get("source_translation")
+    if "classes" in arrays:
+        places = range(sum(key.endswith(".weights") for key in arrays))
+        rungs = tuple(Rung(*(arrays[f"rung{place}.{part}"] for part in _RUNG)) for place in places)
+        biases = arrays["source_bias"], arrays["target_bias"]
+        decision = Decision(migrated("target"), rungs, numbers["slope"], *biases, arrays["target_mix"])
+        evidence = numbers["shift_pvalue"], arrays["shift_ratios"]
+        return Classification(setup, arrays["classes"], decision, *evidence, translation)
+    domains = [Domain("target", migrated("target"), numbers["captured_target"], arrays["target_mean"])]
+    if "source" in old.maps:
+        whole = migrated("untruncated") if "untruncated" in old.maps else None
+        shares = arrays.get("source_shares")
+        domains.insert(
+            0, Domain("source", migrated("source"), numbers["captured_source"], shares, translation, whole)
+        )
+    return Alignment(setup, tuple(domains), arrays["eigenvalues"], numbers["rho"], numbers.get("noise", 0.0))
+
+
+def plain_blocks(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a pickled `InvariantKernel`, as it writes them today."""
+    if not isinstance(job := state["_idle_job"], _Record):
+        return state
+    sides = {side: (state[side].data, state[side].single) for side in ("_source", "_target")}
+    kept = {key: value for key, value in state.items() if key not in ("_tiles", "_dtype")}
+    return kept | sides | {"_idle_job": (job.budget, job._asked_threads, job._progress)}

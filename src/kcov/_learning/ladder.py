@@ -3,6 +3,7 @@
 It sees only coordinates on the target's axes. Those are nested, so one set serves every rung.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,11 +25,6 @@ def axes_for(classes: int) -> int:
     return 64 if classes <= 4 else max(128, 2 * classes)
 
 
-def head_bytes(source: int, target: int, classes: int) -> int:
-    axes = min(axes_for(classes), target)
-    return 8 * ((source + target) * (6 * axes + 6 * classes + 100) + 24 * axes**2)
-
-
 @dataclass(frozen=True, eq=False)
 class Rung:
     source_mean: Array
@@ -46,11 +42,11 @@ class Rung:
         return points / np.maximum(np.sqrt(np.einsum("ij,ij->i", points, points)), 1e-300)[:, None]
 
 
-def head_scores(rungs: list[Rung], coordinates: Array, domain: str) -> Array:
+def head_scores(rungs: Sequence[Rung], coordinates: Array, domain: str) -> Array:
     return _mean_scores(rungs, [rung.view(coordinates, domain) for rung in rungs])
 
 
-def _mean_scores(rungs: list[Rung], views: list[Array]) -> Array:
+def _mean_scores(rungs: Sequence[Rung], views: list[Array]) -> Array:
     scores = [view @ rung.weights + rung.intercepts for rung, view in zip(rungs, views, strict=True)]
     return np.mean(scores, axis=0)
 
@@ -86,7 +82,7 @@ class _Ladder:
             M = M + (RIDGE * M.trace() + 1e-12 * S @ S) / size * np.eye(size)
             matrix = transport(power(M, 0.5), np.diag(S)) if method == "kot" else power(M, -0.5) * S
             # Half-whitening keeps the first axes from setting a row's length alone.
-            rung = Rung(moments.mean[:size], matrix, S**-0.5, np.empty(0), np.empty(0))
+            rung = Rung(moments.mean[:size].copy(), matrix, S**-0.5, np.empty(0), np.empty(0))
             view = rung.view(source, "source")
             sums, second = (averaging * mix).T @ view, (view.T * shares) @ view
             self._source_sums.append((sums, second))

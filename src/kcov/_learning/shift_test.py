@@ -15,10 +15,6 @@ _DRAWS = 199
 _MARGIN_KEPT = 0.9
 
 
-def pilot_bytes(rows: int, classes: int) -> int:
-    return 8 * rows * (4 * rows + 4 * _DRAWS + 8 * classes)
-
-
 @dataclass(frozen=True, eq=False)
 class Pilot:
     codes: Array  # of its source rows

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._runtime.errors import NotConvergedError
+from .._runtime.planner import ROTATED_COLUMNS
 from .._typing import Array
 from .lapack import all_pairs, top_pairs
 from .symmetric import EPSILON
-
-_COLUMNS_AT_ONCE = 1024
 
 
 class Eigenpairs(NamedTuple):
@@ -32,12 +31,6 @@ class Krylov:
     capacity: int  # vectors kept between restarts; with one more block, at most `length`
     max_passes: int
     seed: int
-
-    @staticmethod
-    def bytes_for(length: int, block: int, capacity: int) -> int:
-        """The basis, a few blocks in flight, and the projected problem."""
-        rotating = capacity * min(length, _COLUMNS_AT_ONCE)
-        return 8 * (length * (capacity + 7 * block) + 3 * capacity**2 + rotating)
 
     def eigenpairs(self, count: int, tol: float, floor: float) -> Eigenpairs:
         """Until each residual is below tol x its eigenvalue + floor."""
@@ -137,8 +130,8 @@ class _Basis:
     def restart(self, values: Array, rotation: Array) -> None:
         """Keep only these Ritz pairs and the next block."""
         kept, block = len(values), self._plan.block
-        for start in range(0, self._plan.length, _COLUMNS_AT_ONCE):
-            part = self.vectors[:, start : start + _COLUMNS_AT_ONCE]
+        for start in range(0, self._plan.length, ROTATED_COLUMNS):
+            part = self.vectors[:, start : start + ROTATED_COLUMNS]
             part[:kept] = rotation @ part[: self.size]
             part[kept : kept + block] = part[self.size : self.size + block]
         self._lower[:kept, :kept] = np.diag(values)

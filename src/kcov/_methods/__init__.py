@@ -1,1 +1,1 @@
-"""KWC, KOT and the distances as formulas, and the fitted state that they leave. None knows a solver."""
+"""KWC, KOT and the distances, as formulas on covariances, and the fitted state that they leave behind."""

@@ -8,9 +8,8 @@ import numpy as np
 from .._backends.protocol import Formula
 from .._backends.tile_sums import TileSums
 from .._rows import chunks
+from .._runtime.planner import CALLABLE_ROWS
 from .._typing import Array, Chunk, KernelFunction
-
-CALLABLE_ROWS = 480  # the most right-hand rows in one call of a callable
 
 
 def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:

@@ -10,10 +10,11 @@ from .._backends.protocol import Block
 from .._linalg.lapack import VECTOR_BYTES, mirror_tile
 from .._linalg.symmetric import centre_in_place
 from .._rows.rows import Rows
+from .._runtime import planner
 from .._runtime.resources import Job
+from .._runtime.tiling import cached_block, spans
 from .._typing import Array
-from .kernels import Batch, Kernel, refuse_overflow
-from .tiling import Workspace, cached_block, spans, tile_bytes
+from .kernels import Batch, refuse_overflow
 
 
 @dataclass(eq=False)
@@ -30,28 +31,24 @@ class _Strip:
         return self.stop * (self.stop - self.start)
 
 
-def gram_workspace(rows: Rows, kernel: Kernel | None, columns: int) -> Workspace:
-    return Workspace(rows, tile_bytes(kernel, columns), fixed=8 * rows.count * (columns + 8))
-
-
 class Gram:
-    """K for the rows of `batch` from `first` on, and C = D P K P D, which is J K J for equal weights.
+    """K for the rows of `batch`, and C = D P K P D, which is J K J for equal weights.
 
     Takes what is spare of the job's budget when it is made.
     """
 
-    def __init__(self, batch: Batch, first: int, rows: Rows, columns: int, job: Job) -> None:
+    def __init__(self, batch: Batch, rows: Rows, columns: int, job: Job) -> None:
         self.count, self.columns, self.name = rows.count, columns, rows.name
         self.shares = rows.shares()
-        self._batch, self._first, self._job, self._roots = batch, first, job, np.sqrt(self.shares)
+        self._batch, self._job, self._roots = batch, job, np.sqrt(self.shares)
         self._passes = 0
         self._means: Array | None = None
 
-        workspace = gram_workspace(rows, batch.kernel, columns)
-        longest = cached_block(batch.kernel, rows)
-        tiling = workspace.plan(job, rows.count * 2 * columns, share=0.5, longest_block=longest)
+        walk = planner.tile_walk(rows, columns, batch.kernel, mirrored=True)
+        longest = cached_block(rows, batch.kernel.dtype)
+        tiling = walk.plan(job, rows.count * 2 * columns, share=0.5, longest_block=longest)
         tiling = tiling.with_reserve(rows.count**2 // 2 * self._entry_cost(stored=False), job.spare / 2)
-        room = job.spare - tiling.workers * workspace.size(tiling.block, tiling.block)
+        room = job.spare - tiling.workers * walk.size(tiling.block, tiling.block)
         starts = range(0, rows.count, tiling.block)
         strips = [_Strip(start, min(rows.count, start + tiling.block)) for start in starts]
         self._dealt: list[list[_Strip]] = [[] for _ in range(tiling.workers)]
@@ -70,15 +67,13 @@ class Gram:
     def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, Block]]:
         """(rows, the tile if it is kept, the strip's block), with the diagonal tile last."""
         batch, width, values = self._batch, strip.stop - strip.start, strip.values
-        block: Any = (
-            batch.block(self._first + strip.start, self._first + strip.stop) if values is None else None
-        )
+        block: Any = batch.block(strip.start, strip.stop) if values is None else None
         if strip.kept and values is None:
             values = np.empty((strip.stop, width), batch.kernel.dtype)
         cost = width * self._entry_cost(stored=strip.values is not None)
         for start, stop in [*spans(0, strip.start, cost), (strip.start, strip.stop)]:
             if values is not None and strip.values is None:
-                block.fill(batch.operand, self._first + start, values[start:stop])
+                block.fill(batch.operand, start, values[start:stop])
             yield slice(start, stop), None if values is None else values[start:stop], block
         strip.values = values
 
@@ -108,8 +103,9 @@ class Gram:
                 for rows, tile, block in self._tiles(strip):
                     left, right = padded[own], padded[rows]
                     if tile is None:
-                        start = self._first + rows.start
-                        block.mirror(self._batch.operand, start, (left, right), (total[own], total[rows]))
+                        block.mirror(
+                            self._batch.operand, rows.start, (left, right), (total[own], total[rows])
+                        )
                     else:
                         mirror_tile(tile, left, right, total[own], total[rows])
                     yield len(left) * len(right)
@@ -159,7 +155,7 @@ class Gram:
                         part = slice(start, min(rows.stop, start + 48))
                         if tile is None:
                             values = np.empty(matrix[part, own].shape, self._batch.kernel.dtype)
-                            block.fill(self._batch.operand, self._first + start, values)
+                            block.fill(self._batch.operand, start, values)
                         else:
                             values = tile[start - rows.start :][:48]
                         refuse_overflow(values)

@@ -124,15 +124,14 @@ class Batch:
         refuse_overflow(out)
         return out
 
-    def diagonal(self, start: int = 0, stop: int | None = None) -> Array:
+    def diagonal(self) -> Array:
         """k(x, x) for each row."""
-        stop = self.count if stop is None else stop
-        out = np.ones(stop - start)
+        out = np.ones(self.count)
         if self.kernel.function not in UNIT_DIAGONAL:
-            for first in range(start, stop, 48):
-                tile = np.empty((min(48, stop - first),) * 2, self.kernel.dtype)
+            for first in range(0, self.count, 48):
+                tile = np.empty((min(48, self.count - first),) * 2, self.kernel.dtype)
                 self.block(first, first + len(tile)).fill(self.operand, first, tile)
-                out[first - start : first - start + len(tile)] = tile.diagonal()
+                out[first : first + len(tile)] = tile.diagonal()
         refuse_overflow(out)
         return out
 

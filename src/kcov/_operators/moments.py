@@ -11,15 +11,13 @@ import numpy as np
 from .._backends.protocol import KernelSums
 from .._linalg.moments import Moments, RunningSums
 from .._rows.rows import Rows, rows_of
+from .._runtime import planner
+from .._runtime.needs import Need
 from .._runtime.resources import Job
+from .._runtime.tiling import Tiling, chunk_of
 from .._typing import Array, Chunk
 from .kernels import Batch, refuse_overflow
-from .products import KernelMap
-from .tiling import Tiling, Workspace
-
-
-def sums_bytes(width: int) -> int:
-    return 12 * width**2 + 64 * width
+from .maps import KernelMap
 
 
 def _accumulate(
@@ -39,18 +37,13 @@ def _accumulate(
     return replace(moments, weight=moments.weight * unit)
 
 
-def moment_workspace(rows: Rows, count: int, packed: int) -> Workspace:
-    """Each worker packs the support and sums a matrix of its own."""
-    return Workspace(rows, 40 * count, sums_bytes(count) + 2560 * count + packed)
-
-
 def kernel_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) -> Moments:
     """The moments of k(row, support) @ whitening over local rows."""
     count = support.count
-    workspace = moment_workspace(rows, count, rows_of(support.rows, "", rows.layout).footprint(count))
-    with job.holding(8 * count**2):
+    walk = planner.moment_walk(rows, count, chunk_of(rows_of(support.rows, "", rows.layout), count))
+    with job.holding(Need(covariance=8 * count**2)):
         cost = count * (support.cost + count // 2)
-        tiling = workspace.plan(job, cost).with_reserve(rows.count * cost, job.spare)
+        tiling = walk.plan(job, cost).with_reserve(rows.count * cost, job.spare)
 
     def add_chunk(sums: KernelSums, chunk: Chunk, _: int, weights: Array) -> Iterator[int]:
         return sums.add(support.kernel.batch(chunk).operand, weights)
@@ -66,7 +59,7 @@ def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = 
     """The moments of the rows' images under a map. `out` receives the images."""
 
     def summarise(part: Rows, job: Job) -> Moments:
-        tiling = scoring.plan(part, job, fixed=2 * sums_bytes(scoring.columns))
+        tiling = scoring.plan(part, job, summed=True)
         tiling = tiling.with_reserve(part.count * scoring.row_cost, job.spare)
 
         def add_chunk(sums: RunningSums, chunk: Chunk, start: int, weights: Array) -> Iterator[int]:

@@ -5,9 +5,9 @@ import numpy as np
 from .._rows import chunks
 from .._rows.rows import Rows
 from .._runtime.resources import Job
+from .._runtime.tiling import Walk, is_small
 from .._typing import Data
-from .products import KernelMap
-from .tiling import Workspace, is_small
+from .maps import KernelMap
 
 
 def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None) -> Data:
@@ -19,7 +19,7 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
         return out
     if rows.is_remote:
         return scoring.apply(rows, job, "")
-    if 0 < rows.count <= 16 and is_small(rows.count, scoring.support) and job.is_ample_and_quiet:
+    if 0 < rows.count <= 16 and is_small(rows.count * scoring.row_cost) and job.is_ample_and_quiet:
         # Setting up threads and a plan would take longer than these rows do.
         *_, (_, values) = scoring.blocks(rows.read(0, rows.count), rows.count)
         assert values is not None
@@ -44,7 +44,7 @@ def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job)
     for rows in inputs:
         if overlaps(out, rows.data.data if chunks.is_sparse(rows.data) else rows.data):
             raise ValueError(f"out shares memory with {rows.name}")
-        for _ in rows.chunks(Workspace(rows).plan(job, 0).chunk):
+        for _ in rows.chunks(Walk(rows).plan(job, 0).chunk):
             pass
 
 

@@ -8,9 +8,9 @@ from operator import add
 import numpy as np
 
 from .._rows.rows import Rows
+from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
-from .tiling import Workspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +42,10 @@ class Summary:
         return self.scatter / self.weight
 
 
-def summary_workspace(rows: Rows) -> Workspace:
-    return Workspace(rows, fixed=96 * rows.layout.width)
-
-
 def summarise(rows: Rows, job: Job) -> Summary:
     """Sums are taken of the differences to one row, so offsets cancel first and equal rows give exactly 0."""
     width, sparse = rows.layout.width, rows.layout.storage == "sparse"
-    tiling = summary_workspace(rows).plan(job, 0 if sparse else 32 * width)
+    tiling = planner.summary_walk(rows).plan(job, 0 if sparse else 32 * width)
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
     row = rows.read(heaviest, heaviest + 1)
     origin = (row.toarray() if sparse else row)[0].astype(np.float64)

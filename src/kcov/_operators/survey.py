@@ -11,15 +11,16 @@ from scipy.linalg import eigvalsh
 from .._rows import chunks
 from .._rows.rows import Rows, call_beside, joined
 from .._runtime.errors import warn
+from .._runtime.planner import PROBE_ROWS
 from .._runtime.resources import Job
 from .bandwidth import settle
 from .callables import evaluate
 from .kernels import UNIT_DIAGONAL, Kernel
-from .products import KernelMap, matrix_of, multiply, product_bytes
-from .summary import Summary, summarise, summary_workspace
+from .maps import KernelMap
+from .products import matrix_of, multiply
+from .summary import Summary, summarise
 from .translation import moved_onto
 
-_PROBE_ROWS = 48
 _NEIGHBOUR_SAMPLE = 512
 _CLEARLY = 1e-4  # of the largest value: more than round-off explains, even in float32
 _DOMAIN_NAMES = {"X_source": "X_source (the source domain)", "X_target": "X_target (the target domain)"}
@@ -34,15 +35,6 @@ def require_two_rows(rows: Rows) -> None:
         amount = "only one row (1 sample)" if rows.weighted_count else "no rows"
         weighted = " of positive weight" if rows.count > 1 else ""
         raise ValueError(f"{_title(rows)} has {amount}{weighted}, but a covariance needs at least 2")
-
-
-def survey_bytes(domains: Sequence[Rows]) -> int:
-    """The least that `survey` can work in."""
-    reading = max(
-        summary_workspace(rows).least() + 2 * product_bytes(rows, rows, None, 1) for rows in domains
-    )
-    probing = sum(rows.footprint(_PROBE_ROWS) for rows in domains) + 32 * (2 * _PROBE_ROWS) ** 2
-    return reading + probing
 
 
 class Survey(NamedTuple):
@@ -70,7 +62,7 @@ def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_va
     else:
         kernel = settle(kernel, domains, summaries, seed, job)
     if callable(kernel.function) or (kernel.function == "poly" and kernel.coef0 < 0):
-        samples = [rows.sample(_PROBE_ROWS, seed) for rows in domains]
+        samples = [rows.sample(PROBE_ROWS, seed) for rows in domains]
         kernel = replace(kernel, coarse=call_beside(samples, partial(_probe, kernel), job))
     if gamma_given and kernel.function in UNIT_DIAGONAL:
         _warn_if_narrow(kernel, domains[-1], seed, job)
@@ -92,7 +84,7 @@ def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:
         if any((values != own).any() for _, values in towards_first.blocks(chunk, 16) if values is not None):
             return True
     # A first sample of zeros is orthogonal to all others, yet differs from them.
-    return bool(np.ptp(matrix_of(kernel, rows.sample(_PROBE_ROWS, 0), None, job)))
+    return bool(np.ptp(matrix_of(kernel, rows.sample(PROBE_ROWS, 0), None, job)))
 
 
 def _probe(kernel: Kernel, *samples: Rows, job: Job) -> bool:

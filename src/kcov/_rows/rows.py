@@ -10,14 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.resources import Job
+from .._runtime.tiling import SPAN_BYTES
 from .._typing import Array, Chunk, Data, Result
 from . import chunks
 
-# Bytes per stored number while a chunk is read, checked, prepared and packed.
-_DENSE_FOOTPRINT = 34
-SPARSE_FOOTPRINT = 80
 _WEIGHTS_AT_ONCE = 4096
-_SPAN_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -85,13 +82,6 @@ class Rows:
         aligned = np.diff(starts[::count], append=starts[-1]).max()
         return int(min(2 * int(aligned), starts[-1])) + count
 
-    def footprint(self, count: int) -> int:
-        """Bytes for working on a chunk of `count` rows."""
-        factor = SPARSE_FOOTPRINT if self.layout.storage == "sparse" else _DENSE_FOOTPRINT
-        spans = 2 * _SPAN_BYTES if self.selection is not None and not self.in_memory else 0
-        count = min(count, max(1, self.count))
-        return factor * self.entries(count) + spans
-
     def read(self, start: int, stop: int) -> Chunk:
         """May be a view of the input."""
         stop = min(stop, self.count)
@@ -122,7 +112,7 @@ class Rows:
         positions = self.selection[start:stop]
         if self.in_memory:
             return self._converted(chunks.pick(self.data, positions))
-        span = max(1, _SPAN_BYTES // (8 * max(1, self.layout.width)))
+        span = max(1, SPAN_BYTES // (8 * max(1, self.layout.width)))
         groups = np.split(positions, np.flatnonzero(np.diff(positions // span)) + 1)
         return chunks.concatenate(
             [chunks.pick(self._converted(self._slice(g[0], g[-1] + 1)), g - g[0]) for g in groups]

@@ -14,6 +14,7 @@ from .._typing import Progress, Result
 from . import checks
 from .blas_threads import single_threaded_blas
 from .errors import BudgetError
+from .needs import Need
 
 Item = TypeVar("Item")
 
@@ -26,11 +27,11 @@ class Job:
 
     def __init__(self, max_memory: object, n_threads: object = None, progress: Progress = False) -> None:
         self.budget = checks.byte_count(max_memory)
-        self.threads = 1
+        self.arguments, self.threads = (max_memory, n_threads, progress), 1
         self._asked_threads = None if n_threads is None else checks.whole_number(n_threads, "n_threads")
         self._progress = progress if callable(progress) else checks.flag(progress, "progress")
         self._report: Callable[[str, int, int], object] | None = progress if callable(progress) else None
-        self._held = 0
+        self._held = Need()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -53,24 +54,25 @@ class Job:
     @property
     def spare(self) -> int:
         """Bytes that may still be planned."""
-        return int(self.budget * _PLANNED_SHARE) - self._held
+        return int(self.budget * _PLANNED_SHARE) - self._held.size
 
-    def require(self, size: int, purpose: str, way_out: str = "") -> None:
-        if size > self.spare:
-            needed = checks.size_text((self._held + size + 2) / _PLANNED_SHARE)
+    def require(self, need: Need, purpose: str, way_out: str = "") -> None:
+        if need.size > self.spare:
+            total = self._held + need
+            needed = checks.size_text((total.size + 2) / _PLANNED_SHARE)
             raise BudgetError(
-                f"max_memory is {checks.size_text(self.budget)}, too small for {purpose}: "
-                f'pass max_memory="{needed}" or more{way_out and ", or " + way_out}'
+                f"max_memory is {checks.size_text(self.budget)}, too small for {purpose} (above all its "
+                f'{total.largest}): pass max_memory="{needed}" or more{way_out and ", or " + way_out}'
             )
 
     @contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        """Count `size` bytes against the budget for a while."""
-        self._held += size
+    def holding(self, need: Need) -> Iterator[None]:
+        """Count some arrays against the budget for a while."""
+        before, self._held = self._held, self._held + need
         try:
             yield
         finally:
-            self._held -= size
+            self._held = before
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self._report is not None and stage:

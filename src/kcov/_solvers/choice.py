@@ -1,71 +1,93 @@
 """Picking a solver, checking that it fits, and running it in the lowest precision that is safe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Literal, TypeAlias
 
-from .._operators.survey import require_two_rows, survey, survey_bytes
+from .._operators.survey import require_two_rows, survey
 from .._rows.rows import Rows
+from .._runtime import planner
 from .._runtime.errors import PrecisionLostError
+from .._runtime.needs import Need, in_turn, together
+from .._runtime.planner import Plan
 from .._typing import Result
-from . import exact, landmarks  # keep
-from .request import Problem, Solver
+from .covariance import Covariance
+from .exact import ExactCovariance
+from .features import landmark_count, landmark_features, landmark_samples, linear_features
+from .landmarks import LandmarkCovariance
+from .request import Request
 
 EXACT_ROWS = 10_000  # solver="auto" is exact while no domain has more rows
 
-
-def chosen_solver(solver: str, problem: Problem) -> str:
-    if solver != "auto":
-        return solver
-    return "exact" if all(rows.weighted_count <= EXACT_ROWS for rows in problem.domains) else "landmarks"
+Solver: TypeAlias = Callable[[Rows], Covariance]
 
 
-def _in_input_space(problem: Problem, solver: str) -> bool:
+def chosen_solver(solver: str, domains: Sequence[Rows]) -> Literal["exact", "landmarks"]:
+    small = all(rows.weighted_count <= EXACT_ROWS for rows in domains)
+    return "exact" if solver == "exact" or (solver == "auto" and small) else "landmarks"
+
+
+def _in_input_space(request: Request) -> bool:
     """For the linear kernel with few features, covariances are smaller than kernel matrices, and exact."""
-    layout = problem.target.layout
-    if problem.kernel.function != "linear" or layout.storage != "dense":
+    layout = request.target.layout
+    if request.kernel.function != "linear" or layout.storage != "dense":
         return False
-    if solver == "landmarks":
-        return not isinstance(problem.landmarks, Rows) and layout.width <= problem.landmarks
-    needed = landmarks.resident_bytes(problem, True) + landmarks.working_bytes(problem, True)
-    return 2 * layout.width <= problem.target.count and needed <= problem.job.spare
+    if request.solver == "landmarks":
+        return not isinstance(request.landmarks, Rows) and layout.width <= request.landmarks
+    return (
+        2 * layout.width <= request.target.count and together(_plan(request, True)).size <= request.job.spare
+    )
 
 
-def _sizes(problem: Problem, solver: str, linear: bool) -> tuple[int, int]:
-    """The bytes that a solver holds throughout, and the least it needs beside them."""
-    if solver == "exact" and not linear:
-        return exact.resident_bytes(problem), exact.working_bytes(problem)
-    return landmarks.resident_bytes(problem, linear), landmarks.working_bytes(problem, linear)
+def _plan(request: Request, linear: bool) -> Plan:
+    if linear:
+        return planner.landmark_fit(request.domains, request.target.layout.width, request.count, [], [])
+    if request.solver == "exact":
+        return planner.exact_fit(request.target, request.sources, request.count, request.source_need)
+    return planner.landmark_fit(
+        request.domains, landmark_count(request), request.count, *landmark_samples(request)
+    )
 
 
-def require_room(problems: list[Problem], solver: str, afterwards: int = 0) -> None:
+def require_room(requests: list[Request], *other_stages: Need) -> None:
     """Refuse at once what cannot be done, with a size that will do for all of it."""
-    for rows in problems[0].domains:
+    first = requests[0]
+    for rows in first.domains:
         require_two_rows(rows)
-    needs = [sum(_sizes(problem, solver, _in_input_space(problem, solver))) for problem in problems]
-    way_out = 'use solver="landmarks"' if solver == "exact" else "use fewer landmarks"
-    needed = max(*needs, survey_bytes(problems[0].domains), afterwards)
-    problems[0].job.require(needed, f"the {solver} solver on these rows", way_out)
+    needs = [together(_plan(request, _in_input_space(request))) for request in requests]
+    way_out = 'use solver="landmarks"' if first.solver == "exact" else "use fewer landmarks"
+    need = in_turn(*needs, planner.surveying(first.domains), *other_stages)
+    first.job.require(need, f"the {first.solver} solver on these rows", way_out)
 
 
-def surveyed(problem: Problem) -> Problem:
-    """The problem with its rows checked and its kernel settled."""
-    kernel, domains, _ = survey(problem.kernel, problem.domains, problem.seed, problem.job)
-    return replace(problem, kernel=kernel, source=problem.source and domains[0])
+def surveyed(request: Request) -> Request:
+    """The request with its rows checked and its kernel settled."""
+    kernel, domains, _ = survey(request.kernel, request.domains, request.seed, request.job)
+    return replace(request, kernel=kernel, domains=domains)
 
 
-def solve(problem: Problem, solver: str, method: Callable[[Problem, Solver], Result]) -> Result:
-    linear = _in_input_space(problem, solver)
-    resident = _sizes(problem, solver, linear)[0]
+def solve(request: Request, work: Callable[[Solver], Result]) -> Result:
+    """`work` is run again in float64 if it finds that float32 loses digits."""
+    linear = _in_input_space(request)
+    resident = _plan(request, linear).resident
 
-    def attempt(problem: Problem) -> Result:
-        if solver == "exact" and not linear:
-            with problem.job.holding(resident):
-                return method(problem, exact.ExactSolver(problem))
-        space = landmarks.LandmarkSolver(problem, solver, linear)
-        with problem.job.holding(resident):
-            return method(problem, space)
+    def attempt(request: Request) -> Result:
+        solver = _solver(request, linear)
+        with request.job.holding(resident):
+            return work(solver)
 
     with suppress(PrecisionLostError):
-        return attempt(problem)
-    return attempt(replace(problem, kernel=problem.kernel.in_double()))
+        return attempt(request)
+    return attempt(replace(request, kernel=request.kernel.in_double()))
+
+
+def _solver(request: Request, linear: bool) -> Solver:
+    if linear:
+        features = linear_features(request.kernel, request.target.layout.width)
+        return lambda rows: LandmarkCovariance(request, rows, features, 1.0)
+    if request.solver == "exact":
+        return partial(ExactCovariance, request)
+    features, captured = landmark_features(request)
+    return lambda rows: LandmarkCovariance(request, rows, features, captured[request.domains.index(rows)])

@@ -9,19 +9,21 @@ from scipy.linalg import lapack
 from .._linalg.lapack import multiply_by_upper, top_pairs
 from .._linalg.moments import Moments
 from .._linalg.symmetric import EPSILON, centre_in_place
+from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
+from .._operators.maps import KernelMap
 from .._operators.moments import kernel_moments
-from .._operators.products import KernelMap, gather
-from .._operators.tiling import Workspace
 from .._rows import chunks
 from .._rows.labels import indicators
 from .._rows.rows import Rows, call_beside, joined
+from .._runtime.needs import Need
+from .._runtime.planner import REPORT_ROWS
 from .._runtime.resources import Job
+from .._runtime.tiling import Walk
 from .._typing import Array
-from .request import SINGLE_RANGE, Problem
-from .selection import CANDIDATES_PER_LANDMARK, choose, resolution, selection_bytes
-
-PROBE_ROWS = 512
+from .covariance import SINGLE_RANGE
+from .request import Request
+from .selection import CANDIDATES_PER_LANDMARK, choose, resolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ class Features:
 def _sum_classes(support: Batch, classes: int, rows: Rows, job: Job) -> Array:
     assert rows.labels is not None
     sums = np.zeros((support.count, classes))
-    size = Workspace(rows, fixed=24 * sums.size).plan(job, 0, share=0.5).chunk
+    size = Walk(rows, fixed=Need(class_sums=24 * sums.size)).plan(job, 0, share=0.5).chunk
     size = min(size, max(16, job.spare // (64 * classes)))
     for start in range(0, rows.count, size):
         batch = support.kernel.batch(rows.read(start, start + size))
@@ -77,39 +79,27 @@ def linear_features(kernel: Kernel, width: int) -> Features:
     return Features(Batch(kernel.in_double(), np.eye(width)), None, 0.0)
 
 
-def candidates_for(problem: Problem) -> list[Rows]:
-    if isinstance(problem.landmarks, Rows):
-        return [problem.landmarks]
-    size = CANDIDATES_PER_LANDMARK * problem.landmarks // len(problem.spanned)
-    return [rows.covering_sample(size, problem.seed) for rows in problem.spanned]
+def landmark_samples(request: Request) -> tuple[list[Rows], list[Rows]]:
+    """The candidates, the target's first, and a sample of each domain to judge the landmarks on."""
+    probes = [rows.covering_sample(REPORT_ROWS, request.seed + 1) for rows in request.domains]
+    if isinstance(request.landmarks, Rows):
+        return [request.landmarks], probes
+    size = max(1, CANDIDATES_PER_LANDMARK * request.landmarks // len(request.spanned))
+    return [rows.covering_sample(size, request.seed) for rows in request.spanned], probes
 
 
-def landmark_count(problem: Problem) -> int:
-    if isinstance(problem.landmarks, Rows):
-        return problem.landmarks.count
-    return min(problem.landmarks, sum(rows.weighted_count for rows in problem.spanned))
+def landmark_count(request: Request) -> int:
+    if isinstance(request.landmarks, Rows):
+        return request.landmarks.count
+    return min(request.landmarks, sum(rows.weighted_count for rows in request.spanned))
 
 
-def landmark_bytes(problem: Problem) -> int:
-    """The least that `landmark_features` can work in."""
-    count, candidates = landmark_count(problem), candidates_for(problem)
-    total = sum(rows.count for rows in candidates)
-    copies = sum(rows.footprint(rows.count) for rows in candidates)
-    probe = max(
-        rows.covering_sample(PROBE_ROWS, problem.seed + 1).footprint(PROBE_ROWS) for rows in problem.domains
-    )
-    probing = 24 * count**2 + 2 * (16 * PROBE_ROWS * (count + PROBE_ROWS) + 2560 * count + probe)
-    odds = max(10 * rows.count * (rows.weights is not None) for rows in problem.domains)
-    return copies + odds + max(probing, selection_bytes(total, count) if total > count else 0) + 2**22
-
-
-def landmark_features(problem: Problem) -> tuple[Features, list[float]]:
+def landmark_features(request: Request) -> tuple[Features, list[float]]:
     """The landmarks' span, and the share of each domain's variance that lies in it."""
-    candidates = candidates_for(problem)
-    probes = [rows.covering_sample(PROBE_ROWS, problem.seed + 1) for rows in problem.domains]
-    kernel, seed, most = problem.kernel, problem.seed, landmark_count(problem)
-    count, spanned = problem.count, len(problem.spanned)
-    ceiling = 10 * problem.rho if problem.rho and problem.source_need == "all" else np.inf
+    candidates, probes = landmark_samples(request)
+    kernel, seed, most = request.kernel, request.seed, landmark_count(request)
+    count, spanned = request.count, len(request.spanned)
+    ceiling = 10 * request.rho if request.rho and request.source_need == "all" else np.inf
     split = len(candidates)
 
     def build(*samples: Rows, job: Job) -> tuple[Features, list[float]]:
@@ -130,7 +120,7 @@ def landmark_features(problem: Problem) -> tuple[Features, list[float]]:
         whiten_tiles = not support.kernel.single and noise * EPSILON > 1e-7 * smallest
         return Features(support, whitening, scale, whiten_tiles), [report.captured for report in reports]
 
-    return call_beside(candidates + probes, build, problem.job)
+    return call_beside(candidates + probes, build, request.job)
 
 
 def _not_empty(indices: Array) -> Array:

@@ -5,90 +5,81 @@ from functools import partial
 import numpy as np
 
 from .._linalg.lapack import top_pairs
+from .._linalg.moments import Moments
+from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import leading_signs
-from .._operators.moments import moment_workspace, sums_bytes
-from .._operators.products import KernelMap
-from .._operators.tiling import Workspace, tile_bytes
+from .._operators.maps import KernelMap
 from .._rows.rows import Rows, call_beside
+from .._runtime.planner import SIGN_SAMPLE
 from .._runtime.resources import Job
 from .._typing import Array
-from .features import candidates_for, landmark_bytes, landmark_count, landmark_features, linear_features
-from .request import SIGN_SAMPLE, Axes, Problem, SourceAxes, SourceMap, rank
+from .covariance import Axes, Coordinates, Directions, project_rows, rank
+from .features import Features
+from .request import Request
 
 
-def resident_bytes(problem: Problem, linear: bool) -> int:
-    """The whitening matrix and the target's covariance."""
-    return 16 * _size(problem, linear) ** 2
+class LandmarkCovariance:
+    def __init__(self, request: Request, rows: Rows, features: Features, captured: float) -> None:
+        self._request, self._job, self._rows = request, request.job, rows
+        self._features, self.captured = features, captured
+        self._summed: Moments | None = None
+        self._axes: dict[int, Axes] = {}
+        self._pairs: tuple[Array, Array] | None = None
 
+    @property
+    def _moments(self) -> Moments:
+        self._summed = self._summed or self._features.moments(self._rows, self._job)
+        return self._summed
 
-def working_bytes(problem: Problem, linear: bool) -> int:
-    size = _size(problem, linear)
-    count = min(size, problem.count)
-    needs = [8 * size * (4 * size + 128), 0 if linear else landmark_bytes(problem)]
-    # The landmarks may be the longest rows of all the candidates.
-    packed = 34 * size**2 if linear else sum(2 * rows.footprint(size) for rows in candidates_for(problem))
-    for rows in problem.domains:
-        needs.append(8 * size**2 + moment_workspace(rows, size, packed).least())
-        scoring = Workspace(rows, tile_bytes(None, count), 2 * sums_bytes(count))
-        needs.append(2 * scoring.least() + 24 * count * min(rows.count, SIGN_SAMPLE))
-    return max(needs)
+    def _top(self, count: int) -> tuple[Array, Array]:
+        return top_pairs(self._moments.covariance.copy(), count)
 
+    def _along(self, vectors: Array) -> Coordinates:
+        return Coordinates(self._features.map(vectors, self._moments.mean))
 
-def _size(problem: Problem, linear: bool) -> int:
-    return problem.target.layout.width if linear else landmark_count(problem)
+    def axes(self, count: int) -> Axes:
+        if count not in self._axes:
+            features, rows = self._features, self._rows
+            variances, vectors = self._top(min(count, rows.weighted_count - 1))
+            scale = max(features.scale, variances[0])
+            kept = rank(variances, features.support.count, scale, features.support.kernel, rows.name)
+            signing = partial(_signs, self._along(vectors[:kept].T).base)
+            vectors = vectors[:kept].T * call_beside([rows.sample(SIGN_SAMPLE, 0)], signing, self._job)
+            mean = features.coefficients(self._moments.mean)
+            self._axes[count] = Axes(
+                variances[:kept], self._along(vectors).base, mean, scale, vectors=vectors
+            )
+        return self._axes[count]
 
+    def project(self, axes: Axes) -> tuple[Coordinates, Array]:
+        return project_rows(self._rows, axes, self._request)
 
-class LandmarkSolver:
-    def __init__(self, problem: Problem, name: str, linear: bool) -> None:
-        self.name, self._problem, self._job = name, problem, problem.job
-        if linear:
-            self._features = linear_features(problem.kernel, problem.target.layout.width)
-            captured = [1.0] * len(problem.domains)
-        else:
-            self._features, captured = landmark_features(problem)
-        self.captured = problem.captured(captured)
+    def overlap(self, axes: Axes, count: int) -> tuple[Coordinates, Array, Array]:
+        assert axes.vectors is not None
+        variances, vectors = self._top(count)
+        return self._along(axes.vectors), variances, (vectors @ axes.vectors).T
 
-    def target_axes(self) -> Axes:
-        features, rows = self._features, self._problem.target
-        self._target = features.moments(rows, self._job)
-        count = min(self._problem.count, rows.weighted_count - 1)
-        variances, vectors = top_pairs(self._target.covariance.copy(), count)
-        scale = max(features.scale, variances[0])
-        count = rank(variances, features.support.count, scale, features.support.kernel, rows.name)
-        directions = vectors[:count].T
-        signing = partial(_signs, features.map(directions, self._target.mean))
-        self._directions = directions * call_beside([rows.sample(SIGN_SAMPLE, 0)], signing, self._job)
-        scoring = features.map(self._directions, self._target.mean)
-        return Axes(variances[:count], scoring, features.coefficients(self._target.mean), scale)
+    def root(self) -> Directions:
+        variances, vectors = self._top(self._features.support.count)
+        return Directions(vectors.T, np.sqrt(np.maximum(variances, 0)))
 
-    def source_axes(self, axes: Axes) -> SourceAxes:
-        source = self._features.moments(self._problem.domains[0], self._job)
-        variances, vectors = top_pairs(source.covariance, self._problem.count)
-        directions = self._directions[:, : len(axes.variances)]
-        return SourceAxes(
-            variances, directions.T @ vectors.T, (source.mean - self._target.mean) @ directions, None
-        )
+    def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
+        variances, basis = self._pairs = self._pairs or self._top(self._features.support.count)
+        images = basis @ directions.vectors
+        images *= function(np.maximum(variances, 0))[:, None]
+        images *= directions.lengths
+        images = basis.T @ images
+        return self._along(images)
 
-    def whiten_and_colour(self, axes: Axes, rho: float) -> SourceMap:
-        source = self._features.moments(self._problem.domains[0], self._job)
-        mean, size = source.mean, len(source.mean)
-        variances, vectors = top_pairs(source.covariance, size)
-        del source
-        vectors *= (np.maximum(variances, 0)[:, None] + rho) ** -0.25
-        whitening = vectors.T @ vectors
-        aligned = self._features.map(whitening @ (self._directions * np.sqrt(axes.variances)), mean)
-        # Any square root of the target's covariance gives the same inner products.
-        variances, vectors = top_pairs(self._target.covariance, size)
-        vectors *= np.sqrt(np.maximum(variances, 0))[:, None]
-        return SourceMap(aligned, None, self._features.map(whitening @ vectors.T, mean))
+    def stored_shares(self) -> None:
+        return None
 
-    def ridge(self) -> KernelMap:
-        features, rows, classes = self._features, self._problem.target, self._problem.count
+    def ridge(self, rho: float, classes: int) -> KernelMap:
+        features, rows, moments = self._features, self._rows, self._moments
         assert rows.labels is not None
-        prior, moments = np.bincount(rows.labels) / rows.count, features.moments(rows, self._job)
+        prior = np.bincount(rows.labels) / rows.count
         cross = features.class_sums(rows, classes, self._job) / rows.count - np.outer(moments.mean, prior)
-        moments.covariance[np.diag_indices(len(cross))] += self._problem.rho
-        directions = np.linalg.solve(moments.covariance, cross)
+        directions = np.linalg.solve(moments.covariance + rho * np.eye(len(cross)), cross)
         return KernelMap.of(
             features.support, features.coefficients(directions), moments.mean @ directions - prior
         )

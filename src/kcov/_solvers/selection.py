@@ -9,21 +9,17 @@ from scipy.linalg import solve_triangular
 
 from .._operators.kernels import Batch, refuse_overflow
 from .._rows import chunks
+from .._runtime.planner import PROPOSALS
 from .._runtime.resources import Job
 from .._typing import Array
 
 CANDIDATES_PER_LANDMARK = 4
-_PROPOSALS = 96
 _ROWS_AT_ONCE = 1024
 
 
 def resolution(batch: Batch) -> float:
     """The share of k(x, x) below which an unexplained part is round-off."""
     return 1e-5 if batch.kernel.coarse else 1e-13
-
-
-def selection_bytes(candidates: int, count: int) -> int:
-    return 8 * candidates * (count + 5 * _PROPOSALS)
 
 
 def choose(candidates: Batch, targets: int, count: int, seed: int, job: Job) -> Array:
@@ -43,14 +39,14 @@ def choose(candidates: Batch, targets: int, count: int, seed: int, job: Job) -> 
         ends = np.cumsum(residual[:targets] if reserved else residual)
         if not ends[-1]:
             break
-        proposed = np.searchsorted(ends, random.random(_PROPOSALS) * ends[-1], side="right")
+        proposed = np.searchsorted(ends, random.random(PROPOSALS) * ends[-1], side="right")
         proposed = np.minimum(proposed, len(ends) - 1)
         columns = _unexplained(candidates, proposed, factor[:, : len(chosen)], job)
-        bars = np.maximum(random.random(_PROPOSALS) * residual[proposed], floor[proposed])
+        bars = np.maximum(random.random(PROPOSALS) * residual[proposed], floor[proposed])
         accepted, triangle = _thin(columns[proposed], bars, (count // 2 if reserved else count) - len(chosen))
-        residual[proposed] = columns[proposed, np.arange(_PROPOSALS)]
+        residual[proposed] = columns[proposed, np.arange(PROPOSALS)]
         if accepted:
-            mixing = np.zeros((_PROPOSALS, len(accepted)))
+            mixing = np.zeros((PROPOSALS, len(accepted)))
             mixing[accepted] = solve_triangular(triangle, np.eye(len(accepted)), lower=True).T
             _extend(factor[:, len(chosen) : len(chosen) + len(accepted)], residual, columns, mixing, job)
             residual[proposed[accepted]] = 0

@@ -7,61 +7,37 @@ import numpy as np
 
 from .._linalg.krylov import Eigenpairs, Krylov
 from .._linalg.lapack import VECTOR_BYTES, top_pairs
-from .._operators.gram import Gram, gram_workspace
+from .._linalg.operator_functions import resolvent_values
+from .._operators.gram import Gram
 from .._operators.kernels import Batch
 from .._rows.rows import Rows
+from .._runtime import planner
 from .._runtime.errors import NotConvergedError
+from .._runtime.needs import Need
+from .._runtime.planner import NARROWEST
 from .._runtime.resources import Job
 from .._typing import Array
 
 MAX_PASSES = 2000
-_NARROWEST = 16  # a whole vector of columns in either precision
 
 
 def dense_is_faster(length: int, count: int) -> bool:
     return length < 400 + 6 * count
 
 
-def _dense_bytes(length: int, count: int) -> int:
-    return 8 * length * (length + min(length, count) + 128 + 4 * _NARROWEST)
-
-
-def _least_capacity(count: int, block: int) -> int:
-    return count + count // 2 + 3 * block
-
-
-def _krylov_fits_in(length: int, count: int, block: int) -> bool:
-    return _least_capacity(count, block) + block <= length
-
-
-def least_bytes(rows: Rows, count: int, function: bool = False) -> int:
-    """The least that `Spectrum` needs for `count` eigenpairs, or for a function of the operator."""
-    length = rows.count
-    routes = [_dense_bytes(length, length if function else count)]
-    if _krylov_fits_in(length, 0 if function else count, _NARROWEST):
-        capacity = 6 * _NARROWEST if function else _least_capacity(count, _NARROWEST)
-        routes.append(Krylov.bytes_for(length, _NARROWEST, capacity))
-    return min(routes) + _tile_bytes(rows, _NARROWEST)
-
-
-def _tile_bytes(rows: Rows, block: int) -> int:
-    """Twice the least, as centring can double the entries of sparse rows."""
-    return 2 * gram_workspace(rows, None, block).least()
-
-
 @dataclass(eq=False)
 class Spectrum:
-    """Solves on the rows of `batch` from `first` on. Leaves `gram` behind for further products."""
+    """Solves on the rows of `batch`. Leaves `gram` behind for further products."""
 
     batch: Batch
-    first: int
     rows: Rows
     job: Job
     tol: float
     seed: int
 
     def __post_init__(self) -> None:
-        self.scale = float(self.rows.shares() @ self.batch.diagonal(self.first, self.first + self.rows.count))
+        self.scale = float(self.rows.shares() @ self.batch.diagonal())
+        self._needs = planner.Eigenproblem(self.rows)
         self._lanes = VECTOR_BYTES // self.batch.kernel.dtype().itemsize
 
     def eigenpairs(self, count: int) -> Eigenpairs:
@@ -69,20 +45,18 @@ class Spectrum:
         count = min(count, length)
         block = self._eigen_block(count)
         floor = self.batch.kernel.epsilon * self.scale / 4 or np.finfo(np.float64).tiny
-        dense = _dense_bytes(length, count)
+        dense = self._needs.dense(count)
         while (krylov := self._krylov(count, block, 24 * block + 4 * count, dense, count)) is not None:
             try:
                 pairs = krylov.eigenpairs(count, self.tol, float(floor))
             except NotConvergedError:
-                if not self._fits(dense, _NARROWEST):
+                if not self._fits(dense, NARROWEST):
                     raise
                 break
             if not _may_hide_copies(pairs.values, krylov.block, 100 * (self.tol * pairs.values + floor)):
                 return pairs
             if krylov.block < block:
-                needed = Krylov.bytes_for(length, block, _least_capacity(count, block))
-                needed = min(needed, dense) if _krylov_fits_in(length, count, block) else dense
-                self.job.require(needed + _tile_bytes(self.rows, block), "this many repeated eigenvalues")
+                self.job.require(self._needs.least(count, block), "this many repeated eigenvalues")
                 break
             block = -(-count // self._lanes) * self._lanes
             del pairs, krylov
@@ -96,8 +70,8 @@ class Spectrum:
         length, count = values.shape
         groups = -(-count // 64)
         block = -(-count // (groups * self._lanes)) * self._lanes
-        dense = _dense_bytes(length, length)
-        krylov = self._krylov(2 * _NARROWEST, block, min(48 * block, 1024), dense, count)
+        dense = self._needs.dense(length)
+        krylov = self._krylov(2 * NARROWEST, block, min(48 * block, 1024), dense, count)
         if krylov is not None:
             try:
                 out = np.empty(values.shape)
@@ -109,13 +83,11 @@ class Spectrum:
                     )
                 return out
             except NotConvergedError:
-                if not self._fits(dense, _NARROWEST):
+                if not self._fits(dense, NARROWEST):
                     raise
         del krylov
         spectrum, basis = top_pairs(self._matrix(dense), length)
-        gains = sum(
-            weight / (np.maximum(spectrum, 0) + shift) for shift, weight in zip(shifts, weights, strict=True)
-        )
+        gains = resolvent_values(shifts, weights, spectrum)
         return self.gram.spread(self.gram.condense(values) @ basis.T * gains @ basis)
 
     def _eigen_block(self, count: int) -> int:
@@ -126,37 +98,35 @@ class Spectrum:
             return max(self._lanes, 8 if count <= 32 else 16)
         return 16 * (1 + (count > 64 or (count > 8 and recomputing > 100)))
 
-    def _fits(self, size: int, block: int) -> bool:
-        return size + _tile_bytes(self.rows, block) <= self.job.spare
+    def _fits(self, need: Need, block: int) -> bool:
+        return need.size + self._needs.tiles(block).size <= self.job.spare
 
-    def _open_gram(self, beside: int, columns: int) -> None:
+    def _open_gram(self, beside: Need, columns: int) -> None:
         self.__dict__.pop("gram", None)  # its tiles go before the new ones come
         with self.job.holding(beside):
-            self.gram = Gram(self.batch, self.first, self.rows, columns, self.job)
+            self.gram = Gram(self.batch, self.rows, columns, self.job)
 
-    def _matrix(self, size: int) -> Array:
-        self.job.require(size + _tile_bytes(self.rows, _NARROWEST), f"the kernel matrix of {self.rows.name}")
-        self._open_gram(size, _NARROWEST)
+    def _matrix(self, need: Need) -> Array:
+        self.job.require(need + self._needs.tiles(), f"the kernel matrix of {self.rows.name}")
+        self._open_gram(need, NARROWEST)
         return self.gram.centred_matrix()
 
-    def _krylov(self, kept: int, block: int, wanted: int, dense: int, count: int) -> Krylov | None:
+    def _krylov(self, kept: int, block: int, wanted: int, dense: Need, count: int) -> Krylov | None:
         """The widest block up to `block` that fits, with up to `wanted` vectors. None if dense is better."""
         length = self.rows.count
-        dense_fits = self._fits(dense, _NARROWEST)
+        dense_fits = self._fits(dense, NARROWEST)
         if dense_fits and dense_is_faster(length, count):
             return None
-        for width in (block, min(block, _NARROWEST)):
-            capacity = min(_least_capacity(kept, width), length - width)
+        for width in (block, min(block, NARROWEST)):
+            capacity = min(planner.least_capacity(kept, width), length - width)
             if capacity < min(kept, count) + 2 * width:
                 continue
-            if not self._fits(Krylov.bytes_for(length, width, capacity), width):
+            if not self._fits(self._needs.krylov(width, capacity), width):
                 continue
             most = min(wanted, length - width) - width
-            while capacity <= most and self._fits(
-                2 * Krylov.bytes_for(length, width, capacity + width), width
-            ):
+            while capacity <= most and self._fits(2 * self._needs.krylov(width, capacity + width), width):
                 capacity += width
-            self._open_gram(Krylov.bytes_for(length, width, capacity), width)
+            self._open_gram(self._needs.krylov(width, capacity), width)
             # Past this many passes, the dense route would have been done.
             passes = min(MAX_PASSES, math.ceil(length / width)) if dense_fits else MAX_PASSES
             return Krylov(self.gram.centred_times, length, width, capacity, passes, self.seed)

@@ -1,22 +1,36 @@
 """Turning a memory budget into tile sizes and a number of threads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
-from .._rows.rows import SPARSE_FOOTPRINT, Rows
-from .._runtime.resources import Job
-from .callables import CALLABLE_ROWS
-from .kernels import Batch, Kernel
+from .needs import Need
+from .resources import Job
 
 # Multiples of 48 fill whole panels on every vector path.
 _BLOCKS = (480, 240, 96, 48, 16)
 _CACHE_BYTES = 2**18
 _MEMORY_CHUNK_BYTES = 2**22
 _FILE_CHUNK_BYTES = 2**26
-_THREAD_BYTES = 2**16
-_STRIP_BYTES = 8 * 320  # per left row: the core's scratch strip and frequent sparse columns
+_THREAD_STACK = Need(thread_stacks=2**16)
+SPAN_BYTES = 2**20  # read at once from a file, to pick scattered rows
+# Bytes per stored number while a chunk is read, checked, prepared and packed.
+_DENSE_ENTRY = 34
+SPARSE_ENTRY = 80
 _STEP_COST = 10**9  # multiplications between two returns to Python, so that Ctrl-C is prompt
 _THREAD_COST = 4 * 10**6  # multiplications that repay starting a thread
+
+
+# A `Rows`, of which a plan reads only the shape and the storage. Its layer lies above this one.
+Table: TypeAlias = Any
+
+
+def chunk_of(rows: Table, count: int) -> Need:
+    entries = rows.entries(min(count, max(1, rows.count)))
+    spans = 2 * SPAN_BYTES * (rows.selection is not None and not rows.in_memory)
+    return Need(
+        chunks_of_rows=(SPARSE_ENTRY if rows.layout.storage == "sparse" else _DENSE_ENTRY) * entries + spans
+    )
 
 
 @dataclass(frozen=True)
@@ -47,23 +61,25 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Workspace:
-    """What one worker needs to walk over `rows`."""
+class Walk:
+    """What one worker holds as it walks over `rows`."""
 
-    rows: Rows
-    per_row: int = 0  # bytes for each row of a block
-    fixed: int = 0
+    rows: Table
+    per_row: Need = field(default_factory=Need)  # for each row of a block
+    fixed: Need = field(default_factory=Need)
 
     def size(self, block: int, chunk: int) -> int:
-        return self.rows.footprint(chunk) + block * self.per_row + self.fixed + _THREAD_BYTES
+        return (
+            chunk_of(self.rows, chunk).size + block * self.per_row.size + self.fixed.size + _THREAD_STACK.size
+        )
 
-    def least(self) -> int:
-        return self.size(_BLOCKS[-1], _BLOCKS[-1])
+    def least(self) -> Need:
+        return chunk_of(self.rows, _BLOCKS[-1]) + _BLOCKS[-1] * self.per_row + self.fixed + _THREAD_STACK
 
     def plan(self, job: Job, cost_per_row: int, share: float = 1.0, longest_block: int = 480) -> Tiling:
         """The most threads and then the largest tiles that fit in a `share` of the spare budget."""
-        job.require(self.least(), f"the tiles of {self.rows.name}")
-        count, spare = self.rows.count, max(job.spare * share, self.least())
+        job.require(least := self.least(), f"the tiles of {self.rows.name}")
+        count, spare = self.rows.count, max(job.spare * share, least.size)
         threads = max(1, min(job.threads, count * cost_per_row // _THREAD_COST, count // _BLOCKS[-1]))
         if threads > 1:
             threads = max(1, min(threads, int(spare // self.size(48, 48))))
@@ -73,31 +89,24 @@ class Workspace:
         chunk = block
         limit = min(spare / threads, _MEMORY_CHUNK_BYTES if self.rows.in_memory else _FILE_CHUNK_BYTES)
         longest = count if threads == 1 else count // (16 * threads)
-        while chunk < longest and self.rows.footprint(2 * chunk) <= limit:
+        while chunk < longest and chunk_of(self.rows, 2 * chunk).size <= limit:
             if threads * self.size(block, 2 * chunk) > spare:
                 break
             chunk *= 2
         return Tiling(block, chunk, threads, threads * self.size(block, chunk))
 
 
-def tile_bytes(kernel: Kernel | None, columns: int) -> int:
-    """Bytes for each left row of a tile that is multiplied by `columns` vectors. None allows any kernel."""
-    strip = 4 * 8 * CALLABLE_ROWS if kernel is None or callable(kernel.function) else _STRIP_BYTES
-    filled = 0 if kernel is None or kernel.centre_columns is None else len(kernel.centre_columns)
-    return strip + 4 * 8 * columns + SPARSE_FOOTPRINT * filled
-
-
-def cached_block(kernel: Kernel, rows: Rows) -> int:
+def cached_block(rows: Table, dtype: Any) -> int:
     """The longest block whose packed rows stay in the cache. BLAS does its own blocking of wide rows."""
     width = rows.layout.width
     if rows.layout.storage != "dense" or width >= 512:
         return _BLOCKS[0]
-    return max(96, _CACHE_BYTES // (width * kernel.dtype().itemsize))
+    return max(96, _CACHE_BYTES // (width * dtype().itemsize))
 
 
-def is_small(count: int, support: Batch) -> bool:
-    """Whether `count` rows against the support take less time than setting up threads."""
-    return count * support.count * support.cost < _THREAD_COST
+def is_small(cost: int) -> bool:
+    """Whether this many multiplications take less time than setting up threads."""
+    return cost < _THREAD_COST
 
 
 def spans(start: int, stop: int, cost_per_row: int) -> Iterator[tuple[int, int]]:

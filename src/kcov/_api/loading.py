@@ -1,0 +1,47 @@
+"""Opening a saved model."""
+
+import os
+from typing import Any
+
+from .._io.codec import Fitted
+from .._io.files import read_model
+from .._typing import KernelFunction
+from .aligners import KOT, KWC
+from .classifier import AlignedClassifier
+from .covariance import KernelCovariance
+from .model import Model
+
+_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (KWC, KOT, KernelCovariance, AlignedClassifier)}
+
+
+def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) -> Any:
+    """Open a model that ``save`` wrote. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+    kernel : callable, optional
+        The function that the model was fitted with, if it was fitted with one.
+
+    Returns
+    -------
+    KWC, KOT, KernelCovariance or AlignedClassifier
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a kcov model, or comes from a newer kcov.
+    """
+    return read_model(path, kernel, {name: cls._state_type for name, cls in _CLASSES.items()}, _restore)
+
+
+def _restore(name: str, settings: dict[str, Any], state: Fitted) -> Any:
+    settings["kernel"] = settings["kernel"] or state.setup.kernel.function
+    if settings["landmarks"] is None:
+        settings["landmarks"] = (
+            Model.landmarks if state.setup.given_landmarks is None else state.setup.given_landmarks
+        )
+    model = _CLASSES[name](**settings)
+    model._job(model.kernel)
+    model._state = state
+    return model

@@ -1,0 +1,101 @@
+"""Checks of a state read from a file: each field against its annotation, then each record's sense."""
+
+import math
+from dataclasses import is_dataclass
+from typing import Any, Literal, get_args, get_origin
+
+import numpy as np
+
+from .._operators.bandwidth import checked_kernel
+from .._operators.kernels import Batch, Kernel
+from .._operators.maps import KernelMap
+from .._rows import chunks
+from .._rows.rows import Layout
+from .._typing import Array
+from .codec import alternatives, saved_fields
+
+
+def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
+    """A record may add an `is_sound` method of its own."""
+    _require(any(_conforms(value, option) for option in alternatives(hint)), name)
+    if isinstance(value, tuple):
+        for item in filter(is_dataclass, value):
+            verify(item, type(item), layout, name)
+    elif is_dataclass(value) and not callable(value):
+        for key, annotation in saved_fields(type(value)).items():
+            verify(getattr(value, key), annotation, layout, key)
+        _require(_fits(value, layout), name)
+    elif name == "translation" and value is not None:
+        columns, _ = value
+        _require(
+            _are_columns(columns, layout) and (layout.storage == "sparse" or len(columns) == layout.width),
+            name,
+        )
+
+
+def _require(condition: object, part: str) -> None:
+    if not condition:
+        raise ValueError(f"its {part} is malformed")
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    if hint == Array:
+        return (
+            isinstance(value, np.ndarray) and value.dtype.char in "fdbilq?" and bool(np.isfinite(value).all())
+        )
+    if hint in (int, float):
+        return isinstance(value, (int, hint)) and not isinstance(value, bool) and math.isfinite(value)
+    if get_origin(hint) is Literal:
+        return isinstance(value, str) and value in get_args(hint)
+    if get_origin(hint) is tuple:
+        each = alternatives(get_args(hint)[0])
+        return isinstance(value, tuple) and all(
+            any(_conforms(item, option) for option in each) for item in value
+        )
+    return hint is Any or isinstance(value, get_origin(hint) or hint)
+
+
+def _are_columns(columns: Array, layout: Layout) -> bool:
+    return columns.ndim == 1 and bool((np.diff(columns, prepend=-1, append=layout.width) >= 1).all())
+
+
+def _fits(record: Any, layout: Layout) -> bool:
+    match record:
+        case Layout(width=width, columns=columns):
+            return width >= 0 and (columns is None or len(columns) == width)
+        case Kernel():
+            return _kernel_fits(record, layout)
+        case Batch(rows=rows) if layout.storage == "samples":
+            return isinstance(rows, list | np.ndarray) and len(rows) > 0
+        case Batch(kernel=kernel, rows=rows):
+            sparse, typed = chunks.is_sparse(rows), callable(kernel.function) or rows.dtype == kernel.dtype
+            numbers = _conforms(rows.data if sparse else rows, Array) and rows.dtype.kind == "f" and typed
+            shaped = (
+                rows.shape[0] and rows.shape[1:] == (layout.width,) and sparse == (layout.storage == "sparse")
+            )
+            return numbers and shaped and (not sparse or rows.has_canonical_format)
+        case KernelMap(terms=terms, offset=offset):
+            return (
+                offset.ndim == 1
+                and offset.size > 0
+                and offset.dtype == record.kernel.dtype
+                and all(
+                    term.coefficients.shape == (term.support.count, len(offset))
+                    and term.coefficients.dtype == offset.dtype == term.support.kernel.dtype
+                    for term in terms
+                )
+            )
+    return not hasattr(record, "is_sound") or record.is_sound()
+
+
+def _kernel_fits(kernel: Kernel, layout: Layout) -> bool:
+    checked_kernel(kernel.function, kernel.gamma, kernel.degree, kernel.coef0)
+    named, centre, columns = not callable(kernel.function), kernel.centre, kernel.centre_columns
+    return (
+        kernel.mode != "exponent"
+        and (kernel.gamma is None) == (not named or kernel.function in ("linear", "cosine"))
+        and not (named and layout.storage == "samples")
+        and (columns is not None) == (centre is not None and layout.storage == "sparse")
+        and (columns is None or (columns.dtype.kind == "i" and _are_columns(columns, layout)))
+        and (centre is None or centre.shape == ((layout.width,) if columns is None else columns.shape))
+    )

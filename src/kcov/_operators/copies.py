@@ -1,0 +1,49 @@
+"""Rows gathered in memory of their own."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .._rows import chunks
+from .._rows.rows import Rows
+from .._runtime.resources import Job
+from .._runtime.tiling import Walk
+from .._typing import Array, Chunk
+from .kernels import Batch, Kernel
+
+
+def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
+    """All the rows, prepared, in memory of their own."""
+
+    def prepared() -> Iterator[Chunk]:
+        for rows in parts:
+            yield from map(kernel.prepare, rows.chunks(Walk(rows).plan(job, 0).chunk))
+
+    layout = parts[0].layout
+    if layout.storage == "dense":
+        # A callable sees its rows in the precision in which they came.
+        single = layout.single if callable(kernel.function) else kernel.single
+        return Batch(kernel, _stacked(prepared(), sum(rows.count for rows in parts), layout.width, single))
+    joined = chunks.concatenate(list(prepared()))
+    return Batch(kernel, copy.deepcopy(joined) if layout.storage == "samples" else joined)
+
+
+def snapshot(rows: Rows) -> Rows:
+    """A checked copy that later edits of the input do not reach."""
+    single, rows, layout = rows.single and rows.translation is None, rows.local(), rows.layout
+    size = max(1, 2**15 * rows.count // max(1, rows.entries(max(1, rows.count))))
+    if layout.storage == "dense" or not rows.count:
+        data = _stacked(rows.chunks(size), rows.count, layout.width, single)
+    else:
+        data = chunks.concatenate(list(rows.chunks(size)))
+    data = copy.deepcopy(data) if layout.storage == "samples" else data
+    return Rows(data, rows.name, layout, rows.count, rows.single, lock=None)
+
+
+def _stacked(parts: Iterator[Array], count: int, width: int, single: bool) -> Array:
+    whole, start = np.empty((count, width), np.float32 if single else np.float64), 0
+    for chunk in parts:
+        whole[start : start + len(chunk)] = chunk
+        start += len(chunk)
+    return whole

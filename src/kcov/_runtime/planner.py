@@ -1,0 +1,178 @@
+"""The memory planner: the arrays that each pass and each solver holds, from the shapes alone.
+
+A stage asks here for its size, and a fit asks for the peak of its stages before it reads a row.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .needs import Need, in_turn, together
+from .tiling import SPARSE_ENTRY, Table, Walk, chunk_of
+
+CALLABLE_ROWS = 480  # the most right-hand rows in one call of a callable
+NARROWEST = 16  # a Krylov block of whole vectors in either precision
+PROBE_ROWS = 48  # per domain, on which a kernel is checked
+REPORT_ROWS = 512  # per domain, on which the landmarks are judged
+PROPOSALS = 96  # of landmarks at once
+ROTATED_COLUMNS = 1024  # of a Krylov basis at once
+SIGN_SAMPLE = 4096  # rows that decide the signs of the axes
+
+
+class Plan(NamedTuple):
+    resident: Need  # held throughout a fit
+    working: Need  # the least beside that
+
+
+def copy_of(rows: Table) -> Need:
+    """Sparse chunks exist twice while they are joined."""
+    entry = 28 if rows.layout.storage == "sparse" else 8
+    return Need(copied_rows=rows.entries(max(1, rows.count)) * entry + 8 * rows.count)
+
+
+def _sums(width: int) -> Need:
+    return Need(moment_sums=12 * width**2 + 64 * width)
+
+
+def summary_walk(rows: Table) -> Walk:
+    return Walk(rows, fixed=Need(column_sums=96 * rows.layout.width))
+
+
+def tile_walk(
+    rows: Table, columns: int, kernel: Any = None, *, summed: bool = False, mirrored: bool = False
+) -> Walk:
+    """Tiles that are multiplied by `columns` vectors. With no kernel, the most that any kernel needs."""
+    filled = 0 if kernel is None or kernel.centre_columns is None else len(kernel.centre_columns)
+    strip = 32 * CALLABLE_ROWS if kernel is None or callable(kernel.function) else 8 * 320
+    per_row = Need(tiles=strip, tile_products=32 * columns, centred_sparse_columns=SPARSE_ENTRY * filled)
+    fixed = Need(gram_products=8 * rows.count * (columns + 8) * mirrored) + 2 * summed * _sums(columns)
+    return Walk(rows, per_row, fixed)
+
+
+def moment_walk(rows: Table, landmarks: int, packed: Need) -> Walk:
+    """Each worker packs the landmarks and sums a matrix of its own."""
+    return Walk(rows, Need(tiles=40 * landmarks), _sums(landmarks) + Need(panels=2560 * landmarks) + packed)
+
+
+def product(first: Table, second: Table, columns: int, kernel: Any = None) -> Need:
+    """The least for a kernel matrix, or for its product with `columns` vectors."""
+    return 2 * together(tile_walk(rows, columns, kernel).least() for rows in (first, second))
+
+
+def surveying(domains: Sequence[Table]) -> Need:
+    reading = in_turn(*(summary_walk(rows).least() + 2 * product(rows, rows, 1) for rows in domains))
+    probes = together(chunk_of(rows, PROBE_ROWS) for rows in domains)
+    return reading + probes + Need(probe_matrices=32 * (max(2, len(domains)) * PROBE_ROWS) ** 2)
+
+
+class Eigenproblem(NamedTuple):
+    """The two routes to the spectrum of one domain's Gram matrix."""
+
+    rows: Table
+
+    def tiles(self, block: int = NARROWEST) -> Need:
+        """Twice the least, as centring can double the entries of sparse rows."""
+        return 2 * tile_walk(self.rows, block, mirrored=True).least()
+
+    def dense(self, count: int) -> Need:
+        length = self.rows.count
+        vectors = min(length, count) + 128 + 4 * NARROWEST
+        return Need(kernel_matrix=8 * length**2, eigenvectors=8 * length * vectors)
+
+    def krylov(self, block: int, capacity: int) -> Need:
+        basis = self.rows.count * (capacity + 7 * block) + capacity * min(self.rows.count, ROTATED_COLUMNS)
+        return Need(Krylov_basis=8 * basis, projected_problem=24 * capacity**2)
+
+    def least(self, count: int, block: int = NARROWEST, function: bool = False) -> Need:
+        """For `count` eigenpairs, or for a function of the matrix."""
+        routes = [self.dense(self.rows.count if function else count)]
+        if least_capacity(0 if function else count, block) + block <= self.rows.count:
+            routes.append(self.krylov(block, 6 * block if function else least_capacity(count, block)))
+        return min(routes, key=lambda need: need.size) + self.tiles(block)
+
+
+def least_capacity(count: int, block: int) -> int:
+    return count + count // 2 + 3 * block
+
+
+def exact_fit(target: Table, sources: Sequence[Table], asked: int, need: str) -> Plan:
+    count, spanned = min(asked, target.count), [target, *(sources if need != "scores" else ())]
+    resident = Need(
+        scores_and_coefficients=sum(8 * rows.count * (5 * count + 8) for rows in spanned), maps=64 * count**2
+    )
+    for rows in spanned:  # the model's own copy is not counted
+        resident += ((rows is not target and need == "axes") + rows.is_remote) * copy_of(rows)
+    stages = [Eigenproblem(target).least(count)]
+    stages += [Eigenproblem(rows).least(asked, function=need == "all") for rows in spanned[1:]]
+    if need == "all" and not sources:  # a function of the only domain
+        stages.append(Eigenproblem(target).least(asked, function=True))
+    stages += [2 * tile_walk(rows, count, summed=True).least() for rows in (target, *sources)]
+    if target.layout.storage == "sparse":
+        stages.append(together(map(copy_of, spanned)))
+    return Plan(resident, in_turn(*stages))
+
+
+def landmark_fit(
+    domains: Sequence[Table], size: int, asked: int, candidates: Sequence[Table], probes: Sequence[Table]
+) -> Plan:
+    """With no candidates, the `size` features are the input's own columns."""
+    count, total = min(size, asked), sum(rows.count for rows in candidates)
+    stages = [Need(covariances_and_eigenvectors=8 * size * (4 * size + 128))]
+    # The landmarks may be the longest rows of all the candidates.
+    packed = (
+        2 * together(chunk_of(rows, size) for rows in candidates)
+        if candidates
+        else Need(unit_vectors=34 * size**2)
+    )
+    for rows in domains:
+        stages.append(Need(covariance=8 * size**2) + moment_walk(rows, size, packed).least())
+        signs = Need(sampled_scores=24 * count * min(rows.count, SIGN_SAMPLE))
+        stages.append(2 * tile_walk(rows, count, summed=True).least() + signs)
+    if candidates:
+        choosing = Need(pivoted_Cholesky_factor=8 * total * (size + 5 * PROPOSALS) * (total > size))
+        probe = Need(probe_matrices=16 * REPORT_ROWS * (size + REPORT_ROWS), panels=2560 * size)
+        probe += in_turn(*(chunk_of(rows, REPORT_ROWS) for rows in probes))
+        odds = max(10 * rows.count * (rows.weights is not None) for rows in domains)
+        held = together(chunk_of(rows, rows.count) for rows in candidates) + Need(
+            sampling_odds=odds, tiles=2**22
+        )
+        stages.append(held + in_turn(choosing, Need(landmark_factor=24 * size**2) + 2 * probe))
+    return Plan(Need(whitening=8 * size**2, target_covariance=8 * size**2), in_turn(*stages))
+
+
+def stored_covariances(source: int, target: int, rows: int) -> Need:
+    """Rebuilding both from so many stored rows, and the coordinates of `rows` others along them."""
+    squares, cross = 8 * source**2, 8 * source * target
+    return Need(eigensolver_workspace=4096 * (source + target)) + in_turn(
+        Need(source_matrix_and_eigenvectors=2 * squares, cross_matrices=2 * cross),
+        Need(eigenvectors=squares, cross_matrices=3 * cross, coefficients=8 * target**2),
+        Need(coefficients=8 * target**2 + cross, coordinates=8 * target * rows),
+    )
+
+
+def permutation_test(samples: Sequence[Table], at_once: int) -> Plan:
+    marks = Need(permutations=48 * at_once * sum(rows.count for rows in samples))
+    tiles = together(Eigenproblem(rows).tiles(at_once) for rows in samples)
+    return Plan(together(map(copy_of, samples)) + marks, tiles)
+
+
+def bures(source: Table, target: Table, in_input_space: bool) -> Plan:
+    held = Need(
+        cross_matrix=8 * source.count * target.count, SVD_workspace=1024 * (source.count + target.count)
+    )
+    held += copy_of(source) + copy_of(target)
+    working = 2 * product(source, target, 8) + Need(tiles=2**20)
+    return Plan(Need(covariances=64 * source.layout.width**2) if in_input_space else held, working)
+
+
+def trial_and_ladder(
+    domains: Sequence[Table], trial_rows: int, ladder_rows: Sequence[int], classes: int, axes: int
+) -> Need:
+    """The classifier's own stages."""
+    count, axes = sum(min(rows.count, trial_rows) for rows in domains), min(axes, ladder_rows[-1])
+    trial = Need(trial_matrices=32 * count**2, bootstrap_draws=8 * count * (800 + 8 * classes))
+    trial += 2 * together(chunk_of(rows, trial_rows) for rows in domains)
+    ladder = Need(
+        coordinates_and_scores=8 * sum(ladder_rows) * (6 * axes + 6 * classes + 100), maps=192 * axes**2
+    )
+    sampling = Need(row_numbers=max(64 * domains[0].count, 16 * domains[-1].count))
+    return in_turn(trial, ladder, sampling) + Need(tiles=2**22)
