@@ -159,10 +159,24 @@ def with_an_edited_part(content, random):
         node = header = json.loads(members["header"].tobytes())
         while True:
             key = random.choice(sorted(node)) if isinstance(node, dict) else random.integers(len(node))
-            if not (isinstance(node[key], dict | list) and node[key] and random.random() < 0.9):
+            if not (node[key] and "{" in str(node[key]) and random.random() < 0.9):
                 break
             node = node[key]
-        values = [None, -1, 0, 10**15, 0.5, True, "", "sparse", "KOT", [], {}, {"array": str(name)}, [[1]]]
+        values = [
+            None,
+            -1,
+            0,
+            10**15,
+            1e8 + 0.5,
+            True,
+            "",
+            "sparse",
+            "KOT",
+            [],
+            {},
+            {"array": str(name)},
+            [[1]],
+        ]
         node[key] = values[random.integers(len(values))]
         members["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(file := io.BytesIO(), **members)

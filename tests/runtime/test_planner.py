@@ -28,7 +28,6 @@ CALLS = {
     "exact KWC": "kcov.KWC(max_memory=budget).fit(Xs, Xt)",
     "exact KOT, sparse": "kcov.KOT(max_memory=budget).fit(As, At)",
     "landmark KWC": "kcov.KWC(solver='landmarks', landmarks=700, max_memory=budget).fit(Xs, Xt)",
-    "landmark KOT": "kcov.KOT(solver='landmarks', landmarks=700, max_memory=budget).fit(Xs, Xt)",
     "Bures": "kcov.bures_distance(Xs, Xt, max_memory=budget)",
 }
 

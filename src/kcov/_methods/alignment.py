@@ -53,5 +53,9 @@ class Alignment:
         shapes = {(domain.map.columns,) for domain in self.domains}
         rebuilt = any(domain.mean is not None for domain in self.domains[:-1])
         named = self.target.name == "target" and all(d.name == "source" for d in self.domains[:-1])
-        regular = self.rho > 0 if rebuilt else self.rho >= 0
+        regular = (
+            self.rho > 0 and all(d.mean is None or d.mean.min() > 0 for d in self.domains)
+            if rebuilt
+            else self.rho >= 0
+        )
         return shapes == {self.variances.shape} and self.target.mean is not None and named and regular
