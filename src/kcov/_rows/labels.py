@@ -1,36 +1,176 @@
-"""Class labels: checking them, numbering them, and sampling rows evenly over them."""
+"""What comes with each row, from any container: class labels, group names and numeric targets."""
+
+import numbers
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from .._runtime.errors import warn
 from .._typing import Array, Data
+from . import chunks, foreign
+from .rows import Rows
+
+_AT_ONCE = 2**13  # a million text labels as one array would take hundreds of megabytes
 
 
-def encode_labels(y: Data, count: int) -> tuple[Array, Array]:
+def read_classes(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     """The sorted classes, of the labels' own kind, and each row's place among them."""
-    labels = np.asarray(y)
-    if isinstance(y, list | tuple) and labels.dtype.kind == "U" and not all(isinstance(v, str) for v in y):
-        labels = np.array(y, object)  # NumPy would turn NaN and numbers into text
-    if labels.shape not in ((count,), (count, 1)):
-        raise ValueError(f"y_source has shape {labels.shape}, but X_source has {count} rows")
-    labels = labels.ravel()
-    missing = np.ma.getmaskarray(y).ravel() if isinstance(y, np.ma.MaskedArray) else np.zeros(count, bool)
-    if labels.dtype.kind == "O":
-        missing = missing | np.fromiter(map(_is_missing, labels), bool, count)
-    elif labels.dtype.kind in "fmM":
-        missing = missing | ~np.isfinite(labels)
-    if missing.any():
-        raise ValueError(f"y_source has a missing label in row {missing.argmax()}")
+    classes, codes = read_groups(y, rows, name)
+    if classes.dtype.kind in "fc" and 2 * len(classes) > rows.count and (classes != classes.round()).any():
+        raise ValueError(f"{name} holds continuous values, but class labels are needed")
+    return classes, codes
+
+
+def read_groups(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
+    """The sorted distinct values, and each row's place among them."""
+    codes, numbered = np.empty(rows.count, np.intp), dict[Any, int]()
+    dtypes = set()
+    for part, distinct, places in _numbered_pieces(y, rows, name):
+        codes[part] = np.array([numbered.setdefault(value, len(numbered)) for value in distinct])[places]
+        dtypes.add(distinct.dtype)
+    values = list(numbered)
     try:
-        classes = np.unique(labels)
+        order = sorted(range(len(values)), key=values.__getitem__)
     except TypeError as error:
-        raise ValueError("y_source mixes labels of different kinds, such as text and numbers") from error
-    if labels.dtype.kind in "fc" and 2 * len(classes) > count and (classes != classes.round()).any():
-        raise ValueError("y_source holds continuous values, but class labels are needed")
-    return classes, np.searchsorted(classes, labels)
+        raise ValueError(f"{name} mixes labels of different kinds: {_kinds(values)}") from error
+    ranks = np.argsort(order)
+    for start in range(0, rows.count, _AT_ONCE):
+        codes[start : start + _AT_ONCE] = ranks[codes[start : start + _AT_ONCE]]
+    names = np.fromiter(values, np.result_type(*dtypes or [float]), len(values))[order]
+    is_listed_text = isinstance(y, list | tuple) and all(isinstance(value, str) for value in values)
+    return names.astype(str) if is_listed_text else names, codes
+
+
+def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
+    """Each label's place in `classes`, or -1."""
+    codes, known = np.empty(rows.count, np.intp), {label: place for place, label in enumerate(classes)}
+    for part, distinct, places in _numbered_pieces(y, rows, name):
+        _require_same_kind(distinct, classes, name)
+        codes[part] = np.array([known.get(label, -1) for label in distinct])[places]
+    return codes
+
+
+def accuracy(predicted: Data, y: Data, rows: Rows, weights: Array | None = None) -> float:
+    """The share of the rows whose `predicted` label is `y`."""
+    if not rows.count:
+        raise ValueError(f"{rows.name} has no rows to score")
+    predicted, right = foreign.as_numpy(predicted), 0.0
+    for part, distinct, places in _numbered_pieces(y, rows, "y"):
+        _require_same_kind(distinct, predicted[:1], "y")
+        hits = predicted[part] == distinct[places]
+        right += hits.sum() if weights is None else hits @ weights[part]
+    return float(right / (rows.count if weights is None else weights.sum()))
+
+
+def read_targets(y: Data, rows: Rows, name: str) -> Array:
+    """Finite float64, of shape (rows,) or (rows, outputs). May be a view of the input."""
+    values = chunks.as_floats(foreign.as_numpy(_paired(y, rows, name)), name).astype(np.float64, copy=False)
+    if values.ndim > 2 or 0 in values.shape[1:]:
+        raise ValueError(f"{name} has shape {values.shape}, but a number or a row of numbers each is needed")
+    if not (finite := np.isfinite(values)).all():
+        raise ValueError(f"{name} has a missing or infinite value in row {np.argwhere(~finite)[0, 0]}")
+    return values
+
+
+def warn_if_reordered(data: Data, rows: Rows, name: str) -> None:
+    """Values are paired with rows by position, where pandas would have gone by the index."""
+    given = foreign.index_of(data)
+    if given is None or rows.index is None or len(given) != len(rows.index) or given.equals(rows.index):
+        return
+    # Equal sums of hashes tell that the members are the same, with no table of them in memory.
+    if sum(map(hash, map(str, given))) == sum(map(hash, map(str, rows.index))):
+        warn(
+            f"{name} has the index of {rows.name} in another order, and is paired with it by position: "
+            f"to pair by index, pass {name}.loc[{rows.name}.index]"
+        )
+
+
+def _paired(y: Data, rows: Rows, name: str) -> Data:
+    """`y` as something with a length and slices, which has an entry for each row."""
+    if foreign.is_instance(y, "polars", "LazyFrame"):
+        y = y.collect()
+    elif foreign.is_instance(y, "anndata", "AnnData"):
+        y = y.to_df()
+    elif foreign.is_dask(y):
+        y = y.compute()
+    if chunks.is_sparse(y):
+        raise ValueError(f"{name} is sparse, but a dense array is needed")
+    if not isinstance(y, list | tuple | range) and not hasattr(y, "shape"):
+        y = y if foreign.is_instance(y, "pyarrow", "Array", "ChunkedArray") else np.asarray(y)
+    shape = tuple(y.shape) if hasattr(y, "shape") else (len(y),)
+    if shape[:1] != (rows.count,):
+        raise ValueError(f"{name} has shape {shape}, but {rows.name} has {rows.count} rows")
+    warn_if_reordered(y, rows, name)
+    return y
+
+
+def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Array, Array]]:
+    """For each stretch of rows: its distinct labels, and each row's place among them."""
+    y = _paired(y, rows, name)
+    stored = getattr(y, "chunks", None)
+    step = max(_AT_ONCE, stored[0]) if isinstance(stored, tuple) and isinstance(stored[0], int) else _AT_ONCE
+    for start in range(0, rows.count, step):
+        piece = _piece(foreign.sliced(y, start, start + step))
+        if piece.shape[1:] not in ((), (1,)):
+            shape = (rows.count, *piece.shape[1:])
+            raise ValueError(f"{name} has shape {shape}, but one label for each row of {rows.name} is needed")
+        labels = np.asarray(piece).ravel()
+        if labels.dtype.kind in "OT":
+            numbered: dict[Any, int] = {}
+            try:
+                places = np.array([numbered.setdefault(label, len(numbered)) for label in labels])
+            except TypeError as error:
+                raise ValueError(f"{name} must hold one label for each row, but holds an {error}") from error
+            distinct = np.fromiter(numbered, object, len(numbered))
+            absent = np.fromiter(map(_is_missing, distinct), bool, len(distinct))
+        else:
+            distinct, places = np.unique(labels, return_inverse=True)
+            absent = ~np.isfinite(distinct) if labels.dtype.kind in "fmM" else np.zeros(len(distinct), bool)
+        if (missing := absent[places] | np.ma.getmaskarray(piece).ravel()).any():
+            raise ValueError(f"{name} has a missing label in row {start + missing.argmax()}")
+        yield slice(start, start + len(labels)), distinct, places
+
+
+def _piece(labels: Data) -> Array:
+    if not isinstance(labels, list | tuple):
+        return foreign.as_numpy(labels)
+    if any(issubclass(kind, str) for kind in set(map(type, labels))):
+        # NumPy would turn NaN and numbers into text.
+        return np.fromiter((None if v is np.ma.masked else v for v in labels), object, len(labels))
+    try:
+        piece = foreign.as_numpy(labels)
+    except ValueError:  # of unequal lengths
+        return np.fromiter(labels, object, len(labels))
+    return np.array(labels, object) if piece.dtype.kind == "U" and not np.ma.is_masked(piece) else piece
 
 
 def _is_missing(label: object) -> bool:
     return label is None or type(label).__name__ == "NAType" or bool(label != label)
+
+
+def _kind(label: object) -> str:
+    if isinstance(label, str | bytes):
+        return "text" if isinstance(label, str) else "bytes"
+    if isinstance(label, np.datetime64) or hasattr(label, "toordinal"):
+        return "dates"
+    return "numbers" if isinstance(label, numbers.Number | np.bool_) else "objects"
+
+
+def _kinds(labels: Data) -> str:
+    examples: dict[str, Any] = {}
+    for label in labels:
+        examples.setdefault(_kind(label), label.item() if isinstance(label, np.generic) else label)
+    return " and ".join(f"{kind} such as {label!r:.40}" for kind, label in examples.items())
+
+
+def _require_same_kind(labels: Array, classes: Array, name: str) -> None:
+    if not set(map(_kind, labels)) <= set(map(_kind, classes)):
+        raise ValueError(f"{name} holds {_kinds(labels)}, but the classes are {_kinds(classes)}")
+
+
+def encode_labels(y: Data, count: int) -> tuple[Array, Array]:
+    return read_classes(y, Rows(None, "X_source", None, count, False), "y_source")  # type: ignore[arg-type]
 
 
 def even_sample(codes: Array, size: int, random: np.random.Generator) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array, Data
-from . import chunks
+from . import chunks, foreign
 from .rows import Layout, Rows
 
 _MAX_WIDTH = 2**31 - 2
@@ -19,6 +19,7 @@ class _Table(NamedTuple):
     single: bool
     sparse: bool
     columns: tuple[str, ...] | None
+    index: Data
 
 
 def open_together(arguments: Mapping[str, Data], kernel: object) -> list[Rows]:
@@ -141,7 +142,7 @@ def _as_table(data: Data, name: str) -> _Table:
     sparse = chunks.is_sparse(data._meta if _is_dask(data) else data)
     if chunks.is_sparse(data):
         data = chunks.checked_csr(data, name)
-    return _Table(data, chunks.is_single(dtype), sparse, columns)
+    return _Table(data, chunks.is_single(dtype), sparse, columns, foreign.index_of(data))
 
 
 def _open_table(layout: Layout, table: _Table, name: str, reference: str) -> Rows:
@@ -153,7 +154,7 @@ def _open_table(layout: Layout, table: _Table, name: str, reference: str) -> Row
         from .dask_rows import DaskRows
 
         return DaskRows(table.data, name, layout, count, table.single)
-    return Rows(table.data, name, layout, count, table.single, column_order=order)
+    return Rows(table.data, name, layout, count, table.single, column_order=order, index=table.index)
 
 
 def _column_order(given: tuple[str, ...] | None, wanted: tuple[str, ...] | None, name: str) -> Array | None:

@@ -41,6 +41,7 @@ class Rows:
     column_order: Array | None = None
     selection: Array | None = None  # ascending positions in `data`
     first_row: int = 0  # the number that messages give to the first row of `data`
+    index: Any = None  # pandas' names for the rows
     lock: Any = field(default_factory=threading.Lock)  # not every file format can be read by two threads
 
     @property
@@ -141,7 +142,9 @@ class Rows:
     def take(self, indices: Array, weights: Array | None = None) -> Self:
         """A view of the rows at ascending `indices`."""
         positions = indices if self.selection is None else self.selection[indices]
-        return replace(self, selection=positions, count=len(indices), weights=weights, labels=None)
+        return replace(
+            self, selection=positions, count=len(indices), weights=weights, labels=None, index=None
+        )
 
     def without_zero_weights(self) -> Self:
         if self.weights is None or self.weighted_count == self.count:
