@@ -57,6 +57,9 @@ class Writer:
 
     def write(self, path: str | os.PathLike[str], version: int, header: dict[str, Any]) -> None:
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        if os.path.exists(path) and not os.path.isfile(path):
+            kind = IsADirectoryError if os.path.isdir(path) else OSError
+            raise kind(f"{os.fspath(path)} is not a regular file, and save would have to replace it")
         final = Path(path).resolve()
         draft = final.with_name(f".kcov-{uuid.uuid4().hex}.tmp")
         try:
