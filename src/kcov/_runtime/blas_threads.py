@@ -1,67 +1,123 @@
-"""Holds BLAS to one thread while kcov's own threads work.
+"""Holds BLAS to one thread while kcov's own threads work, and leaves every limit as it was.
 
-The limit is process-wide, so overlapping jobs share one hold and the last to leave lifts it.
+threadpoolctl finds the libraries, but its setters cannot serve overlapping jobs. Since 3.8 they ignore all
+threads but the first to use them, so the last job could not lift the limit. Before 3.7 they miss the limits
+that each thread has to itself.
 """
 
+import ctypes
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
+
+from .cores import usable_cores
+
+# Once its own setter has been called, an OpenMP build of OpenBLAS 0.3.34 ignores OpenMP's limit for good, and
+# can deadlock under several threads. So kcov uses that setter only if someone else already has.
+_OVERRIDDEN = "blas_is_num_threads_set_explicitly"
 
 
-class _SharedHold:
+class _Limit(NamedTuple):
+    get: Callable[[], int | None]  # None if the limit is not in force
+    set: Callable[[int], Any]
+    per_thread: bool = False
+    # MKL's setter returns the thread's former limit, which is 0 while it follows that of the process.
+    swaps: bool = False
+
+
+def _limits_of(library: Any) -> list[_Limit]:
+    native = library.dynlib
+    if library.internal_api == "mkl":
+        return [_Limit(native.MKL_Get_Max_Threads, native.MKL_Set_Num_Threads_Local, True, swaps=True)]
+    if library.internal_api != "openblas":
+        return [_Limit(library.get_num_threads, library.set_num_threads)]
+    getter = next(name for name in library.check_symbols if hasattr(native, name))
+    shared = _Limit(native[getter], native[getter.replace("_get_", "_set_")])
+    if library.threading_layer != "openmp" or os.name == "nt":  # there, OpenMP's limit is process-wide
+        return [shared]
+    own = _Limit(native.omp_get_max_threads, native.omp_set_num_threads, True)
+    if not hasattr(native, _OVERRIDDEN):
+        return [own]
+    overridden = ctypes.c_int.in_dll(native, _OVERRIDDEN)
+    return [own, shared._replace(get=lambda: shared.get() if overridden.value else None)]
+
+
+@cache
+def _limits() -> list[_Limit]:
+    # Imported here because its import sets an environment variable. Its scan takes milliseconds.
+    from threadpoolctl import ThreadpoolController
+
+    if hasattr(os, "register_at_fork"):
+        for hold in (_PROCESS, _THREAD):
+            os.register_at_fork(after_in_child=hold.forget)
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [limit for library in libraries for limit in _limits_of(library)]
+
+
+class _Hold:
+    """Overlapping jobs share it, and the last to leave lifts it."""
+
+    per_thread = False
+
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.libraries: list[Any] | None = None
         self.holders: set[object] = set()
-        self.found: list[int] = []
+        self.found: dict[int, int] = {}  # by library, the limit before the hold
+        self.settings: dict[int, int] = {}  # and what brings that back
 
-    def take(self, holder: object) -> int:
+    def take(self, holder: object) -> list[int]:
+        """Returns the limits that it found."""
         with self.lock:
-            if self.libraries is None:
-                # Imported here because its import sets an environment variable. Its scan takes milliseconds.
-                from threadpoolctl import ThreadpoolController
-
-                self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-                if hasattr(os, "register_at_fork"):
-                    os.register_at_fork(after_in_child=self.forget)
-            if not self.holders:
-                self.found = [library.num_threads for library in self.libraries]
             self.holders.add(holder)
-            self.limit([1] * len(self.found))
-            return min(self.found, default=_usable_cores())
+            for index, limit in enumerate(_limits()):
+                if limit.per_thread == self.per_thread and (count := limit.get()):
+                    self.found.setdefault(index, count)
+                    if count > 1 and limit.swaps:
+                        self.settings.setdefault(index, limit.set(1))
+                    elif count > 1:
+                        self.settings.setdefault(index, count)
+                        limit.set(1)
+            return list(self.found.values())
 
     def give_back(self, holder: object) -> None:
         with self.lock:
-            if self.holders == {holder}:
-                self.limit(self.found)
             self.holders.discard(holder)
+            if not self.holders:
+                for index, setting in self.settings.items():
+                    if _limits()[index].get() == 1:  # else someone has set their own meanwhile
+                        _limits()[index].set(setting)
+                self.found, self.settings = {}, {}
 
     def forget(self) -> None:
         """The threads that held the lock or the limit do not exist in a forked child."""
-        self.lock = threading.RLock()
-        if self.holders:
-            self.limit(self.found)
-        self.holders.clear()
-
-    def limit(self, counts: list[int]) -> None:
-        for library, count in zip(self.libraries or [], counts, strict=True):
-            library.set_num_threads(count)
+        self.lock, self.holders = threading.RLock(), set()
+        self.give_back(None)
 
 
-_HOLD = _SharedHold()
+class _ThreadHold(_Hold, threading.local):
+    per_thread = True
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_PROCESS, _THREAD = _Hold(), _ThreadHold()
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[int]:
-    """Yields the number of threads that the caller's BLAS limit and CPU affinity allow."""
+    """Yields the number of threads that the caller's BLAS limit, CPU affinity and CPU quota allow."""
     holder = object()
     try:
-        yield min(_HOLD.take(holder), _usable_cores())
+        # The thread's comes first and goes last, as FlexiBLAS's setter also moves its back end's limit.
+        yield min([*_THREAD.take(holder), *_PROCESS.take(holder), usable_cores()])
     finally:
-        _HOLD.give_back(holder)
+        try:
+            _PROCESS.give_back(holder)
+        finally:
+            _THREAD.give_back(holder)
+
+
+def limit_this_thread() -> None:
+    """For good, so only for a thread that ends with its job."""
+    _THREAD.take(object())

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from .._typing import Progress, Result
 from . import checks
-from .blas_threads import single_threaded_blas
+from .blas_threads import limit_this_thread, single_threaded_blas
 from .errors import BudgetError
 from .needs import Need
 
@@ -37,7 +37,8 @@ class Job:
         with ExitStack() as stack:
             allowed = stack.enter_context(single_threaded_blas())
             self.threads = self._asked_threads or allowed
-            self._pool = stack.enter_context(ThreadPoolExecutor(max(1, self.threads - 1), "kcov"))
+            pool = ThreadPoolExecutor(max(1, self.threads - 1), "kcov", limit_this_thread)
+            self._pool = stack.enter_context(pool)
             if self._progress is True:
                 self._report = stack.enter_context(_progress_bar())
             self._cleanup = stack.pop_all()
