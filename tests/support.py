@@ -14,6 +14,7 @@ import pytest
 import kcov
 
 METHODS = ["kwc", "factor", "mle"]
+domains_apart = pytest.mark.filterwarnings("ignore:.*times the rows' spread from the target")
 
 
 def aligner(method, *args, **settings):

@@ -1,6 +1,7 @@
 """Pictures of an alignment. Needs the ``plot`` extra."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -10,8 +11,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from ._api.aligners import KOT, KWC
+from ._api.invariant import source_codes
 from ._linalg.lapack import top_pairs
 from ._linalg.symmetric import centre_in_place, leading_signs
+from ._operators.groups import members
 from ._operators.products import matrix_of
 from ._rows.opening import open_like
 from ._rows.rows import Rows, joined
@@ -21,6 +24,7 @@ from ._typing import Array, Data
 __all__ = ["joint_embedding", "spectra"]
 
 _DOMAINS = ("source", "target")
+_MARKERS = "os^Dv<>ph"
 
 
 def joint_embedding(
@@ -30,6 +34,7 @@ def joint_embedding(
     y_source: Data | None = None,
     y_target: Data | None = None,
     *,
+    source_groups: Data | None = None,
     dimensions: int = 2,
     max_rows: int = 1000,
     axes: Sequence[Axes] | None = None,
@@ -44,6 +49,8 @@ def joint_embedding(
     X_source, X_target : rows
     y_source, y_target : labels, optional
         They only colour the points.
+    source_groups : a name, or array of shape (rows,), optional
+        As for `invariant_kernel`. Each source has a marker of its own.
     dimensions : {2, 3}, default 2
     max_rows : int, default 1000
         A larger domain is sampled down to this.
@@ -61,8 +68,11 @@ def joint_embedding(
         raise ValueError(f"axes must be two {dimensions}-D matplotlib axes")
     domains = _open(model, X_source, X_target)
     samples = [rows.distinct_sample(checks.whole_number(max_rows, "max_rows", 2), 0) for rows in domains]
-    groups = _groups(domains, samples, (y_source, y_target))
-    blocks = model.invariant_kernel(*(rows.local().read(0, rows.count) for rows in samples))
+    origins = _source_names(model, source_groups, domains[0], samples[0])
+    groups = _groups(domains, samples, (y_source, y_target), origins)
+    blocks = model.invariant_kernel(
+        *(rows.local().read(0, rows.count) for rows in samples), source_groups=origins
+    )
     grams = _plain_gram(model, samples), np.block([[blocks.ss, blocks.ts.T], [blocks.ts, blocks.tt]])
 
     if axes is None:
@@ -73,8 +83,8 @@ def joint_embedding(
     ):
         values, vectors = _principal(gram, dimensions)
         points = vectors.T * leading_signs(vectors.T) * np.sqrt(np.maximum(values, 0) * len(gram))
-        for _, members, style in groups:
-            ax.plot(*points[members].T, alpha=0.7, **style)
+        for _, places, style in groups:
+            ax.plot(*points[places].T, alpha=0.7, **style)
         names = {f"{axis}label": f"component {index + 1}" for index, axis in enumerate("xyz"[:dimensions])}
         ax.set(title=title, **names)
         ax.locator_params(nbins=5)
@@ -82,17 +92,22 @@ def joint_embedding(
         if dimensions == 3:
             ax.set_box_aspect(None, zoom=0.85)  # leaves room for the third label
     handles = [Line2D([], [], **style) for _, _, style in groups]
-    legend = given[1].legend(
-        handles, [""] * len(groups), loc="upper left", bbox_to_anchor=(1.12 if dimensions == 3 else 1, 1),
-        ncols=1 + (len(groups) - 1) // 20, frameon=False, fontsize="small",
+    _legend(
+        given[1], handles, [label for label, _, _ in groups], loc="upper left", frameon=False,
+        fontsize="small", bbox_to_anchor=(1.12 if dimensions == 3 else 1, 1),
+        ncols=1 + (len(groups) - 1) // 20,
     )  # fmt: skip
-    for text, (label, _, _) in zip(legend.get_texts(), groups, strict=True):
-        text.set(text=label, parse_math=False, usetex=False)  # a label with $ or _ is still text
     return given[0], given[1]
 
 
 def spectra(
-    model: KWC | KOT, X_source: Data, X_target: Data, *, max_rows: int = 1000, ax: Axes | None = None
+    model: KWC | KOT,
+    X_source: Data,
+    X_target: Data,
+    *,
+    source_groups: Data | None = None,
+    max_rows: int = 1000,
+    ax: Axes | None = None,
 ) -> Axes:
     """The leading eigenvalues of the source's, the target's and the aligned source's covariance.
 
@@ -100,6 +115,8 @@ def spectra(
     ----------
     model : fitted KWC or KOT
     X_source, X_target : rows
+    source_groups : a name, or array of shape (rows,), optional
+        As for `invariant_kernel`. Each source has its own two lines.
     max_rows : int, default 1000
         A larger domain is sampled down to this.
     ax : matplotlib axes, optional
@@ -109,13 +126,20 @@ def spectra(
     matplotlib axes
     """
     size = checks.whole_number(max_rows, "max_rows", 2)
-    source, target = (rows.distinct_sample(size, 0).local() for rows in _open(model, X_source, X_target))
-    aligned = model.transform(source.read(0, source.count), "source").astype(np.float64)
-    grams = {
-        "source": _plain_gram(model, [source]),
-        "target": _plain_gram(model, [target]),
-        "aligned source": aligned @ aligned.T,
-    }
+    whole, target = _open(model, X_source, X_target)
+    codes, grams, aligned = source_codes(model._fitted, source_groups, whole), {}, {}
+    for code in np.unique(codes):
+        name, source = (
+            model._fitted.domains[code].name,
+            members(whole, codes, code)[1].distinct_sample(size, 0).local(),
+        )
+        Z = model._apply(
+            model._fitted.domains[code].map,
+            replace(source, translation=model._fitted.domains[code].translation),
+        )
+        grams[str(name)], aligned[f"aligned {name}"] = _plain_gram(model, [source]), np.asarray(Z, np.float64)
+    grams["target"] = _plain_gram(model, [target.distinct_sample(size, 0)])
+    grams |= {label: Z @ Z.T for label, Z in aligned.items()}
     ax = ax or plt.subplots(layout="constrained")[1]
     for label, gram in grams.items():
         values = _principal(gram, model.n_components_)[0]
@@ -124,8 +148,23 @@ def spectra(
     ax.axhline(model.rho_, color="grey", linestyle=":", label="rho")
     ax.set(xlabel="component", ylabel="variance")
     ax.locator_params("x", integer=True)
-    ax.legend()
+    _legend(ax, list(ax.lines[-len(grams) - 1 :]), [*grams, "rho"])
     return ax
+
+
+def _legend(ax: Axes, handles: list[Any], labels: list[str], **options: Any) -> None:
+    for text, label in zip(
+        ax.legend(handles, [""] * len(labels), **options).get_texts(), labels, strict=True
+    ):
+        text.set(text=label, parse_math=False, usetex=False)  # a label with $ or _ is still text
+
+
+def _source_names(model: KWC | KOT, groups: Data, rows: Rows, sample: Rows) -> Array:
+    """The domain of each sampled source row."""
+    codes = source_codes(model._fitted, groups, rows)[
+        slice(None) if sample.selection is None else sample.selection
+    ]
+    return np.fromiter((model._fitted.domains[code].name for code in codes), object, len(codes))
 
 
 def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
@@ -165,7 +204,7 @@ def _numbers_first(name: str) -> tuple[float, str]:
 
 
 def _groups(
-    domains: list[Rows], samples: list[Rows], labels: tuple[Data, Data]
+    domains: list[Rows], samples: list[Rows], labels: tuple[Data, Data], sources: Array
 ) -> list[tuple[str, Array, dict[str, Any]]]:
     """(legend text, positions in the joint matrix, style) for each domain and class."""
     names = []
@@ -177,25 +216,38 @@ def _groups(
     classes = sorted({name for part in names if part is not None for name in part}, key=_numbers_first)
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
 
-    groups, first = [], 0
-    for index, (sample, part) in enumerate(zip(samples, names, strict=True)):
-        if part is None:
-            style = _style(index, "grey" if classes else palette(index))
-            groups.append((_DOMAINS[index], first + np.arange(sample.count), style))
-        for place, name in enumerate(classes):
-            if part is not None and name in part:
-                style = _style(index, palette(place % palette.N))
-                groups.append((f"{_DOMAINS[index]}: {name}", first + np.flatnonzero(part == name), style))
-        first += sample.count
+    origins = np.array([*map(str, sources), *["target"] * samples[1].count])
+    colours = np.concatenate(
+        [
+            np.full(s.count, None) if part is None else part.astype(object)
+            for s, part in zip(samples, names, strict=True)
+        ]
+    )
+    groups = []
+    for index, origin in enumerate(
+        dict.fromkeys([*sorted(origins[: len(sources)], key=_numbers_first), "target"])
+    ):
+        for place, name in enumerate([None, *classes], start=-1):
+            if (places := np.flatnonzero((origins == origin) & (colours == name))).size:
+                colour = (
+                    palette(place % palette.N)
+                    if name is not None
+                    else "grey"
+                    if classes
+                    else palette(index % palette.N)
+                )
+                style = _style(None if origin == "target" else index, colour)
+                groups.append((str(origin) if name is None else f"{origin}: {name}", places, style))
     return groups
 
 
-def _style(domain: int, colour: Any) -> dict[str, Any]:
-    """Pale discs for the source, and dark crosses over them for the target."""
+def _style(source: int | None, colour: Any) -> dict[str, Any]:
+    """Pale shapes for the sources, and dark crosses over them for the target."""
     rgb = np.array(to_rgb(colour))
-    if domain == 0:
+    if source is not None:
+        marker = _MARKERS[source % len(_MARKERS)]
         return {
-            "marker": "o",
+            "marker": marker,
             "color": 0.35 + 0.65 * rgb,
             "markersize": 5,
             "markeredgewidth": 0,

@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from support import METHODS, aligner, assert_close, assert_same_geometry, domains, traced_peak
+from support import METHODS, aligner, assert_close, assert_same_geometry, domains, domains_apart, traced_peak
 
 import kcov
 
@@ -73,6 +73,7 @@ def test_domain_without_covariance(method, domain, count, cause, storage):
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@domains_apart
 def test_first_non_finite_row_is_named(method, value, storage):
     Xs, Xt = domains(100, 30_000)
     model = aligner(method, 3).fit(Xs, Xs + 1)
@@ -129,6 +130,7 @@ def test_wide_sparse_in_any_format_is_never_densified(method):
         assert peak < 100 * 50_000 * 8 / 4
 
 
+@domains_apart
 def test_mixed_kinds_of_numbers(method):
     Xs, Xt = (np.round(3 * X) for X in domains())
     expected = aligner(method, 3).fit_transform(Xs, Xt)
@@ -231,6 +233,7 @@ def test_kernels_that_do_not_apply(method):
 @both_solvers
 @pytest.mark.usefixtures("vector_path")
 @pytest.mark.parametrize("kernel", oracle.KERNELS)
+@domains_apart
 def test_one_row_alone_as_in_a_batch(method, solver, kernel):
     Xs, Xt = domains(width=11)
     model = aligner(method, 5, kernel=kernel, solver=solver).fit(Xs, Xt)

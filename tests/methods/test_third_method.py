@@ -6,7 +6,7 @@ import pytest
 from support import assert_same_geometry, domains
 
 import kcov
-from kcov._methods.formulas import Aligned, Method
+from kcov._methods.formulas import METHODS, Aligned, Method
 
 
 def match_variances(source, target, count, rho):
@@ -17,9 +17,9 @@ def match_variances(source, target, count, rho):
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 @pytest.mark.parametrize("solver", ["exact", "landmarks"])
-def test_it_runs_on_every_solver(solver, kernel):
+def test_it_runs_on_every_solver(solver, kernel, monkeypatch):
     X, model = np.vstack(domains(90, 70)), kcov.KOT(4, kernel=kernel, gamma=0.2, solver=solver)
-    model._method = lambda: Method(match_variances, "scores")
+    monkeypatch.setitem(METHODS, "kot factor", Method(match_variances, "scores"))
     features = oracle.explicit_features(oracle.kernel(kernel, X, X, 0.2))
     axes = oracle.top(oracle.covariance(features[90:]), 4)[1]
     source, target = ((part - part.mean(axis=0)) @ axes for part in (features[:90], features[90:]))

@@ -11,6 +11,7 @@ from support import (
     assert_same_geometry,
     budget_that_would_do,
     domains,
+    domains_apart,
     traced_peak,
 )
 
@@ -135,6 +136,7 @@ def test_landmarks_find_every_cluster_of_sorted_rows():
 
 @pytest.mark.parametrize("width", [1, 2, 5, 12, 40])
 @pytest.mark.parametrize("method", METHODS)
+@domains_apart
 def test_float32_landmarks_agree_with_float64(method, width):
     Xs, Xt = domains(2500, 2500, width, dtype=np.float32)
     model = aligner(method, min(10, 4 * width), solver="landmarks", landmarks=300)
@@ -199,6 +201,7 @@ def test_kwc_refuses_a_rho_that_it_cannot_honour(rho):
 
 
 @pytest.mark.parametrize("block", ["ss", "ts", "tt"])
+@domains_apart
 def test_the_invariant_kernel_keeps_the_budget_that_it_quotes(block):
     Xs, Xt = (np.round(9 * X).astype(np.int8) for X in domains(700, 600, 500))
     model = kcov.KWC(3).fit(Xs, Xt)

@@ -1,24 +1,34 @@
 """Kernel whitening-coloring and kernel optimal transport. docs/method.md has the formulas."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from .._methods.alignment import Alignment
-from .._methods.fitting import fit_alignment
-from .._methods.formulas import COVARIANCES, METHODS, Method
+from .._methods.fitting import Groups, fit_alignment
+from .._methods.formulas import COVARIANCES
+from .._methods.recipe import Recipe, plain_name
+from .._methods.stream import Stream
+from .._operators.survey import require_two_rows
+from .._rows.labels import read_groups
 from .._runtime import checks
+from .._solvers.choice import EXACT_ROWS
 from .._typing import Array, Data
+from .growing import with_batch, with_source
 from .invariant import InvariantKernel
 from .model import Model
-from .settings import pose, size_and_rho
+from .settings import pose, recipe_of
 
 
 @dataclass(eq=False, repr=False)
 class Aligner(Model[Alignment]):
     n_components: int = 30
     rho: float | None = field(default=None, kw_only=True)
+    center: bool = field(default=False, kw_only=True)
 
-    _state_type = Alignment
+    _state_type = Alignment | Stream
 
     @property
     def n_components_(self) -> int:
@@ -36,7 +46,7 @@ class Aligner(Model[Alignment]):
         return self._fitted.rho
 
     @property
-    def captured_variance_(self) -> dict[str, float]:
+    def captured_variance_(self) -> dict[Any, float]:
         """By domain, the share of its variance in feature space that the landmarks span. 1 if exact."""
         return {domain.name: domain.captured for domain in self._fitted.domains}
 
@@ -47,6 +57,7 @@ class Aligner(Model[Alignment]):
         *,
         source_weight: Data | None = None,
         target_weight: Data | None = None,
+        source_groups: Data | None = None,
     ) -> Self:
         """Find the target's principal axes, and the map that carries the source onto them.
 
@@ -56,8 +67,10 @@ class Aligner(Model[Alignment]):
             Tables of rows by features, or any sequences of samples for a callable kernel.
         source_weight, target_weight : array of shape (rows,), optional
             Whole numbers act as repeated rows.
+        source_groups : array of shape (rows,), optional
+            A name for each source row. Each group is then a domain of that name, with a map of its own.
         """
-        self._fit(X_source, X_target, source_weight, target_weight, outputs=False)
+        self._fit(X_source, X_target, (source_weight, target_weight), source_groups, outputs=False)
         return self
 
     def fit_transform(
@@ -67,19 +80,49 @@ class Aligner(Model[Alignment]):
         *,
         source_weight: Data | None = None,
         target_weight: Data | None = None,
+        source_groups: Data | None = None,
     ) -> tuple[Data, Data]:
         """`fit`, and return the aligned coordinates of the source and of the target."""
-        source, target = self._fit(X_source, X_target, source_weight, target_weight, outputs=True)
+        source, target = self._fit(
+            X_source, X_target, (source_weight, target_weight), source_groups, outputs=True
+        )
         return source, target
 
-    def transform(self, X: Data, domain: str = "target", *, out: Data | None = None) -> Data:
+    def partial_fit(self, X: Data, domain: Hashable = "target", *, sample_weight: Data | None = None) -> Self:
+        """Add a batch of a stream to one domain, on the landmark solver.
+
+        The model can be used, and saved, between any two batches. Each batch moves the axes.
+
+        Parameters
+        ----------
+        X : rows
+        domain : {"target", "source"}, default "target"
+        sample_weight : array of shape (rows,), optional
+        """
+        self._state = with_batch(self, self._recipe(), X, domain, sample_weight)
+        return self
+
+    def add_domain(self, X: Data, name: Hashable, *, sample_weight: Data | None = None) -> Self:
+        """Align a further source to the fitted target. No other domain's coordinates change.
+
+        Parameters
+        ----------
+        X : rows
+        name : text or number
+            By which `transform` will know it.
+        sample_weight : array of shape (rows,), optional
+        """
+        self._state = with_source(self, X, name, sample_weight)
+        return self
+
+    def transform(self, X: Data, domain: Hashable = "target", *, out: Data | None = None) -> Data:
         """Aligned coordinates, of shape (rows, `n_components_`).
 
         Parameters
         ----------
         X : rows
             A Dask array gives a lazy result.
-        domain : {"target", "source"}, default "target"
+        domain : "target", "source" or a group's name, default "target"
             Where the rows come from.
         out : array, optional
             Receives the result. It may be a memory map.
@@ -88,8 +131,16 @@ class Aligner(Model[Alignment]):
         own = fitted.domain(domain)
         return self._apply(own.map, fitted.setup.open(X, "X", own.translation), out)
 
-    def invariant_kernel(self, X_source: Data, X_target: Data) -> InvariantKernel:
+    def invariant_kernel(
+        self, X_source: Data, X_target: Data, *, source_groups: Data | None = None
+    ) -> InvariantKernel:
         """The domain-invariant kernel on any rows of the two domains.
+
+        Parameters
+        ----------
+        X_source, X_target : rows
+        source_groups : a name, or array of shape (rows,), optional
+            The domain of all the source rows, or of each. Needed after a fit with groups.
 
         Returns
         -------
@@ -97,18 +148,31 @@ class Aligner(Model[Alignment]):
             With blocks ``ss``, ``ts`` (target x source) and ``tt``, each computed on first use.
         """
         fitted = self._fitted
-        return InvariantKernel(fitted, X_source, X_target, self._job(fitted.setup.kernel.function))
-
-    def _fit(self, source: Data, target: Data, first: Data, second: Data, outputs: bool) -> list[Data]:
-        asked, method = size_and_rho(self), self._method()
-        request = pose(
-            self, {"X_source": source, "X_target": target}, {"source_weight": first, "target_weight": second}
+        return InvariantKernel(
+            fitted, X_source, X_target, source_groups, self._job(fitted.setup.kernel.function)
         )
-        request = replace(request, source_need=method.source_need, wants_scores=outputs, **asked)
-        self._state, results = fit_alignment(request, method)
+
+    def _fit(
+        self, source: Data, target: Data, weights: tuple[Data, Data], names: Data, outputs: bool
+    ) -> list[Data]:
+        recipe, groups = self._recipe(), None
+        weighed = {"source_weight": weights[0], "target_weight": weights[1]}
+        request = replace(pose(self, {"X_source": source, "X_target": target}, weighed), wants_scores=outputs)
+        if names is not None:
+            require_two_rows(request.domains[0])
+            distinct, codes = read_groups(names, request.domains[0], "source_groups")
+            groups = Groups([plain_name(name, "source_groups") for name in distinct], codes)
+            if self.solver == "auto":
+                counts = np.bincount(codes, request.domains[0].shares() > 0)
+                small = max(counts.max(), request.target.weighted_count) <= EXACT_ROWS
+                request = replace(request, solver="exact" if small else "landmarks")
+        self._state, results = fit_alignment(request, recipe, groups, resumable=self.solver == "landmarks")
         return results
 
-    def _method(self) -> Method:
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, self._method(), self.center)
+
+    def _method(self) -> str:
         raise NotImplementedError
 
 
@@ -122,13 +186,15 @@ class KWC(Aligner):
         The number of the target's principal axes to keep.
     rho : float, optional
         Added to the source's covariance; positive. None is a tenth of the last eigenvalue.
+    center : bool, default False
+        Move each source's rows onto the target's mean before the kernel sees them, if they lie apart.
     {settings}
     """
 
-    def _method(self) -> Method:
+    def _method(self) -> str:
         if self.rho == 0:
             raise ValueError("rho must be positive for KWC, which divides by its square root")
-        return METHODS["kwc"]
+        return "kwc"
 
 
 @dataclass(eq=False, repr=False)
@@ -145,10 +211,12 @@ class KOT(Aligner):
     rho : float, optional
         Added to the source's covariance, and the factor model's noise. None is a tenth of the last
         eigenvalue.
+    center : bool, default False
+        Move each source's rows onto the target's mean before the kernel sees them, if they lie apart.
     {settings}
     """
 
     covariance: str = field(default="factor", kw_only=True)
 
-    def _method(self) -> Method:
-        return METHODS[f"kot {checks.one_of(self.covariance, 'covariance', COVARIANCES)}"]
+    def _method(self) -> str:
+        return f"kot {checks.one_of(self.covariance, 'covariance', COVARIANCES)}"

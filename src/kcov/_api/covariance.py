@@ -8,10 +8,13 @@ import numpy as np
 from .._methods.alignment import Alignment
 from .._methods.fitting import fit_alignment
 from .._methods.formulas import COVARIANCES
+from .._methods.recipe import Recipe
+from .._methods.stream import Stream
 from .._runtime import checks
 from .._typing import Array, Data
+from .growing import with_batch
 from .model import Model
-from .settings import pose, size_and_rho
+from .settings import pose, recipe_of
 
 
 @dataclass(eq=False, repr=False)
@@ -33,7 +36,7 @@ class KernelCovariance(Model[Alignment]):
     rho: float | None = field(default=None, kw_only=True)
     covariance: str = field(default="mle", kw_only=True)
 
-    _state_type = Alignment
+    _state_type = Alignment | Stream
 
     @property
     def n_components_(self) -> int:
@@ -77,6 +80,11 @@ class KernelCovariance(Model[Alignment]):
         """`fit`, and return the scores of `X`."""
         return self._fit(X, sample_weight, outputs=True)[0]
 
+    def partial_fit(self, X: Data, *, sample_weight: Data | None = None) -> Self:
+        """Add a batch of a stream, on the landmark solver. Takes the arguments of `fit`."""
+        self._state = with_batch(self, self._recipe(), X, "target", sample_weight)
+        return self
+
     def transform(self, X: Data, *, out: Data | None = None) -> Data:
         """Kernel PCA scores, of shape (rows, `n_components_`).
 
@@ -91,7 +99,10 @@ class KernelCovariance(Model[Alignment]):
         return self._apply(fitted.target.map, fitted.setup.open(X, "X"), out)
 
     def _fit(self, X: Data, weights: Data | None, outputs: bool) -> list[Data]:
-        estimate, asked = checks.one_of(self.covariance, "covariance", COVARIANCES), size_and_rho(self)
-        request = replace(pose(self, {"X": X}, {"sample_weight": weights}), wants_scores=outputs, **asked)
-        self._state, results = fit_alignment(request, estimate)
+        recipe, request = self._recipe(), pose(self, {"X": X}, {"sample_weight": weights})
+        request = replace(request, wants_scores=outputs)
+        self._state, results = fit_alignment(request, recipe, None, resumable=self.solver == "landmarks")
         return results
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, checks.one_of(self.covariance, "covariance", COVARIANCES))

@@ -1,8 +1,9 @@
 """The domain-invariant kernel."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from .._io.files import for_pickle, from_pickle
 from .._io.format1 import plain_blocks  # keep
 from .._methods.alignment import Alignment, Domain
 from .._methods.formulas import untruncated_kwc
+from .._methods.recipe import place_of, plain_name
 from .._operators.copies import snapshot
+from .._operators.groups import write_by_group
 from .._operators.maps import KernelMap
 from .._operators.products import fill_matrix
+from .._rows.labels import read_groups
 from .._rows.rows import Rows, rows_of
 from .._runtime import checks, planner
 from .._runtime.errors import BudgetError
@@ -24,6 +28,21 @@ from .._typing import Array, Data
 
 LARGEST_BLOCK = 8 * 10**9  # bytes, unless max_memory is more
 _SIDES = "_source", "_target"
+_STAGE = "invariant kernel"
+
+
+def source_codes(fitted: Alignment, groups: Data, rows: Rows) -> Array:
+    """Each row's place among the sources, from one name or from a name for each."""
+    names = [domain.name for domain in fitted.domains[:-1]]
+    if groups is None or np.isscalar(groups):
+        return np.full(
+            rows.count,
+            place_of("source" if groups is None and "source" in names else groups, names, "source_groups"),
+        )
+    distinct, codes = read_groups(groups, rows, "source_groups")
+    return np.array(
+        [place_of(plain_name(name, "source_groups"), names, "source_groups") for name in distinct], np.intp
+    )[codes]
 
 
 class InvariantKernel:
@@ -33,16 +52,17 @@ class InvariantKernel:
     A block over 8 GB is refused unless `max_memory` is as large.
     """
 
-    def __init__(self, fitted: Alignment, X_source: Data, X_target: Data, job: Job) -> None:
-        source = fitted.setup.open(X_source, "X_source", fitted.domains[0].translation)
-        target = fitted.setup.open(X_target, "X_target")
+    _codes: Array | None = None  # each source row's place among the domains, if they have names
+
+    def __init__(self, fitted: Alignment, X_source: Data, X_target: Data, groups: Data, job: Job) -> None:
+        source, target = fitted.setup.open(X_source, "X_source"), fitted.setup.open(X_target, "X_target")
+        if groups is None and fitted.domains[0].name == "source":
+            source = replace(source, translation=fitted.domains[0].translation)
+        else:
+            self._codes = source_codes(fitted, groups, source)
         job.require(_tiles(fitted, source, target), "the invariant kernel")
-        self._fitted, self._idle_job, self._source, self._target = (
-            fitted,
-            job,
-            snapshot(source),
-            snapshot(target),
-        )
+        self._fitted, self._idle_job = fitted, job
+        self._source, self._target = snapshot(source), snapshot(target)
 
     def __getstate__(self) -> dict[str, Any]:
         plain = {side: (rows.data, rows.single) for side in _SIDES for rows in [vars(self)[side]]}
@@ -65,16 +85,14 @@ class InvariantKernel:
     @cached_property
     def ss(self) -> Array:
         """Source x source. For KWC it is not truncated, and with the exact solver it costs N^3."""
-        source = self._fitted.domains[0]
         with self._job_for("ss", self._source, self._source) as job:
-            whole = source.untruncated or source.map if source.mean is None else self._rebuilt(source, job)
-            return self._products(whole, None, job)
+            return self._products(partial(self._untruncated, job), None, job)
 
     @cached_property
     def ts(self) -> Array:
         """Target x source: the inner products of the aligned coordinates."""
         with self._job_for("ts", self._target, self._source) as job:
-            return self._products(self._fitted.domains[0].map, self._fitted.target.map, job)
+            return self._products(lambda source: source.map, self._fitted.target.map, job)
 
     @cached_property
     def tt(self) -> Array:
@@ -100,8 +118,17 @@ class InvariantKernel:
             )
         return copy.copy(self._idle_job)
 
-    def _rebuilt(self, source: Domain, job: Job) -> KernelMap:
+    def _untruncated(self, job: Job, source: Domain) -> KernelMap:
         fitted = self._fitted
+        if source.mean is None:
+            if source.untruncated is None and any(
+                d.untruncated or d.mean is not None for d in fitted.domains[:-1]
+            ):
+                raise ValueError(
+                    f"KWC's ss needs the rows of {source.name!r}, which was added on another solver than the "
+                    "target's: use ts or transform, or refit with it among source_groups"
+                )
+            return source.untruncated or source.map
         need = planner.stored_covariances(
             source.support.count, fitted.target.support.count, self._source.count
         )
@@ -109,19 +136,38 @@ class InvariantKernel:
         job.require(need, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
         return untruncated_kwc(_stored(source, job), _stored(fitted.target, job), fitted.rho).base
 
-    def _products(self, source_map: KernelMap, target_map: KernelMap | None, job: Job) -> Array:
-        rows = self._source if target_map is None else self._target
-        size = Need(
-            coordinates=8 * source_map.columns * (self._source.count + rows.count * (target_map is not None))
-        )
-        job.require(
-            size + _tiles(self._fitted, self._source, self._target),
-            "the coordinates behind this block",
-            "pass fewer rows",
-        )
+    def _coordinates(
+        self, map_of: Callable[[Domain], KernelMap], beside: int, job: Job
+    ) -> tuple[Array, Need]:
+        """Of the source's rows, and their size with those of `beside` more rows."""
+        out, size = np.empty((0, 1)), Need()
+        for code in [0] if self._codes is None or not len(self._codes) else np.unique(self._codes):
+            source = self._fitted.domains[code]
+            with job.holding(size):
+                scoring = map_of(source)
+            size = Need(coordinates=8 * scoring.columns * (self._source.count + beside))
+            job.require(
+                size + _tiles(self._fitted, self._source, self._target),
+                "the coordinates behind this block",
+                "pass fewer rows",
+            )
+            out = out if len(out) else np.empty((self._source.count, scoring.columns))
+            with job.holding(size):
+                if self._codes is None:
+                    scoring.write(self._source, job, out, _STAGE)
+                else:
+                    write_by_group(
+                        {code: (scoring, source.translation)}, self._codes, self._source, job, out, _STAGE
+                    )
+            del scoring
+        return out, size
+
+    def _products(
+        self, map_of: Callable[[Domain], KernelMap], target_map: KernelMap | None, job: Job
+    ) -> Array:
+        right, size = self._coordinates(map_of, 0 if target_map is None else self._target.count, job)
         with job.holding(size):
-            right = source_map.values(self._source, job, "invariant kernel")
-            left = right if target_map is None else target_map.values(rows, job, "invariant kernel")
+            left = right if target_map is None else target_map.values(self._target, job, _STAGE)
         block = np.empty((len(left), len(right)), self._dtype)
 
         def fill(part: slice) -> None:

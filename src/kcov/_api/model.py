@@ -3,10 +3,12 @@
 import numbers
 import os
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from .._io.codec import Fitted
 from .._io.files import for_pickle, from_pickle, write_model
+from .._methods.stream import Stream
+from .._methods.streaming import solved
 from .._operators.maps import KernelMap
 from .._operators.outputs import apply_map
 from .._rows.rows import Rows
@@ -39,7 +41,7 @@ class Model(Generic[State]):
         cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{settings}", SETTINGS_DOC)
 
     def __post_init__(self) -> None:
-        self._state: State | None = None
+        self._state: Any = None
 
     def __repr__(self) -> str:
         values = (
@@ -64,6 +66,10 @@ class Model(Generic[State]):
     def _fitted(self) -> State:
         if self._state is None:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        # Solved on first use, so that a batch costs only its pass.
+        if isinstance(stream := self._state, Stream):
+            with self._job(stream.setup.kernel.function) as job:
+                self._state = cast(State, solved(stream, job))
         return self._state
 
     @property
@@ -91,7 +97,10 @@ class Model(Generic[State]):
         path : str or path
             Used as given. A file that is there already stays whole if the save fails.
         """
-        fitted, public = self._fitted, next(cls for cls in type(self).__mro__ if cls.__module__ == "kcov")
+        fitted, public = (
+            self._state or self._fitted,
+            next(cls for cls in type(self).__mro__ if cls.__module__ == "kcov"),
+        )
         self._job(self.kernel)  # settings that load would refuse
         settings = {item.name: getattr(self, item.name) for item in fields(public)}
         # Functions and generators are not data.

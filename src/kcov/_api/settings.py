@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._methods.recipe import Recipe
 from .._operators.bandwidth import checked_kernel
 from .._operators.copies import snapshot
 from .._rows.opening import open_like, open_together, with_weights
@@ -66,7 +67,7 @@ def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request
     return Request(kernel, domains, chosen_solver(solver, domains), landmarks, tol, seed, job)
 
 
-def size_and_rho(model: Any) -> dict[str, Any]:
-    """As fields of a request."""
+def recipe_of(model: Any, method: str, center: object = False) -> Recipe:
     rho = None if model.rho is None else checks.positive_number(model.rho, "rho", or_zero=True)
-    return {"count": checks.whole_number(model.n_components, "n_components"), "rho": rho}
+    count = checks.whole_number(model.n_components, "n_components")
+    return Recipe(method, count, rho, checks.flag(center, "center"), model.gamma is None)

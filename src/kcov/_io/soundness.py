@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
+from .._methods.offsets import Place
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
@@ -65,6 +66,12 @@ def _fits(record: Any, layout: Layout) -> bool:
             return width >= 0 and (columns is None or len(columns) == width)
         case Kernel():
             return _kernel_fits(record, layout)
+        case Batch(kernel=kernel) if (kernel.gamma is None) != (
+            callable(kernel.function) or kernel.function in ("linear", "cosine")
+        ):
+            return False
+        case Place(mean=mean, count=count):
+            return mean.shape == (layout.width,) and count > 0
         case Batch(rows=rows) if layout.storage == "samples":
             return isinstance(rows, list | np.ndarray) and len(rows) > 0
         case Batch(kernel=kernel, rows=rows):
@@ -93,7 +100,6 @@ def _kernel_fits(kernel: Kernel, layout: Layout) -> bool:
     named, centre, columns = not callable(kernel.function), kernel.centre, kernel.centre_columns
     return (
         kernel.mode != "exponent"
-        and (kernel.gamma is None) == (not named or kernel.function in ("linear", "cosine"))
         and not (named and layout.storage == "samples")
         and (columns is not None) == (centre is not None and layout.storage == "sparse")
         and (columns is None or (columns.dtype.kind == "i" and _are_columns(columns, layout)))

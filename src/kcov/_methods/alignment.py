@@ -1,31 +1,38 @@
 """What a fit of principal axes leaves behind, as one value that is replaced whole or not at all."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
-from .._runtime import checks
 from .._solvers.request import Setup
 from .._typing import Array
+from .offsets import Place
+from .recipe import Recipe, place_of
+from .stream import Stream
 
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    name: str
+    name: Any  # "source", "target", or a group's label
     map: KernelMap
     captured: float
     mean: Array | None = None  # in feature space, as coefficients over the map's last support
     translation: Array | None = None  # see Rows
-    untruncated: KernelMap | None = None  # KWC's b(x), unless it is rebuilt from the support and `mean`
+    # KWC's b(x), unless it is rebuilt from the support and `mean`. For the target, the root that b lies on.
+    untruncated: KernelMap | None = None
 
     @property
     def support(self) -> Batch:
         return self.map.terms[-1].support
 
     def is_sound(self) -> bool:
-        return self.mean is None or self.mean.shape == (self.support.count,)
+        return isinstance(self.name, Hashable) and (
+            self.mean is None or self.mean.shape == (self.support.count,)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +42,9 @@ class Alignment:
     variances: Array
     rho: float
     noise: float = 0.0  # the part of each variance that the factor model takes off
+    recipe: Recipe | None = None  # format 1 has none
+    place: Place | None = None  # the target's
+    stream: Stream | None = None  # from which partial_fit can go on
 
     @property
     def target(self) -> Domain:
@@ -46,16 +56,19 @@ class Alignment:
         return self.variances.astype(np.float32 if single else np.float64)
 
     def domain(self, name: object) -> Domain:
-        known = {domain.name: domain for domain in self.domains}
-        return known[checks.one_of(name, "domain", known)]
+        return self.domains[place_of(name, [domain.name for domain in self.domains])]
 
     def is_sound(self) -> bool:
-        shapes = {(domain.map.columns,) for domain in self.domains}
-        rebuilt = any(domain.mean is not None for domain in self.domains[:-1])
-        named = self.target.name == "target" and all(d.name == "source" for d in self.domains[:-1])
-        regular = (
-            self.rho > 0 and all(d.mean is None or d.mean.min() > 0 for d in self.domains)
-            if rebuilt
-            else self.rho >= 0
+        shapes, sources = {(domain.map.columns,) for domain in self.domains}, self.domains[:-1]
+        shares = [domain.mean for domain in self.domains if domain.mean is not None]
+        regular = self.rho > 0 and min(map(np.min, shares)) > 0 if len(shares) > 1 else self.rho >= 0
+        widths = {domain.untruncated.columns for domain in self.domains if domain.untruncated}
+        named = self.target.name == "target" and len({domain.name for domain in self.domains}) == len(
+            self.domains
         )
-        return shapes == {self.variances.shape} and self.target.mean is not None and named and regular
+        whole = (
+            self.target.mean is not None
+            and len(widths) < 2
+            and (self.recipe is None or self.recipe.aligns == bool(sources))
+        )
+        return shapes == {self.variances.shape} and named and regular and whole

@@ -1,71 +1,157 @@
 """Running a method on a solver's covariances."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._operators.groups import apply_by_group, members
+from .._operators.survey import survey
 from .._runtime.errors import warn
-from .._solvers.choice import Solver, require_room, solve, surveyed
-from .._solvers.covariance import Operator
-from .._solvers.request import Request
+from .._runtime.needs import Need
+from .._runtime.resources import Job
+from .._solvers.choice import Solver, require_room, solve
+from .._solvers.covariance import Covariance
+from .._solvers.landmarks import FiniteCovariance
+from .._solvers.request import Request, Setup
 from .._typing import Array, Data
 from .alignment import Alignment, Domain
-from .formulas import Method, principal
+from .formulas import METHODS, principal
+from .offsets import Place, require_movable, warn_if_apart
+from .recipe import Recipe
+from .stream import Part, Stream
 
 
-class _Outcome(NamedTuple):
+class Groups(NamedTuple):
+    names: list[Any]
+    codes: Array  # each source row's place among them
+
+
+class Side(NamedTuple):
+    """One domain, as a method meets it."""
+
+    name: Any
+    covariance: Covariance
+    translation: Array | None = None
+
+
+class Outcome(NamedTuple):
     alignment: Alignment
     existing: int  # components before rho removed any
     scores: list[Array | None]  # each domain's outputs, if they came for free
 
 
-def fit_alignment(request: Request, method: Method | str) -> tuple[Alignment, list[Data]]:
-    """And each domain's outputs, if wanted. With no source, `method` names the covariance's estimate."""
-    with request.job as job:
+def fit_alignment(
+    request: Request, recipe: Recipe, groups: Groups | None, resumable: bool
+) -> tuple[Alignment, list[Data]]:
+    """And the outputs for the request's domains, if it wants them."""
+    request, given, wanted = recipe.posed(request), request.domains, request.wants_scores
+    names = ["source"][: len(request.sources)] if groups is None else groups.names
+    if groups is not None:
+        parts = [
+            replace(members(given[0], groups.codes, code)[1], name=f"X_source (group {name!r})")
+            for code, name in enumerate(names)
+        ]
+        request = replace(request, domains=[*parts, request.target], wants_scores=False)
+    with request.job as job, job.holding(Need(group_members=0 if groups is None else 32 * len(groups.codes))):
         require_room([request])
-        request = surveyed(request)
-        alignment, existing, scores = solve(request, partial(_align, request, method))
+        request, place = survey_domains(request, recipe)
+        alignment, existing, scores = solve(request, partial(_work, request, recipe, names, resumable))
         outputs = []
-        for domain, rows in (
-            zip(alignment.domains, request.domains, strict=True) if request.wants_scores else ()
-        ):
-            if (own := scores.pop(0)) is None or rows.is_remote:
-                outputs.append(domain.map.apply(rows, job, f"transform of {rows.name}"))
+        for index in range(-len(given), 0) if wanted else ():
+            rows, own, scores[index] = request.domains[index], scores[index], None
+            if groups is not None and index == -2:
+                maps = {code: (d.map, d.translation) for code, d in enumerate(alignment.domains[:-1])}
+                outputs.append(apply_by_group(maps, groups.codes, given[0], job))
+            elif own is None or rows.is_remote:
+                outputs.append(alignment.domains[index].map.apply(rows, job, f"transform of {rows.name}"))
             else:
                 outputs.append(np.ascontiguousarray(own, rows.result_dtype))
-    _warn_if_fewer(request, alignment, existing)
-    return alignment, outputs
+    warn_if_fewer(alignment, recipe.count, existing, request.target.name)
+    return replace(
+        alignment, place=place, stream=alignment.stream and replace(alignment.stream, place=place)
+    ), outputs
 
 
-def _align(request: Request, method: Method | str, solver: Solver) -> _Outcome:
-    target, domains, scores, noise = solver(request.target), [], [], 0.0
-    if isinstance(method, str):
-        axes, rho = principal(target, request.count, request.rho, method)
-        noise = rho * (method == "factor")
-    else:
-        for rows in request.sources:
+def survey_domains(request: Request, recipe: Recipe, must_vary: bool = True) -> tuple[Request, Place | None]:
+    """The request with its rows checked and its kernel settled, and the target's place for later sources."""
+    asked, layout = request.kernel, request.target.layout
+    if recipe.center:
+        require_movable(asked, layout)
+    kernel, domains, summaries = survey(
+        asked, request.domains, request.seed, request.job, must_vary, recipe.center
+    )
+    request = replace(request, kernel=kernel, domains=domains)
+    if not (summaries and recipe.aligns):
+        return request, None
+    places = list(map(Place.of, domains, summaries))
+    if recipe.default_gamma and asked.function in ("rbf", "laplacian"):
+        warn_if_apart(
+            {rows.name: place for rows, place in zip(request.sources, places, strict=False)}, places[-1]
+        )
+    return request, places[-1] if recipe.center or layout.storage == "dense" else None
+
+
+def _work(request: Request, recipe: Recipe, names: list[Any], resumable: bool, solver: Solver) -> Outcome:
+    target, parts = solver(request.target), []
+
+    def sources() -> Iterator[Side]:
+        for name, rows in zip(names, request.sources, strict=True):
             source = solver(rows)
-            axes, moved, rho = method.align(source, target, request.count, request.rho)
-            domain = Domain("source", moved.map, source.captured, translation=rows.translation)
-            if method.untruncated is not None:
-                if (shares := source.stored_shares()) is None:
-                    whole = method.untruncated(cast(Operator, source), cast(Operator, target), rho).map
-                domain = replace(domain, mean=shares, untruncated=whole if shares is None else None)
-            domains.append(domain)
-            scores.append(moved.of_own_rows(request.job) if request.wants_scores else None)
-    domains.append(Domain("target", axes.map, target.captured, axes.mean))
-    alignment = Alignment(request.setup(axes.map.kernel), tuple(domains), axes.variances, rho, noise)
-    return _Outcome(alignment, len(target.axes(request.count).variances), [*scores, axes.scores])
+            yield Side(name, source, rows.translation)
+            parts.append(Part.of(name, rows, source) if resumable else None)
+
+    outcome = align(
+        request.setup(request.kernel), recipe, sources(), target, request.job, request.wants_scores
+    )
+    kept = [part for part in [*parts, Part.of("target", request.target, target)] if part is not None]
+    if not (resumable and isinstance(target, FiniteCovariance) and len(kept) == len(request.domains)):
+        return outcome
+    stream = Stream(outcome.alignment.setup, recipe, tuple(kept), target.features)
+    return outcome._replace(alignment=replace(outcome.alignment, stream=stream))
 
 
-def _warn_if_fewer(request: Request, alignment: Alignment, existing: int) -> None:
+def align(
+    setup: Setup,
+    recipe: Recipe,
+    sources: Iterable[Side],
+    target: Covariance,
+    job: Job,
+    wants_scores: bool = False,
+) -> Outcome:
+    domains, scores, root = [], [], None
+    if not recipe.aligns:
+        axes, rho = principal(target, recipe.count, recipe.rho, recipe.method)
+    for name, source, translation in sources:
+        method = METHODS[recipe.method]
+        axes, moved, rho = method.align(source, target, recipe.count, recipe.rho)
+        domain = Domain(name, moved.map, source.captured, translation=translation)
+        if method.untruncated is not None:
+            if isinstance(source, FiniteCovariance) and isinstance(target, FiniteCovariance):
+                domain = replace(domain, untruncated=method.untruncated(source, target, rho).map)
+            else:
+                domain = replace(domain, mean=source.stored_shares())
+        domains.append(domain)
+        scores.append(moved.of_own_rows(job) if wants_scores else None)
+        del source, moved
+    if domains and domains[0].untruncated and isinstance(target, FiniteCovariance):
+        root = target.root_map()
+    domains.append(Domain("target", axes.map, target.captured, axes.mean, untruncated=root))
+    noise = rho * (recipe.method == "factor")
+    alignment = Alignment(
+        replace(setup, kernel=axes.map.kernel), tuple(domains), axes.variances, rho, noise, recipe
+    )
+    return Outcome(alignment, len(target.axes(recipe.count).variances), [*scores, axes.scores])
+
+
+def warn_if_fewer(alignment: Alignment, asked: int, existing: int, name: str) -> None:
     count, reasons = len(alignment.variances), []
-    if existing < request.count:
-        within = " within the landmarks' span" if request.solver == "landmarks" else ""
-        reasons.append(f"{request.target.name} has rank {existing} in feature space{within}")
+    if existing < asked:
+        within = " within the landmarks' span" if alignment.setup.solver == "landmarks" else ""
+        reasons.append(f"{name} has rank {existing} in feature space{within}")
     if count < existing:
         reasons.append(f"rho={alignment.rho:.3g} is above all but {count} eigenvalues")
     if reasons:
-        warn(f"n_components={request.count} was asked, but {' and '.join(reasons)}: n_components_ is {count}")
+        warn(f"n_components={asked} was asked, but {' and '.join(reasons)}: n_components_ is {count}")

@@ -7,8 +7,9 @@ from functools import partial, reduce
 from operator import add
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from .._rows.rows import Rows, call_beside
+from .._rows.rows import Rows, call_beside, joined
 from .._runtime import checks
 from .._runtime.resources import Job
 from .kernels import NAMES, Kernel
@@ -85,13 +86,19 @@ def settle(
 def _mean_distance(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job) -> float:
     """Over ordered pairs of the pooled rows."""
     portions = np.array([rows.total_weight for rows in domains])
-    samples = [rows.sample(_DISTANCE_SAMPLE, seed) for rows in domains]
+    samples = [rows.sample(max(16, 2 * _DISTANCE_SAMPLE // max(2, len(domains))), seed) for rows in domains]
     means = call_beside(samples, partial(_mean_exponents, replace(kernel, gamma=1.0, mode="exponent")), job)
     portions /= portions.sum()
     return max(0.0, -float(portions @ means @ portions))
 
 
 def _mean_exponents(kernel: Kernel, *samples: Rows, job: Job) -> list[list[float]]:
+    if len(samples) > 2:  # one product, as there may be many pairs
+        pool, averaging = joined(samples), block_diag(*(rows.shares()[:, None] for rows in samples))
+        sums = np.zeros(averaging.shape)
+        multiply(kernel, pool, pool, averaging, job, sums, stage="")
+        return (averaging.T @ sums).tolist()
+
     def mean(first: Rows, second: Rows) -> float:
         out = np.zeros((first.count, 1))
         multiply(kernel, first, second, second.shares()[:, None], job, out, stage="")

@@ -43,8 +43,15 @@ class Survey(NamedTuple):
     summaries: list[Summary]  # none for samples that are not a table
 
 
-def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_vary: bool = True) -> Survey:
-    """Read every row once, and refuse what has no covariance."""
+def survey(
+    kernel: Kernel,
+    domains: Sequence[Rows],
+    seed: int,
+    job: Job,
+    must_vary: bool = True,
+    centred: bool = False,
+) -> Survey:
+    """Read every row once, and refuse what has no covariance. `centred` moves each domain onto the last."""
     domains = list(domains)
     tabular = domains[0].layout.storage != "samples"
     summaries = [rows.reduce(summarise, job) for rows in domains] if tabular else []
@@ -52,9 +59,11 @@ def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_va
         if not (summaries[index].varies if tabular else _kernel_varies(kernel, rows, job)):
             raise ValueError(f"all rows of {_title(rows)} are equal, so it has no covariance")
 
-    if kernel.function == "linear" and len(domains) == 2 and _no_common_centre(*summaries):
-        domains[0] = moved_onto(domains[0], *summaries)  # which no covariance can tell
-        summaries[0] = domains[0].reduce(summarise, job)
+    for index, summary in enumerate(summaries[:-1]):
+        # No covariance under the linear kernel can tell such a move.
+        if centred or (kernel.function == "linear" and _no_common_centre(summary, summaries[-1])):
+            domains[index] = moved_onto(domains[index], summary, summaries[-1])
+            summaries[index] = domains[index].reduce(summarise, job)
 
     gamma_given = kernel.gamma is not None
     if callable(kernel.function):
@@ -62,7 +71,7 @@ def survey(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job, must_va
     else:
         kernel = settle(kernel, domains, summaries, seed, job)
     if callable(kernel.function) or (kernel.function == "poly" and kernel.coef0 < 0):
-        samples = [rows.sample(PROBE_ROWS, seed) for rows in domains]
+        samples = [rows.sample(-(-2 * PROBE_ROWS // max(2, len(domains))), seed) for rows in domains]
         kernel = replace(kernel, coarse=call_beside(samples, partial(_probe, kernel), job))
     if gamma_given and kernel.function in UNIT_DIAGONAL:
         _warn_if_narrow(kernel, domains[-1], seed, job)

@@ -60,8 +60,9 @@ def product(first: Table, second: Table, columns: int, kernel: Any = None) -> Ne
 
 def surveying(domains: Sequence[Table]) -> Need:
     reading = in_turn(*(summary_walk(rows).least() + 2 * product(rows, rows, 1) for rows in domains))
-    probes = together(chunk_of(rows, PROBE_ROWS) for rows in domains)
-    return reading + probes + Need(probe_matrices=32 * (max(2, len(domains)) * PROBE_ROWS) ** 2)
+    size = -(-2 * PROBE_ROWS // max(2, len(domains)))
+    probes = together(chunk_of(rows, size) for rows in domains)
+    return reading + probes + Need(probe_matrices=32 * (max(2, len(domains)) * size) ** 2)
 
 
 class Eigenproblem(NamedTuple):
@@ -137,6 +138,30 @@ def landmark_fit(
         )
         stages.append(held + in_turn(choosing, Need(landmark_factor=24 * size**2) + 2 * probe))
     return Plan(Need(whitening=8 * size**2, target_covariance=8 * size**2), in_turn(*stages))
+
+
+def late_source(rows: Table, directions: int, exact: bool) -> Need:
+    """What a source that is added later holds beyond its own fit, for so many of the target's directions."""
+    if exact:
+        return Need(scores_and_coefficients=40 * rows.count * directions)
+    return Need(images=16 * directions**2) + 2 * tile_walk(rows, directions, summed=True).least()
+
+
+def stream_step(rows: Table, support: Table) -> Need:
+    """Adding a batch to the sums. The earlier ones stay whole until it has succeeded."""
+    walk = moment_walk(rows, support.count, chunk_of(support, support.count))
+    return Need(covariances=24 * support.count**2) + walk.least() + 2 * chunk_of(rows, 64)
+
+
+def stream_solution(size: int) -> Need:
+    return Need(covariances_and_eigenvectors=8 * size * (4 * size + 128), tiles=2**22)
+
+
+def holding_back(rows: Table, most: int) -> Need:
+    """Sampling a batch for a stream that has not fixed its landmarks."""
+    return (
+        Need(priorities=32 * (rows.count + most)) + 2 * chunk_of(rows, most) + 2 * summary_walk(rows).least()
+    )
 
 
 def stored_covariances(source: int, target: int, rows: int) -> Need:

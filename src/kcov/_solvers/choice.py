@@ -13,7 +13,7 @@ from .._runtime.errors import PrecisionLostError
 from .._runtime.needs import Need, in_turn, together
 from .._runtime.planner import Plan
 from .._typing import Result
-from .covariance import Covariance
+from .covariance import Regressable
 from .exact import ExactCovariance
 from .features import landmark_count, landmark_features, landmark_samples, linear_features
 from .landmarks import LandmarkCovariance
@@ -21,7 +21,8 @@ from .request import Request
 
 EXACT_ROWS = 10_000  # solver="auto" is exact while no domain has more rows
 
-Solver: TypeAlias = Callable[[Rows], Covariance]
+Solver: TypeAlias = Callable[[Rows], Regressable]
+Finite: TypeAlias = type[LandmarkCovariance]
 
 
 def chosen_solver(solver: str, domains: Sequence[Rows]) -> Literal["exact", "landmarks"]:
@@ -45,20 +46,24 @@ def _plan(request: Request, linear: bool) -> Plan:
     if linear:
         return planner.landmark_fit(request.domains, request.target.layout.width, request.count, [], [])
     if request.solver == "exact":
-        return planner.exact_fit(request.target, request.sources, request.count, request.source_need)
+        parts = [[rows] for rows in request.sources] or [[]]  # they are aligned one at a time
+        plans = [
+            planner.exact_fit(request.target, part, request.count, request.source_need) for part in parts
+        ]
+        return Plan(in_turn(*(plan.resident for plan in plans)), in_turn(*(plan.working for plan in plans)))
     return planner.landmark_fit(
         request.domains, landmark_count(request), request.count, *landmark_samples(request)
     )
 
 
-def require_room(requests: list[Request], *other_stages: Need) -> None:
+def require_room(requests: list[Request], *other_stages: Need, beside: Need | None = None) -> None:
     """Refuse at once what cannot be done, with a size that will do for all of it."""
     first = requests[0]
     for rows in first.domains:
         require_two_rows(rows)
     needs = [together(_plan(request, _in_input_space(request))) for request in requests]
     way_out = 'use solver="landmarks"' if first.solver == "exact" else "use fewer landmarks"
-    need = in_turn(*needs, planner.surveying(first.domains), *other_stages)
+    need = in_turn(*needs, planner.surveying(first.domains), *other_stages) + (beside or Need())
     first.job.require(need, f"the {first.solver} solver on these rows", way_out)
 
 
@@ -68,13 +73,13 @@ def surveyed(request: Request) -> Request:
     return replace(request, kernel=kernel, domains=domains)
 
 
-def solve(request: Request, work: Callable[[Solver], Result]) -> Result:
+def solve(request: Request, work: Callable[[Solver], Result], finite: Finite = LandmarkCovariance) -> Result:
     """`work` is run again in float64 if it finds that float32 loses digits."""
     linear = _in_input_space(request)
     resident = _plan(request, linear).resident
 
     def attempt(request: Request) -> Result:
-        solver = _solver(request, linear)
+        solver = _solver(request, linear, finite)
         with request.job.holding(resident):
             return work(solver)
 
@@ -83,11 +88,11 @@ def solve(request: Request, work: Callable[[Solver], Result]) -> Result:
     return attempt(replace(request, kernel=request.kernel.in_double()))
 
 
-def _solver(request: Request, linear: bool) -> Solver:
+def _solver(request: Request, linear: bool, finite: Finite) -> Solver:
     if linear:
         features = linear_features(request.kernel, request.target.layout.width)
-        return lambda rows: LandmarkCovariance(request, rows, features, 1.0)
+        return lambda rows: finite(request, rows, features, 1.0)
     if request.solver == "exact":
         return partial(ExactCovariance, request)
     features, captured = landmark_features(request)
-    return lambda rows: LandmarkCovariance(request, rows, features, captured[request.domains.index(rows)])
+    return lambda rows: finite(request, rows, features, captured[request.domains.index(rows)])

@@ -117,6 +117,10 @@ class Covariance(Protocol):
     def stored_shares(self) -> Array | None:
         """None if this is an `Operator`. Else the rows' shares, from which `StoredCovariance` makes one."""
 
+
+class Regressable(Covariance, Protocol):
+    """A covariance that still has its rows."""
+
     def ridge(self, rho: float, classes: int) -> KernelMap:
         """Ridge regression of the rows' class indicators, with rho added to S."""
 

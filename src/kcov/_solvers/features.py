@@ -34,6 +34,9 @@ class Features:
     # Whitening the sums is twice as fast as whitening each tile, but squares the condition number.
     whiten_tiles: bool = False
 
+    def is_sound(self) -> bool:
+        return self.whitening is None or self.whitening.shape == (self.support.count,) * 2
+
     def coefficients(self, directions: Array) -> Array:
         return directions if self.whitening is None else self.whitening @ directions
 
@@ -84,8 +87,11 @@ def landmark_samples(request: Request) -> tuple[list[Rows], list[Rows]]:
     probes = [rows.covering_sample(REPORT_ROWS, request.seed + 1) for rows in request.domains]
     if isinstance(request.landmarks, Rows):
         return [request.landmarks], probes
-    size = max(1, CANDIDATES_PER_LANDMARK * request.landmarks // len(request.spanned))
-    return [rows.covering_sample(size, request.seed) for rows in request.spanned], probes
+    (target, *sources), size = request.spanned, CANDIDATES_PER_LANDMARK * request.landmarks
+    sizes = [size // 2] + [max(1, size // 2 // len(sources))] * len(sources) if sources else [size]
+    return [
+        rows.covering_sample(n, request.seed) for rows, n in zip((target, *sources), sizes, strict=True)
+    ], probes
 
 
 def landmark_count(request: Request) -> int:

@@ -1,5 +1,6 @@
 """The landmark solver. In a finite feature space, the data enter only through their moments."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -18,33 +19,39 @@ from .features import Features
 from .request import Request
 
 
-class LandmarkCovariance:
-    def __init__(self, request: Request, rows: Rows, features: Features, captured: float) -> None:
-        self._request, self._job, self._rows = request, request.job, rows
-        self._features, self.captured = features, captured
-        self._summed: Moments | None = None
+class FiniteCovariance:
+    """From the moments alone, as a stream has them."""
+
+    def __init__(
+        self, features: Features, moments: Moments | None, name: str, count: int, captured: float, job: Job
+    ) -> None:
+        self.features, self.summed, self.captured = features, moments, captured
+        self._name, self._count, self._job = name, count, job
         self._axes: dict[int, Axes] = {}
         self._pairs: tuple[Array, Array] | None = None
+        self._root: Directions | None = None
 
     @property
     def _moments(self) -> Moments:
-        self._summed = self._summed or self._features.moments(self._rows, self._job)
-        return self._summed
+        assert self.summed is not None
+        return self.summed
 
     def _top(self, count: int) -> tuple[Array, Array]:
         return top_pairs(self._moments.covariance.copy(), count)
 
     def _along(self, vectors: Array) -> Coordinates:
-        return Coordinates(self._features.map(vectors, self._moments.mean))
+        return Coordinates(self.features.map(vectors, self._moments.mean))
+
+    def _signs(self, scoring: KernelMap) -> Array:
+        return leading_signs(scoring.on(self.features.support, self._job))
 
     def axes(self, count: int) -> Axes:
         if count not in self._axes:
-            features, rows = self._features, self._rows
-            variances, vectors = self._top(min(count, rows.weighted_count - 1))
+            features = self.features
+            variances, vectors = self._top(min(count, self._count - 1))
             scale = max(features.scale, variances[0])
-            kept = rank(variances, features.support.count, scale, features.support.kernel, rows.name)
-            signing = partial(_signs, self._along(vectors[:kept].T).base)
-            vectors = vectors[:kept].T * call_beside([rows.sample(SIGN_SAMPLE, 0)], signing, self._job)
+            kept = rank(variances, features.support.count, scale, features.support.kernel, self._name)
+            vectors = vectors[:kept].T * self._signs(self._along(vectors[:kept].T).base)
             mean = features.coefficients(self._moments.mean)
             self._axes[count] = Axes(
                 variances[:kept], self._along(vectors).base, mean, scale, vectors=vectors
@@ -52,7 +59,8 @@ class LandmarkCovariance:
         return self._axes[count]
 
     def project(self, axes: Axes) -> tuple[Coordinates, Array]:
-        return project_rows(self._rows, axes, self._request)
+        assert axes.vectors is not None
+        return self._along(axes.vectors), axes.vectors.T @ self._moments.covariance @ axes.vectors
 
     def overlap(self, axes: Axes, count: int) -> tuple[Coordinates, Array, Array]:
         assert axes.vectors is not None
@@ -60,22 +68,50 @@ class LandmarkCovariance:
         return self._along(axes.vectors), variances, (vectors @ axes.vectors).T
 
     def root(self) -> Directions:
-        variances, vectors = self._top(self._features.support.count)
-        return Directions(vectors.T, np.sqrt(np.maximum(variances, 0)))
+        if self._root is None:
+            variances, vectors = self._top(self.features.support.count)
+            self._root = Directions(vectors.T, np.sqrt(np.maximum(variances, 0)))
+        return self._root
 
-    def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
-        variances, basis = self._pairs = self._pairs or self._top(self._features.support.count)
+    def root_map(self) -> KernelMap:
+        """The coordinates along `root`, which is how a fitted model keeps it."""
+        vectors, lengths = self.root()
+        return self._along(vectors * lengths).base
+
+    def _times(self, function: Callable[[Array], Array], directions: Directions) -> Array:
+        variances, basis = self._pairs = self._pairs or self._top(self.features.support.count)
         images = basis @ directions.vectors
         images *= function(np.maximum(variances, 0))[:, None]
         images *= directions.lengths
-        images = basis.T @ images
-        return self._along(images)
+        return basis.T @ images
+
+    def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
+        return self._along(self._times(function, directions))
 
     def stored_shares(self) -> None:
         return None
 
+
+class LandmarkCovariance(FiniteCovariance):
+    """Sums the rows' moments only if they are needed."""
+
+    def __init__(self, request: Request, rows: Rows, features: Features, captured: float) -> None:
+        super().__init__(features, None, rows.name, rows.weighted_count, captured, request.job)
+        self._request, self._rows = request, rows
+
+    @property
+    def _moments(self) -> Moments:
+        self.summed = self.summed or self.features.moments(self._rows, self._job)
+        return self.summed
+
+    def _signs(self, scoring: KernelMap) -> Array:
+        return call_beside([self._rows.sample(SIGN_SAMPLE, 0)], partial(_signs, scoring), self._job)
+
+    def project(self, axes: Axes) -> tuple[Coordinates, Array]:
+        return project_rows(self._rows, axes, self._request)
+
     def ridge(self, rho: float, classes: int) -> KernelMap:
-        features, rows, moments = self._features, self._rows, self._moments
+        features, rows, moments = self.features, self._rows, self._moments
         assert rows.labels is not None
         prior = np.bincount(rows.labels) / rows.count
         cross = features.class_sums(rows, classes, self._job) / rows.count - np.outer(moments.mean, prior)

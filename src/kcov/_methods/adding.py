@@ -1,0 +1,84 @@
+"""Aligning a further source to a target that has been fitted."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._operators.kernels import Batch
+from .._operators.maps import KernelMap
+from .._operators.summary import summarise
+from .._operators.translation import moved_onto
+from .._rows.rows import Rows
+from .._runtime import planner
+from .._solvers.choice import Solver, require_room, solve
+from .._solvers.covariance import Axes, Directions
+from .._solvers.latecomer import LateCovariance
+from .._solvers.request import Request
+from .alignment import Alignment, Domain
+from .formulas import METHODS
+from .offsets import Place, warn_if_apart
+from .recipe import Recipe
+
+
+class _FittedTarget(NamedTuple):
+    """As much of the target's covariance as a model keeps, in float64."""
+
+    fitted: Alignment
+    support: Batch
+
+    def _in_double(self, scoring: KernelMap) -> KernelMap:
+        return KernelMap.of(self.support, scoring.terms[0].coefficients, scoring.offset)
+
+    def axes(self, count: int) -> Axes:
+        target, variances = self.fitted.target, self.fitted.variances
+        assert target.mean is not None
+        return Axes(variances, self._in_double(target.map), target.mean, variances[0])
+
+    def root(self) -> Directions:
+        assert self.fitted.target.untruncated is not None
+        scoring = self._in_double(self.fitted.target.untruncated)
+        return Directions(scoring, np.ones(scoring.columns))
+
+
+def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) -> Alignment:
+    """`request` has the new rows as its only domain."""
+    target: Any = _FittedTarget(fitted, fitted.target.support.converted(fitted.setup.kernel.in_double()))
+    method, job = METHODS[recipe.method], request.job
+    request = replace(recipe.posed(request), kernel=target.support.kernel, rho=fitted.rho)
+    whole = method.untruncated if fitted.target.untruncated else None
+    widest = (fitted.target.untruncated or fitted.target.map).columns
+
+    def work(solver: Solver) -> Domain:
+        source: Any = solver(request.target)
+        domain = Domain(
+            name, method.align(source, target, recipe.count, fitted.rho).source.map, source.captured
+        )
+        if whole is not None:
+            return replace(domain, untruncated=whole(source, target, fitted.rho).map)
+        return replace(domain, mean=source.stored_shares()) if method.untruncated else domain
+
+    with job:
+        beside = planner.late_source(request.target, widest, request.solver == "exact")
+        require_room([request], beside=beside)
+        request = replace(request, domains=[_placed(fitted, recipe, request)])
+        with job.holding(beside):
+            domain = replace(solve(request, work, LateCovariance), translation=request.target.translation)
+    return replace(fitted, domains=(*fitted.domains[:-1], domain, fitted.target))
+
+
+def _placed(fitted: Alignment, recipe: Recipe, request: Request) -> Rows:
+    """The rows, checked, and moved as the fit would have moved them."""
+    rows, function = request.target, request.kernel.function
+    if rows.layout.storage == "samples":
+        return rows
+    summary = rows.reduce(summarise, request.job)
+    if not summary.varies:
+        raise ValueError(f"all rows of {rows.name} are equal, so it has no covariance")
+    if fitted.place is None:
+        return rows
+    if recipe.center or function == "linear":
+        return moved_onto(rows, summary, replace(summary, mean=fitted.place.mean))
+    if recipe.default_gamma and function in ("rbf", "laplacian"):
+        warn_if_apart({rows.name: Place.of(rows, summary)}, fitted.place)
+    return rows

@@ -1,0 +1,48 @@
+"""What an alignment was asked to do, and the names of its domains."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._solvers.request import Request
+from .formulas import COVARIANCES, METHODS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str  # a key of METHODS, or with no source the covariance's estimate
+    count: int
+    rho: float | None
+    center: bool
+    default_gamma: bool
+
+    @property
+    def aligns(self) -> bool:
+        return self.method in METHODS
+
+    def posed(self, request: Request) -> Request:
+        need = METHODS[self.method].source_need if self.aligns else "scores"
+        return replace(request, count=self.count, rho=self.rho, source_need=need)
+
+    def is_sound(self) -> bool:
+        return (self.aligns or self.method in COVARIANCES) and self.count > 0 and (self.rho or 0) >= 0
+
+
+def place_of(name: object, names: Sequence[Any], argument: str = "domain") -> int:
+    if not isinstance(name, Hashable) or name not in names:
+        more = f" and {len(names) - 30} more" if len(names) > 30 else ""
+        known = ", ".join(map(repr, names[-30:]))
+        raise ValueError(f"{argument} must be one of {known}{more}, but is {name!r}")
+    return names.index(name)
+
+
+def plain_name(name: Any, argument: str) -> Any:
+    """A source's name, as a Python value."""
+    name = name.item() if isinstance(name, np.generic) and name.dtype.kind not in "mM" else name
+    if name is None or not isinstance(name, Hashable) or name != name:
+        raise ValueError(f"{argument} must be text or a number, but is {name!r}")
+    if name == "target":
+        raise ValueError(f'{argument} cannot name a source "target", which stands for the target domain')
+    return name

@@ -1,0 +1,164 @@
+"""Feeding a stream with batches, and solving it. Both leave the stream that they are given as it was."""
+
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from .._linalg.lapack import multiply_by_upper
+from .._operators.bandwidth import settle
+from .._operators.reservoir import with_rows
+from .._operators.summary import summarise
+from .._operators.survey import survey
+from .._rows.rows import Rows, call_beside, rows_of
+from .._runtime import planner
+from .._runtime.errors import NotFittedError
+from .._runtime.resources import Job
+from .._solvers.choice import require_room, solve
+from .._solvers.features import Features
+from .._solvers.landmarks import FiniteCovariance
+from .._solvers.request import Request
+from .alignment import Alignment
+from .fitting import Side, align, survey_domains, warn_if_fewer
+from .stream import Part, Stream
+
+_ENOUGH = 1024  # rows of each domain, and twice the landmarks, before these and the bandwidth are fixed
+_HELD = 4  # times as many are held while another domain has too few
+_JUDGED = 64  # rows of a batch, on which the captured variance is estimated
+
+
+def fed(stream: Stream, index: int, rows: Rows, job: Job) -> Stream:
+    rows = rows.without_zero_weights()
+    if not rows.count:
+        return stream
+    if stream.features is None and _needs_no_rows(stream):
+        stream = _fixed_on_landmarks(stream, job)
+    if stream.features is None:
+        enough, part = max(_ENOUGH, 2 * stream.landmarks), stream.parts[index]
+        job.require(planner.holding_back(rows, _HELD * enough), "this batch")
+        if rows.count + part.count > _HELD * enough and rows.layout.storage != "samples":
+            rows.reduce(summarise, job)  # checks the rows that the sample leaves out
+        random = np.random.default_rng([stream.seed, index, part.count])
+        reservoir = with_rows(part.reservoir, rows, _HELD * enough, random)
+        holding = _with_part(stream, index, replace(part, count=part.count + rows.count, reservoir=reservoir))
+        if min(part.count for part in holding.parts) < enough:
+            return holding
+        stream = _fixed(holding, stream, job)  # so that all of this batch counts
+    return _summed(stream, index, rows, rows.count, job)
+
+
+def solved(stream: Stream, job: Job) -> Alignment:
+    for part in stream.parts:
+        if part.count < 2:
+            raise NotFittedError(
+                f"partial_fit has seen {part.count} rows of the domain {part.name!r}, "
+                "but a covariance needs at least 2"
+            )
+    fixed = _fixed(stream, stream, job) if stream.features is None else stream
+    features = fixed.features
+    assert features is not None
+    job.require(planner.stream_solution(features.support.count), "solving this stream")
+
+    def side(part: Part) -> Side:
+        assert part.moments is not None
+        inside = float(part.moments.covariance.trace())
+        captured = inside / (inside + part.outside) if inside > 0 else 1.0
+        covariance = FiniteCovariance(features, part.moments, f"the {part.name}", part.count, captured, job)
+        return Side(part.name, covariance, part.translation)
+
+    *sources, target = fixed.parts
+    alignment, existing, _ = align(
+        fixed.setup, stream.recipe, map(side, sources), side(target).covariance, job
+    )
+    warn_if_fewer(alignment, stream.recipe.count, existing, "the target")
+    return replace(alignment, stream=stream, place=fixed.place)
+
+
+def _with_part(stream: Stream, index: int, part: Part) -> Stream:
+    return replace(stream, parts=(*stream.parts[:index], part, *stream.parts[index + 1 :]))
+
+
+def _needs_no_rows(stream: Stream) -> bool:
+    kernel = stream.setup.kernel
+    scaled = kernel.gamma is not None or callable(kernel.function) or kernel.function in ("linear", "cosine")
+    return scaled and stream.setup.given_landmarks is not None and not stream.recipe.center
+
+
+def _request(stream: Stream, domains: list[Rows], job: Job) -> Request:
+    setup = stream.setup
+    landmarks = (
+        stream.landmarks
+        if setup.given_landmarks is None
+        else rows_of(setup.given_landmarks, "landmarks", setup.layout)
+    )
+    return Request(
+        setup.kernel, domains, "landmarks", landmarks, None, stream.seed, job, stream.recipe.count, "axes"
+    )
+
+
+def _with_features(stream: Stream, request: Request) -> Stream:
+    """In float64, since later batches may need digits that the first do not."""
+    request = replace(request, kernel=request.kernel.in_double())
+    features = solve(request, lambda solver: cast(FiniteCovariance, solver(request.target)).features)
+    return replace(stream, setup=replace(stream.setup, kernel=features.support.kernel), features=features)
+
+
+def _fixed_on_landmarks(stream: Stream, job: Job) -> Stream:
+    landmarks, kernel = (
+        rows_of(stream.setup.given_landmarks, "landmarks", stream.setup.layout),
+        stream.setup.kernel,
+    )
+    request = _request(stream, [landmarks], job)
+    require_room([request])
+    if callable(kernel.function):
+        kernel = survey(kernel, [landmarks], stream.seed, job, must_vary=False).kernel
+    else:
+        kernel = settle(kernel, [landmarks], [summarise(landmarks, job)], stream.seed, job)
+    return _with_features(stream, replace(request, kernel=kernel))
+
+
+def _fixed(sampled: Stream, stream: Stream, job: Job) -> Stream:
+    """`stream` with its held rows summed, on the landmarks and the bandwidth that suit those of `sampled`."""
+    layout = stream.setup.layout
+    domains = [part.reservoir.opened(f"the {part.name}", layout) for part in sampled.parts if part.reservoir]
+    request = _request(stream, domains, job)
+    require_room([request])
+    request, place = survey_domains(request, stream.recipe, must_vary=False)
+    parts = tuple(
+        Part(part.name, translation=rows.translation)
+        for part, rows in zip(stream.parts, request.domains, strict=True)
+    )
+    fixed = _with_features(replace(stream, parts=parts, place=place), request)
+    for index, part in enumerate(stream.parts):
+        if part.reservoir is not None:
+            fixed = _summed(fixed, index, part.reservoir.opened("X", layout), part.count, job)
+    return fixed
+
+
+def _summed(stream: Stream, index: int, rows: Rows, count: int, job: Job) -> Stream:
+    """`rows` stand for `count` rows."""
+    assert stream.features is not None
+    part, support = stream.parts[index], stream.features.support.converted(stream.setup.kernel.in_double())
+    rows = replace(rows, translation=part.translation)
+    job.require(planner.stream_step(rows, rows_of(support.rows, "", rows.layout)), "this batch")
+    features = replace(stream.features, support=support, whiten_tiles=True)
+    moments = features.moments(rows, job)
+    outside = call_beside([rows.sample(_JUDGED, stream.seed)], partial(_outside, features), job)
+    if part.moments is not None:
+        outside = part.outside + (outside - part.outside) * moments.weight / (
+            moments.weight + part.moments.weight
+        )
+        moments = part.moments + moments
+    return _with_part(
+        stream, index, replace(part, count=part.count + count, moments=moments, outside=outside)
+    )
+
+
+def _outside(features: Features, rows: Rows, *, job: Job) -> float:
+    """The mean squared distance of the rows from the landmarks' span."""
+    batch = features.support.kernel.batch(rows.read(0, rows.count))
+    inside = batch.against(features.support)
+    if features.whitening is not None:
+        multiply_by_upper(inside, features.whitening)
+    return max(0.0, float(rows.shares() @ (batch.diagonal() - np.einsum("ij,ij->i", inside, inside))))

@@ -1,0 +1,55 @@
+"""Rows that belong to several named domains."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._rows.rows import Rows
+from .._runtime.resources import Job
+from .._typing import Array, Data
+from .maps import KernelMap
+
+
+def members(rows: Rows, codes: Array, code: int) -> tuple[Array, Rows]:
+    """The positions of one group's rows, and a view of them."""
+    places = np.flatnonzero(codes == code)
+    return places, rows.take(places, None if rows.weights is None else rows.weights[places])
+
+
+class _Scattered(NamedTuple):
+    out: Array
+    places: Array
+
+    def __setitem__(self, part: slice, values: Array) -> None:
+        self.out[self.places[part]] = values
+
+
+def write_by_group(
+    maps: Mapping[int, tuple[KernelMap, Array | None]],
+    codes: Array,
+    rows: Rows,
+    job: Job,
+    out: Array,
+    stage: str,
+) -> Array:
+    """Each row under the map and the translation of its own group."""
+    for code, (scoring, translation) in maps.items():
+        places, group = members(rows, codes, code)
+        if group.count:
+            scoring.write(replace(group, translation=translation), job, _Scattered(out, places), stage)
+    return out
+
+
+def apply_by_group(
+    maps: Mapping[int, tuple[KernelMap, Array | None]], codes: Array, rows: Rows, job: Job
+) -> Data:
+    """As `KernelMap.apply`."""
+    width = next(iter(maps.values()))[0].width
+
+    def transform(part: Rows, job: Job) -> Array:
+        own, out = codes[part.first_row :][: part.count], np.empty((part.count, width), part.result_dtype)
+        return write_by_group(maps, own, part, job, out, f"transform of {rows.name}")
+
+    return rows.map(transform, width, job)

@@ -1,0 +1,34 @@
+"""The covariance of a domain that comes after the fit, and so has landmarks of its own."""
+
+import numpy as np
+
+from .._linalg.operator_functions import OperatorFunction
+from .._operators.maps import KernelMap
+from .._operators.moments import score_moments
+from .._typing import Array
+from .covariance import Axes, Coordinates, Directions
+from .landmarks import LandmarkCovariance
+
+
+class LateCovariance(LandmarkCovariance):
+    """The other domain's directions come as maps, and only their part in this span meets S."""
+
+    def _inside(self, scoring: KernelMap) -> Array:
+        values, whitening = (
+            scoring.on(self.features.support, self._job) + scoring.offset,
+            self.features.whitening,
+        )
+        return values if whitening is None else whitening.T @ values
+
+    def overlap(self, axes: Axes, count: int) -> tuple[Coordinates, Array, Array]:
+        variances, vectors = self._top(count)
+        return self.project(axes)[0], variances, (vectors @ self._inside(axes.map)).T
+
+    def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
+        """g(S) = g(0) + (g(S) - g(0)), of which the second part is zero outside the span."""
+        (scoring, lengths), at_zero = directions, function(np.zeros(1))
+        inside = Directions(self._inside(scoring), lengths)
+        own = self._along(self._times(lambda values: function(values) - at_zero, inside)).base
+        outer = scoring.then(lambda z: z * (lengths * at_zero))
+        mean = score_moments(outer, self._rows, self._job).mean
+        return Coordinates(KernelMap((*outer.terms, *own.terms), outer.offset + mean + own.offset))
