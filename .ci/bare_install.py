@@ -1,4 +1,4 @@
-"""Fit and transform in an environment that has kcov and its three dependencies alone."""
+"""Fit and transform in an environment that has kcov and its four dependencies alone."""
 
 from importlib.metadata import distributions
 
@@ -7,7 +7,7 @@ import numpy as np
 import kcov
 
 installed = {package.name.lower() for package in distributions()} - {"pip", "setuptools"}
-assert installed == {"kcov", "numpy", "scipy", "threadpoolctl"}, installed
+assert installed == {"kcov", "narwhals", "numpy", "scipy", "threadpoolctl"}, installed
 
 X = np.random.default_rng(0).normal(size=(600, 4))
 Z_source, Z_target = kcov.KOT(3, covariance="mle", rho=0).fit_transform(X, 2 * X + 1)

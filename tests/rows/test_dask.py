@@ -8,7 +8,10 @@ import scipy.sparse as sp
 from support import METHODS, aligner, assert_close, domains
 
 import kcov
+from kcov._rows.opening import open_together
+from kcov._runtime.resources import Job
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
@@ -91,3 +94,19 @@ def test_classifier(shift):
     assert model.fit(source, y, target).adapted_ == shift
     assert_close(model.predict_proba(target).compute(), expected, 1e-5)
     assert np.array_equal(model.predict(target).compute(), labels)
+
+
+def test_passes_over_some_of_the_rows_leave_out_the_others():
+    X = domains(100, 2, 4)[0]
+    chosen, weights = np.r_[3:20:2, 70:95], np.arange(34.0)
+    rows = open_together({"X": da.from_array(X, (30, 3))}, "rbf")[0].take(chosen, weights)
+    with Job("1GB", 1) as job:
+        assert_close(rows.reduce(lambda part, _: part.weights @ part.read(0, 30), job), weights @ X[chosen])
+        assert_close(rows.map(lambda part, _: part.read(0, 30), 4, job).compute(), X[chosen])
+
+
+def test_wrongly_declared_chunks_are_refused():
+    X = domains(100, 2, 4)[0]
+    blocks = [da.from_delayed(dask.delayed(part), (50, 4), X.dtype) for part in (X[:40], X[40:])]
+    with pytest.raises(ValueError, match=r"X declares wrong chunks.*\((40|60), 4\), not \(50, 4\)"):
+        kcov.KernelCovariance(2).fit(da.concatenate(blocks))

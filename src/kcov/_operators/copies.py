@@ -18,7 +18,7 @@ def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
 
     def prepared() -> Iterator[Chunk]:
         for rows in parts:
-            yield from map(kernel.prepare, rows.chunks(Walk(rows).plan(job, 0).chunk))
+            yield from map(kernel.prepare, Walk(rows).plan(job, 0).chunks())
 
     layout = parts[0].layout
     if layout.storage == "dense":
@@ -31,12 +31,14 @@ def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
 
 def snapshot(rows: Rows) -> Rows:
     """A checked copy that later edits of the input do not reach."""
-    single, rows, layout = rows.single and rows.translation is None, rows.local(), rows.layout
+    single = rows.single and rows.translation is None and rows.step is None
+    rows, layout = rows.local(), rows.layout
     size = max(1, 2**15 * rows.count // max(1, rows.entries(max(1, rows.count))))
+    source, _ = rows.reading_ahead(max(2**22, 2 * rows.entries(max(1, rows.count))), 1)
     if layout.storage == "dense" or not rows.count:
-        data = _stacked(rows.chunks(size), rows.count, layout.width, single)
+        data = _stacked(source.chunks(size), rows.count, layout.width, single)
     else:
-        data = chunks.concatenate(list(rows.chunks(size)))
+        data = chunks.concatenate(list(source.chunks(size)))
     data = copy.deepcopy(data) if layout.storage == "samples" else data
     return Rows(data, rows.name, layout, rows.count, rows.single, lock=None)
 

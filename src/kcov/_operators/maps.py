@@ -11,7 +11,7 @@ import numpy as np
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
-from .._runtime.tiling import Tiling, cached_block, spans
+from .._runtime.tiling import Tiling, Walk, cached_block, spans
 from .._typing import Array, Chunk, Data
 from .kernels import Batch, Kernel, refuse_overflow
 
@@ -68,9 +68,12 @@ class KernelMap:
         terms = tuple(Term.of(term.support, step(term.coefficients)) for term in self.terms)
         return KernelMap(terms, step((self.offset + shift)[None])[0].astype(self.offset.dtype))
 
-    def plan(self, rows: Rows, job: Job, summed: bool = False) -> Tiling:
+    def walk(self, rows: Rows, summed: bool = False) -> Walk:
         columns = self.columns + (self.readout.working if self.readout else 0)
-        walk = planner.tile_walk(rows, columns, self.kernel, summed=summed)
+        return planner.tile_walk(rows, columns, self.kernel, summed=summed)
+
+    def plan(self, rows: Rows, job: Job, summed: bool = False) -> Tiling:
+        walk = self.walk(rows, summed)
         return walk.plan(job, self.row_cost, longest_block=cached_block(rows, self.kernel.dtype))
 
     def blocks(self, chunk: Chunk, block_rows: int) -> Iterator[tuple[int, Array | None]]:
@@ -99,7 +102,7 @@ class KernelMap:
 
         def worker(starts: Iterator[int]) -> Iterator[int]:
             for start in starts:
-                for first, values in self.blocks(rows.read(start, start + tiling.chunk), tiling.block):
+                for first, values in self.blocks(tiling.rows.read(start, start + tiling.chunk), tiling.block):
                     if values is not None:
                         part = slice(start + first, start + first + len(values))
                         with writing:

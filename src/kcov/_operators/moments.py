@@ -30,7 +30,7 @@ def _accumulate(
         for start in starts:
             stop = min(rows.count, start + tiling.chunk)
             weights = np.ones(stop - start) if rows.weights is None else rows.weights[start:stop] / unit
-            yield from add_chunk(sums, rows.read(start, stop), start, weights)
+            yield from add_chunk(sums, tiling.rows.read(start, stop), start, weights)
 
     job.run(f"moments of {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))
     moments = reduce(add, (parts.pop().finish() for _ in range(len(parts))))

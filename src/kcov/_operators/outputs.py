@@ -3,7 +3,9 @@
 import numpy as np
 
 from .._rows import chunks
+from .._rows.bands import along_chunks
 from .._rows.rows import Rows
+from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk, is_small
 from .._typing import Data
@@ -15,7 +17,10 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
         with job:
             scoring.plan(rows, job)
             prepare_out(out, (rows.count, scoring.columns), [rows], job)
-            scoring.write(rows, job, out, "transform")
+            room = job.spare - scoring.walk(rows).least().size
+            sink, size = along_chunks(out, max(0, room) // 2, job.threads)
+            with job.holding(Need(chunks_of_out=size)):
+                scoring.write(rows, job, sink, "transform")
         return out
     if rows.is_remote:
         return scoring.apply(rows, job, "")
@@ -44,11 +49,11 @@ def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job)
     for rows in inputs:
         if overlaps(out, rows.data.data if chunks.is_sparse(rows.data) else rows.data):
             raise ValueError(f"out shares memory with {rows.name}")
-        for _ in rows.chunks(Walk(rows).plan(job, 0).chunk):
+        for _ in Walk(rows).plan(job, 0).chunks():
             pass
 
 
 def overlaps(out: Data, data: Data) -> bool:
     if isinstance(out, np.ndarray) and isinstance(data, np.ndarray):
         return bool(np.shares_memory(out, data))
-    return out is data
+    return out is getattr(data, "array", data)

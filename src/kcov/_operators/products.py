@@ -58,7 +58,9 @@ def fill_matrix(
 
     def worker() -> Iterator[int]:
         for top, left in corners:
-            right, columns = (kernel.batch(r.read(s, s + size)) for r, s in ((first, top), (other, left)))
+            right, columns = (
+                kernel.batch(t.rows.read(s, s + size)) for t, s in zip(tilings, (top, left), strict=True)
+            )
             for begin in range(0, columns.count, block_rows):
                 end = min(columns.count, begin + block_rows)
                 block = columns.block(begin, end)

@@ -47,13 +47,13 @@ def summarise(rows: Rows, job: Job) -> Summary:
     width, sparse = rows.layout.width, rows.layout.storage == "sparse"
     tiling = planner.summary_walk(rows).plan(job, 0 if sparse else 32 * width)
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
-    row = rows.read(heaviest, heaviest + 1)
+    row = tiling.rows.read(heaviest, heaviest + 1)
     origin = (row.toarray() if sparse else row)[0].astype(np.float64)
     parts = [(_SparseSums if sparse else _Sums)(origin) for _ in range(tiling.workers)]
 
     def worker(sums: _Sums, starts: range) -> Iterator[int]:
         for start in starts:
-            chunk = rows.read(start, start + tiling.chunk)
+            chunk = tiling.rows.read(start, start + tiling.chunk)
             weights = rows.weights_of(start, start + tiling.chunk)
             count = chunk.shape[0]
             if weights is not None and not weights.all():

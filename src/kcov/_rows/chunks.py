@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._typing import Array, Chunk, Data
+from . import foreign
 
 _NOT_NUMBERS = {
     "U": "text", "S": "text", "T": "text", "c": "complex numbers", "M": "dates", "m": "time spans",
@@ -20,10 +21,30 @@ def is_single(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" and dtype.itemsize == 4
 
 
-def row_slice(data: Data, start: int, stop: int) -> Array:
-    """From a frame or a lazy array."""
-    rows: Data = getattr(data, "iloc", data)
-    return np.asanyarray(rows[int(start) : int(stop)])
+class BadValueError(ValueError):
+    """Its `complaint` has {row} for the row's number, which the reader of a chunk has yet to correct."""
+
+    def __init__(self, name: str, complaint: str, row: int, column: object = None) -> None:
+        super().__init__(name, complaint, row, column)
+        self.name, self.complaint, self.row, self.column = name, complaint, row, column
+
+    def __str__(self) -> str:
+        column = "" if self.column is None else f"column {self.column!r} of "
+        return f"{column}{self.name} {str(self.row).join(self.complaint.rsplit('{row}', 1))}"
+
+
+def bad_value(name: str, complaint: str, values: Chunk, flagged: Array) -> BadValueError:
+    """For the first that is `flagged` among the entries of an array, or the stored ones of a CSR array."""
+    first = int(flagged.argmax())
+    if is_sparse(values):
+        row = int(np.searchsorted(values.indptr, first, side="right")) - 1
+        return BadValueError(name, complaint, row, int(values.indices[first]))
+    return BadValueError(name, complaint, *_place(first, flagged.shape))
+
+
+def _place(entry: int, shape: tuple[int, ...]) -> tuple[int, int | None]:
+    place = np.unravel_index(entry, shape or (1,))
+    return int(place[0]), int(place[1]) if len(place) == 2 else None
 
 
 def check_dtype(dtype: np.dtype[Any], name: str) -> None:
@@ -36,24 +57,39 @@ def check_dtype(dtype: np.dtype[Any], name: str) -> None:
 def as_floats(values: Data, name: str) -> Array:
     """float32 stays, other numbers become float64, and missing values become NaN."""
 
-    def as_float(value: Any) -> float:
+    def as_float(entry: int, value: Any) -> float:
         if value is None or type(value).__name__ == "NAType":
             return np.nan
-        if isinstance(value, str | bytes | complex | np.complexfloating) or not hasattr(value, "__float__"):
+        vector = isinstance(value, np.ndarray) and value.ndim
+        if (
+            vector
+            or isinstance(value, str | bytes | complex | np.complexfloating)
+            or not hasattr(value, "__float__")
+        ):
             what = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"
-            raise ValueError(f"{name} holds {what} ({value!r:.40}), but real numbers are needed")
+            complaint = f"holds {what} ({value!r:.40}) in row {{row}}, but real numbers are needed"
+            raise BadValueError(name, complaint, *_place(entry, array.shape))
         return float(value)
 
+    values = foreign.as_numpy(values)
     array = np.asarray(values)
     check_dtype(array.dtype, name)
     if array.dtype.kind == "O":
-        array = np.fromiter(map(as_float, array.flat), np.float64, array.size).reshape(array.shape)
+        numbers = map(as_float, range(array.size), array.flat)
+        array = np.fromiter(numbers, np.float64, array.size).reshape(array.shape)
     array = array.astype(np.float32 if is_single(array.dtype) else np.float64, copy=False)
-    return np.where(values.mask, np.nan, array) if isinstance(values, np.ma.MaskedArray) else array
+    return np.where(np.ma.getmask(values), np.nan, array) if np.ma.is_masked(values) else array
 
 
 def checked_csr(matrix: Data, name: str) -> Chunk:
-    """A CSR array that shares a CSR input's memory. SciPy's converters trust their input, so check first."""
+    """A CSR array that shares a CSR input's memory."""
+    matrix = matrix if matrix.format in ("csr", "csc", "bsr", "coo") else matrix.tocoo()
+    require_sound(matrix, name)
+    return sp.csr_array(matrix)
+
+
+def require_sound(matrix: Data, name: str) -> None:
+    """SciPy's converters trust their input."""
     if matrix.format in ("csr", "csc", "bsr"):
         major, minor = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
         if matrix.format == "bsr":
@@ -67,17 +103,14 @@ def checked_csr(matrix: Data, name: str) -> Chunk:
             and bool(np.all(starts[:-1] <= starts[1:]))
             and _within(matrix.indices[: starts[-1]], minor)
         )
-    elif matrix.format == "coo":
+    else:
         sound = len(matrix.row) == len(matrix.col) == len(matrix.data)
         sound = sound and _within(matrix.row, matrix.shape[0]) and _within(matrix.col, matrix.shape[1])
-    else:
-        return checked_csr(matrix.tocoo(), name)
     if not sound:
         raise ValueError(
             f"{name} is a malformed {matrix.format.upper()} matrix: "
             "its index arrays are out of range, out of order or of the wrong length"
         )
-    return sp.csr_array(matrix)
 
 
 def _within(indices: Array, count: int) -> bool:
@@ -110,11 +143,9 @@ def translated(chunk: Chunk, columns: Array, amounts: Array) -> Chunk:
     return chunk + (repeated_row(amounts, columns, chunk.shape) if is_sparse(chunk) else amounts)
 
 
-def first_row_with(chunk: Chunk, flagged: Array) -> int:
-    """`flagged` marks the entries of a dense chunk, or the stored entries of a sparse one."""
-    if is_sparse(chunk):
-        return int(np.searchsorted(chunk.indptr, flagged.argmax(), side="right")) - 1
-    return int(flagged.any(axis=1).argmax())
+def with_columns(chunk: Chunk, order: Array) -> Chunk:
+    """Column j of the result is column `order[j]`."""
+    return sp.csr_array(chunk[:, order]).sorted_indices() if is_sparse(chunk) else chunk[:, order]
 
 
 def length(chunk: Chunk) -> int:
@@ -129,5 +160,5 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     if is_sparse(chunks[0]):
         return sp.csr_array(sp.vstack(chunks, format="csr"))
     if all(isinstance(chunk, np.ndarray) and chunk.shape[1:] == chunks[0].shape[1:] for chunk in chunks):
-        return np.concatenate(chunks)
+        return (np.ma if any(map(np.ma.is_masked, chunks)) else np).concatenate(chunks)
     return [sample for chunk in chunks for sample in chunk]

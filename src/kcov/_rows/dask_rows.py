@@ -1,7 +1,7 @@
 """Dask arrays as rows. Each task wraps its block as ordinary rows, and runs the one-machine code on it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
 from operator import add
@@ -14,7 +14,7 @@ import numpy as np
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data, Result
 from . import chunks
-from .rows import Layout, Rows
+from .rows import Layout, Rows, Step
 
 _FAN_IN = 4
 
@@ -28,25 +28,27 @@ class _Part:
     single: bool
     budget: int
     translation: Array | None = None
+    step: Step | None = None
 
-    def rows(
-        self, block: Data, first_row: int, weights: Array | None = None, labels: Array | None = None
-    ) -> Rows:
+    def rows(self, block: Data, stretch: "_Stretch") -> Rows:
         data = chunks.checked_csr(block, self.name) if chunks.is_sparse(block) else block
-        return Rows(
-            data,
-            self.name,
-            self.layout,
-            data.shape[0],
-            self.single,
-            weights,
-            labels,
-            self.translation,
-            first_row=first_row,
-        )
+        count = data.shape[0] if stretch.selection is None else len(stretch.selection)
+        rows = Rows(data, self.name, self.layout, count, self.single, **vars(stretch))
+        return replace(rows, translation=self.translation, step=self.step)
 
     def job(self) -> Job:
         return Job(self.budget, n_threads=1)  # Dask already runs one task per core
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """One block's share of the fields of `Rows` that go with its rows."""
+
+    first_row: int = 0
+    selection: Array | None = None
+    weights: Array | None = None
+    labels: Array | None = None
+    groups: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -63,43 +65,37 @@ class DaskRows(Rows):
         return True
 
     def _part(self, budget: int) -> _Part:
-        return _Part(self.name, self.layout, self.single, budget, self.translation)
+        name = self.part_of or self.name
+        return _Part(name, self.layout, self.single, budget, self.translation, self.step)
 
-    def _blocks(self) -> list[tuple[Any, int, int]]:
-        """(delayed block, start, stop), for blocks of whole rows that are not empty."""
-        whole = self.data.rechunk({1: -1})
-        edges = pairwise(np.cumsum([0, *whole.chunks[0]]).tolist())
-        blocks = zip(whole.to_delayed(optimize_graph=False)[:, 0], edges, strict=True)
-        return [(block, start, stop) for block, (start, stop) in blocks if stop > start]
+    def _blocks(self) -> Iterator[tuple[Any, "_Opaque", int]]:
+        """(delayed block, its `_Stretch`, how many of its rows count), for the blocks with any that do."""
+        edges = pairwise(np.cumsum([0, *self.data.chunks[0]]).tolist())
+        for block, (start, stop) in zip(self.data.to_delayed(optimize_graph=False)[:, 0], edges, strict=True):
+            first, last, selection = start, stop, None
+            if self.selection is not None:
+                first, last = np.searchsorted(self.selection, [start, stop]).tolist()
+                selection = self.selection[first:last] - start
+            if last > first:
+                labels = None if self.labels is None else self.labels[first:last]
+                groups = None if self.groups is None else self.groups[start:stop]
+                stretch = _Stretch(start, selection, self.weights_of(first, last), labels, groups)
+                yield block, _Opaque(stretch), last - first
 
     def _delayed_chunk(self) -> Any:
         """The selected rows, checked and joined on a worker."""
-        picks = []
-        for block, start, stop in self._blocks():
-            indices = None
-            if self.selection is not None:
-                first, last = np.searchsorted(self.selection, [start, stop])
-                indices = self.selection[first:last] - start
-            if indices is None or len(indices):
-                picks.append(dask.delayed(_pick)(_Opaque(self._part(0)), block, start, indices))
-        return dask.delayed(_join)(picks)
+        part = _Opaque(self._part(0))
+        return dask.delayed(_join)(
+            [dask.delayed(_pick)(part, block, stretch) for block, stretch, _ in self._blocks()]
+        )
 
     def local(self) -> Rows:
         chunk = _unwrap(self._delayed_chunk().compute()) if self.count else np.empty((0, self.layout.width))
-        return Rows(chunk, self.name, self.layout, self.count, self.single, self.weights)
+        return Rows(chunk, self.name, self.layout, self.count, self.single, self.weights, index=self.index)
 
     def reduce(self, summarise: Callable[[Rows, Job], Result], job: Job) -> Result:
         shared = dask.delayed(_Opaque((self._part(job.budget), summarise)), traverse=False)
-        level = [
-            dask.delayed(_summarise)(
-                shared,
-                block,
-                start,
-                self.weights_of(start, stop),
-                None if self.labels is None else self.labels[start:stop],
-            )
-            for block, start, stop in self._blocks()
-        ]
+        level = [dask.delayed(_summarise)(shared, block, stretch) for block, stretch, _ in self._blocks()]
         while len(level) > 1:
             level = [dask.delayed(_add)(level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         job.report(f"{self.name} on the cluster", 0, self.count)
@@ -111,10 +107,8 @@ class DaskRows(Rows):
         shared = dask.delayed(_Opaque((self._part(job.budget), transform)), traverse=False)
         meta = np.empty((0, 0), self.result_dtype)
         blocks = [
-            da.from_delayed(
-                dask.delayed(_transform)(shared, block, start), (stop - start, columns), meta=meta
-            )
-            for block, start, stop in self._blocks()
+            da.from_delayed(dask.delayed(_transform)(shared, block, stretch), (count, columns), meta=meta)
+            for block, stretch, count in self._blocks()
         ]
         return da.concatenate(blocks) if blocks else da.empty((0, columns), dtype=self.result_dtype)
 
@@ -125,6 +119,21 @@ class DaskRows(Rows):
         ]
         parts = [(_Part(rows.name, rows.layout, rows.single, job.budget), rows.weights) for rows in samples]
         return _unwrap(dask.delayed(_call)(_Opaque((function, parts)), pieces).compute())
+
+
+def as_declared(array: Data, name: str) -> Data:
+    """In blocks of whole rows. Dask takes their shapes on trust, and wrong ones would pair rows wrongly."""
+    return array.map_blocks(_declared_block, name, dtype=array.dtype, meta=array._meta).rechunk({1: -1})
+
+
+def _declared_block(block: Data, name: str, block_info: Any = None) -> Data:
+    place, declared = block_info[None]["chunk-location"], tuple(map(int, block_info[None]["chunk-shape"]))
+    if (shape := tuple(block.shape)) != declared:
+        raise ValueError(
+            f"{name} declares wrong chunks: its block {place} has shape {shape}, not {declared}. "
+            f"Correct the chunks where it is made, or call {name}.compute_chunk_sizes()"
+        )
+    return block
 
 
 class _Opaque:
@@ -144,9 +153,8 @@ def _first_failure(results: Sequence[Any]) -> _Failure | None:
     return next((result for result in results if isinstance(result, _Failure)), None)
 
 
-def _pick(part: _Opaque, block: Data, start: int, indices: Array | None) -> Chunk:
-    rows = part.value.rows(block, start)
-    rows = rows if indices is None else rows.take(indices)
+def _pick(part: _Opaque, block: Data, stretch: _Opaque) -> Chunk:
+    rows = part.value.rows(block, stretch.value)
     try:
         return rows.read(0, rows.count)
     except ValueError as error:
@@ -157,11 +165,11 @@ def _join(pieces: list[Any]) -> Chunk:
     return _first_failure(pieces) or chunks.concatenate(pieces)
 
 
-def _summarise(shared: _Opaque, block: Data, start: int, weights: Array | None, labels: Array | None) -> Any:
+def _summarise(shared: _Opaque, block: Data, stretch: _Opaque) -> Any:
     part, summarise = shared.value
     try:
         with part.job() as job:
-            return summarise(part.rows(block, start, weights, labels), job)
+            return summarise(part.rows(block, stretch.value), job)
     except ValueError as error:
         return _Failure(error)
 
@@ -170,10 +178,10 @@ def _add(results: list[Any]) -> Any:
     return _first_failure(results) or reduce(add, results)
 
 
-def _transform(shared: _Opaque, block: Data, start: int) -> Array:
+def _transform(shared: _Opaque, block: Data, stretch: _Opaque) -> Array:
     part, transform = shared.value
     with part.job() as job:
-        return transform(part.rows(block, start), job)
+        return transform(part.rows(block, stretch.value), job)
 
 
 def _call(shared: _Opaque, pieces: list[Any]) -> Any:
@@ -181,7 +189,10 @@ def _call(shared: _Opaque, pieces: list[Any]) -> Any:
     if failure := _first_failure(pieces):
         return failure
     pieces = [chunk.value if isinstance(chunk, _Opaque) else chunk for chunk in pieces]
-    samples = [part.rows(chunk, 0, weights) for (part, weights), chunk in zip(parts, pieces, strict=True)]
+    samples = [
+        part.rows(chunk, _Stretch(weights=weights))
+        for (part, weights), chunk in zip(parts, pieces, strict=True)
+    ]
     try:
         with parts[0][0].job() as job:
             return function(*samples, job=job)

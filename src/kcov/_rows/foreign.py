@@ -17,8 +17,14 @@ def is_tensor(data: Data) -> bool:
     return is_instance(data, "torch", "Tensor")
 
 
+def is_narrow(tensor: Data) -> bool:
+    """Whether it holds floats of under 32 bits, most kinds of which NumPy lacks."""
+    return bool(tensor.is_floating_point() and tensor.element_size() < 4)
+
+
 def is_dask(data: Data) -> bool:
-    return hasattr(type(data), "__dask_graph__") and not is_instance(data, "xarray", "DataArray", "Dataset")
+    wraps = is_instance(data, "xarray", "DataArray", "Dataset", "Variable")
+    return hasattr(type(data), "__dask_graph__") and not wraps
 
 
 def index_of(data: Data) -> Any:
@@ -32,6 +38,14 @@ def index_of(data: Data) -> Any:
     return None
 
 
+def stored_chunk(data: Data) -> tuple[int, ...] | None:
+    """The shape of the pieces in which a file keeps an array."""
+    shape = getattr(data, "chunks", None)
+    if is_instance(data, "xarray", "Variable", "DataArray"):
+        shape = tuple(map(data.encoding.get("preferred_chunks", {}).get, data.dims))
+    return shape if isinstance(shape, tuple) and all(isinstance(n, int) and n > 0 for n in shape) else None
+
+
 def sliced(data: Data, start: int, stop: int) -> Data:
     """By position, whatever the index."""
     rows: Data = getattr(data, "iloc", data)
@@ -41,8 +55,7 @@ def sliced(data: Data, start: int, stop: int) -> Data:
 def as_numpy(data: Data) -> Array:
     """Like `np.asarray`, but it reads any tensor and keeps any mask."""
     if is_tensor(data):
-        narrow = data.is_floating_point() and data.element_size() < 4  # NumPy has no bfloat16
-        return (data.double() if narrow else data).numpy(force=True)
+        return (data.cpu().double() if is_narrow(data) else data).numpy(force=True)
     if isinstance(data, list | tuple):
         for row in dict(zip(map(type, data), data, strict=True)).values():  # one of each type
             if is_tensor(row) or isinstance(row, np.ma.MaskedArray):

@@ -65,7 +65,7 @@ def accuracy(predicted: Data, y: Data, rows: Rows, weights: Array | None = None)
 
 def read_targets(y: Data, rows: Rows, name: str) -> Array:
     """Finite float64, of shape (rows,) or (rows, outputs). May be a view of the input."""
-    values = chunks.as_floats(foreign.as_numpy(_paired(y, rows, name)), name).astype(np.float64, copy=False)
+    values = chunks.as_floats(paired(y, rows, name), name).astype(np.float64, copy=False)
     if values.ndim > 2 or 0 in values.shape[1:]:
         raise ValueError(f"{name} has shape {values.shape}, but a number or a row of numbers each is needed")
     if not (finite := np.isfinite(values)).all():
@@ -86,13 +86,13 @@ def warn_if_reordered(data: Data, rows: Rows, name: str) -> None:
         )
 
 
-def _paired(y: Data, rows: Rows, name: str) -> Data:
+def paired(y: Data, rows: Rows, name: str) -> Data:
     """`y` as something with a length and slices, which has an entry for each row."""
     if foreign.is_instance(y, "polars", "LazyFrame"):
         y = y.collect()
     elif foreign.is_instance(y, "anndata", "AnnData"):
         y = y.to_df()
-    elif foreign.is_dask(y):
+    elif hasattr(type(y), "__dask_graph__"):
         y = y.compute()
     if chunks.is_sparse(y):
         raise ValueError(f"{name} is sparse, but a dense array is needed")
@@ -107,9 +107,9 @@ def _paired(y: Data, rows: Rows, name: str) -> Data:
 
 def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Array, Array]]:
     """For each stretch of rows: its distinct labels, and each row's place among them."""
-    y = _paired(y, rows, name)
-    stored = getattr(y, "chunks", None)
-    step = max(_AT_ONCE, stored[0]) if isinstance(stored, tuple) and isinstance(stored[0], int) else _AT_ONCE
+    y = paired(y, rows, name)
+    stored = (foreign.stored_chunk(y) or (1,))[0]
+    step = stored * max(1, _AT_ONCE // stored)
     for start in range(0, rows.count, step):
         piece = _piece(foreign.sliced(y, start, start + step))
         if piece.shape[1:] not in ((), (1,)):

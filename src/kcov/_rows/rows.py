@@ -1,20 +1,24 @@
 """Rows of one argument, read a chunk at a time and checked as they are read."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.resources import Job
-from .._runtime.tiling import SPAN_BYTES
 from .._typing import Array, Chunk, Data, Result
 from . import chunks
+from .bands import Bands, fitted_bands
+from .readers import Reader
 
-_WEIGHTS_AT_ONCE = 4096
+_AT_ONCE = 4096  # weights or row lengths
+_SEARCHED_AT_ONCE = 2**17  # numbers
+_BAND_ENTRY = 40  # bytes for a stored number while a sparse band is gathered
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,19 @@ class Layout:
     nonnegative: bool
 
 
+class Step(Protocol):
+    """A change to each row as it is read, which may depend on the row's group. It leaves its input alone."""
+
+    @property
+    def added(self) -> int:
+        """The most entries that it adds to a sparse row."""
+
+    def __call__(self, chunk: Chunk, groups: Array | None) -> Chunk: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
-    data: Data
+    data: Data  # a NumPy, CSR or Dask array, a `Reader`, or a list of samples
     name: str
     layout: Layout
     count: int
@@ -42,6 +56,10 @@ class Rows:
     selection: Array | None = None  # ascending positions in `data`
     first_row: int = 0  # the number that messages give to the first row of `data`
     index: Any = None  # pandas' names for the rows
+    part_of: str = ""  # the name that messages give to `data`, if these rows are only some of it
+    bands: Bands | None = None
+    step: Step | None = None
+    groups: Array | None = None  # a number for each row of `data`
     lock: Any = field(default_factory=threading.Lock)  # not every file format can be read by two threads
 
     @property
@@ -68,82 +86,132 @@ class Rows:
     def weights_of(self, start: int, stop: int) -> Array | None:
         return None if self.weights is None else self.weights[start:stop]
 
+    def groups_of(self, start: int, stop: int) -> Array | None:
+        if self.groups is None:
+            return None
+        return self.groups[slice(start, stop) if self.selection is None else self.selection[start:stop]]
+
     def shares(self) -> Array:
         """Weights that sum to one."""
         return (np.ones(self.count) if self.weights is None else self.weights) / self.total_weight
 
     def entries(self, count: int) -> int:
         """The most numbers that a chunk of `count` rows can hold."""
-        if self.layout.storage != "sparse" or not chunks.is_sparse(self.data):
+        if self.layout.storage != "sparse" or self._starts is None:
             return count * max(1, self.layout.width)
-        starts = self.data.indptr
-        if self.selection is not None:
-            lengths = starts[self.selection + 1] - starts[self.selection]
-            return int(np.sort(lengths)[-count:].sum()) + count
-        aligned = np.diff(starts[::count], append=starts[-1]).max()
-        return int(min(2 * int(aligned), starts[-1])) + count
+        return self._stored_entries(count) + count * (1 + (self.step.added if self.step else 0))
+
+    @property
+    def _starts(self) -> Array | None:
+        return self.data.indptr if chunks.is_sparse(self.data) else getattr(self.data, "starts", None)
+
+    def _stored_entries(self, count: int) -> int:
+        starts = self._starts
+        assert starts is not None
+        if self.selection is None:
+            aligned = np.diff(starts[::count], append=starts[-1]).max()
+            return int(min(2 * int(aligned), starts[-1]))
+        lengths, times = self._row_lengths
+        return int(lengths @ np.diff(np.minimum(times.cumsum(), count), prepend=0))
+
+    @cached_property
+    def _row_lengths(self) -> tuple[Array, Array]:
+        """Of the selected sparse rows, descending, and how many have each."""
+        starts, tally = self._starts, Counter[int]()
+        assert starts is not None
+        assert self.selection is not None
+        for first in range(0, self.count, _AT_ONCE):
+            positions = self.selection[first : first + _AT_ONCE]
+            tally.update((starts[positions + 1] - starts[positions]).tolist())
+        lengths = sorted(tally, reverse=True)
+        return np.array(lengths, np.int64), np.array([tally[length] for length in lengths], np.int64)
+
+    def reading_ahead(self, allowance: int, threads: int) -> tuple[Self, int]:
+        """These rows for one pass, and the bytes they then hold to fetch each part of the container once."""
+        reader = self.data
+        if not isinstance(reader, Reader) or reader.grain == 1 or not self.count:
+            return self, 0
+        edges = np.append(np.arange(0, reader.shape[0], reader.grain), reader.shape[0])
+        edges = edges if self.selection is None else np.unique(np.searchsorted(self.selection, edges))
+
+        def size_of(count: int) -> int:
+            if reader.starts is not None:
+                return _BAND_ENTRY * (self._stored_entries(count) + count)
+            return count * (reader.shape[1] * reader.dtype.itemsize + 32)
+
+        room = max(allowance - reader.overhead, allowance // 4)
+        edges, kept, size = fitted_bands(edges, size_of, room, threads + (threads > 1))
+        return replace(self, bands=Bands(self._fetched, edges, kept)), min(allowance, size + reader.overhead)
 
     def read(self, start: int, stop: int) -> Chunk:
         """May be a view of the input."""
         stop = min(stop, self.count)
-        chunk = self._unchecked(start, stop)
-        if self._fault(chunk) is not None:
+        try:
+            chunk = self._checked(start, stop)
+        except ValueError:
             # Threads meet faults in any order, so look for the first from the top.
-            for begin in range(0, stop, stop - start):
-                fault = self._fault(self._unchecked(begin, min(stop, begin + stop - start)))
-                if fault is not None:
-                    row = begin + fault[0] if self.selection is None else self.selection[begin + fault[0]]
-                    raise ValueError(f"{self.name} has {fault[1].format(row=self.first_row + row)}")
-        return chunk if self.translation is None else chunks.translated(chunk, *self.translation)
+            step = max(stop - start, _SEARCHED_AT_ONCE * 16 // self.entries(16))
+            for begin in range(0, stop, step):
+                try:
+                    self._checked(begin, min(stop, begin + step))
+                except chunks.BadValueError as fault:
+                    raise ValueError(str(self._located(fault, begin))) from None
+            raise
+        chunk = chunk if self.translation is None else chunks.translated(chunk, *self.translation)
+        return chunk if self.step is None else self.step(chunk, self.groups_of(start, stop))
 
-    def _fault(self, chunk: Chunk) -> tuple[int, str] | None:
-        if self.layout.storage == "samples":
-            return None
-        values = chunk.data if self.layout.storage == "sparse" else chunk
-        if not np.isfinite(values).all():
-            return chunks.first_row_with(chunk, ~np.isfinite(values)), "NaN or infinity in row {row}"
-        if self.layout.nonnegative and values.min(initial=0) < 0:
-            complaint = 'a negative value in row {row}, but the "chi2" kernel needs non-negative data'
-            return chunks.first_row_with(chunk, values < 0), complaint
-        return None
+    def _located(self, fault: chunks.BadValueError, start: int) -> chunks.BadValueError:
+        row = start + fault.row if self.selection is None else self.selection[start + fault.row]
+        column: Any = fault.column
+        if self.layout.columns and column is not None:
+            if self.column_order is not None:
+                column = self.column_order.tolist().index(column)
+            column = self.layout.columns[column]
+        return chunks.BadValueError(self.part_of or self.name, fault.complaint, self.first_row + row, column)
 
-    def _unchecked(self, start: int, stop: int) -> Chunk:
-        if self.selection is None:
-            return self._converted(self._slice(start, stop))
-        positions = self.selection[start:stop]
-        if self.in_memory:
-            return self._converted(chunks.pick(self.data, positions))
-        span = max(1, SPAN_BYTES // (8 * max(1, self.layout.width)))
-        groups = np.split(positions, np.flatnonzero(np.diff(positions // span)) + 1)
-        return chunks.concatenate(
-            [chunks.pick(self._converted(self._slice(g[0], g[-1] + 1)), g - g[0]) for g in groups]
-        )
-
-    def _slice(self, start: int, stop: int) -> Data:
-        if isinstance(self.data, np.ndarray | list):
-            return self.data[start:stop]
-        if chunks.is_sparse(self.data):
-            return chunks.csr_rows(self.data, start, stop)
-        with self.lock:
-            return chunks.row_slice(self.data, start, stop)
-
-    def _converted(self, raw: Data) -> Chunk:
+    def _checked(self, start: int, stop: int) -> Chunk:
+        raw = self.bands.read(start, stop) if self.bands and start < stop else self._fetched(start, stop)
         if self.layout.storage == "samples":
             return raw
-        if chunks.is_sparse(raw):
+        if sparse := chunks.is_sparse(raw):
             raw.sum_duplicates()  # on a copy
-            chunk = chunks.with_values(raw, chunks.as_floats(raw.data, self.name))
-            return chunk if self.layout.storage == "sparse" else chunk.toarray()
-        dense = chunks.as_floats(raw, self.name)
+        values = chunks.as_floats(raw.data if sparse else raw, self.name)
+        chunk: Chunk = chunks.with_values(raw, values) if sparse else values
+        if not np.isfinite(values).all():
+            raise chunks.bad_value(self.name, "has NaN or infinity in row {row}", chunk, ~np.isfinite(values))
+        if self.layout.nonnegative and values.min(initial=0) < 0:
+            complaint = 'has a negative value in row {row}, but the "chi2" kernel needs non-negative data'
+            raise chunks.bad_value(self.name, complaint, chunk, values < 0)
         if self.column_order is not None:
-            dense = dense[:, self.column_order]
-        return sp.csr_array(dense) if self.layout.storage == "sparse" else dense
+            chunk = chunks.with_columns(chunk, self.column_order)
+        if sparse == (self.layout.storage == "sparse"):
+            return chunk
+        return chunk.toarray() if sparse else sp.csr_array(chunk)
+
+    def _fetched(self, start: int, stop: int) -> Data:
+        positions = None if self.selection is None else self.selection[start:stop]
+        if isinstance(self.data, Reader):
+            if stop <= start:
+                return np.empty((0, self.layout.width), self.data.dtype)
+            with self.lock:
+                return self.data.read(start, stop) if positions is None else self.data.pick(positions)
+        if positions is not None:
+            return chunks.pick(self.data, positions)
+        return (
+            chunks.csr_rows(self.data, start, stop) if chunks.is_sparse(self.data) else self.data[start:stop]
+        )
 
     def take(self, indices: Array, weights: Array | None = None) -> Self:
         """A view of the rows at ascending `indices`."""
         positions = indices if self.selection is None else self.selection[indices]
         return replace(
-            self, selection=positions, count=len(indices), weights=weights, labels=None, index=None
+            self,
+            selection=positions,
+            count=len(indices),
+            weights=weights,
+            labels=None,
+            index=None,
+            bands=None,
         )
 
     def without_zero_weights(self) -> Self:
@@ -182,8 +250,8 @@ class Rows:
         if self.weights is None:
             return np.minimum(marks.astype(np.intp), self.count - 1)
         indices, passed = np.zeros(size, np.intp), 0.0
-        for start in range(0, self.count, _WEIGHTS_AT_ONCE):
-            ends = passed + np.cumsum(self.weights[start : start + _WEIGHTS_AT_ONCE])
+        for start in range(0, self.count, _AT_ONCE):
+            ends = passed + np.cumsum(self.weights[start : start + _AT_ONCE])
             indices += np.searchsorted(ends, marks, side="right")
             passed = ends[-1]
         return np.minimum(indices, self.count - 1)

@@ -12,6 +12,7 @@ _BLOCKS = (480, 240, 96, 48, 16)
 _CACHE_BYTES = 2**18
 _MEMORY_CHUNK_BYTES = 2**22
 _FILE_CHUNK_BYTES = 2**26
+_AHEAD_SHARE = 0.7  # of a pass's memory, at most, for a file's own chunks
 _THREAD_STACK = Need(thread_stacks=2**16)
 SPAN_BYTES = 2**20  # read at once from a file, to pick scattered rows
 # Bytes per stored number while a chunk is read, checked, prepared and packed.
@@ -39,6 +40,10 @@ class Tiling:
     chunk: int  # rows read at once
     workers: int
     size: int  # bytes, over all workers
+    rows: Table  # what the pass should read: it fetches ahead where the container needs that
+
+    def chunks(self) -> Iterator[Any]:
+        return self.rows.chunks(self.chunk)
 
     def dealt(self, count: int) -> list[range]:
         """The chunks' starts for each worker. Sums need this fixed split to give the same bits each time."""
@@ -81,6 +86,8 @@ class Walk:
         job.require(least := self.least(), f"the tiles of {self.rows.name}")
         count, spare = self.rows.count, max(job.spare * share, least.size)
         threads = max(1, min(job.threads, count * cost_per_row // _THREAD_COST, count // _BLOCKS[-1]))
+        rows, ahead = self.rows.reading_ahead(int(_AHEAD_SHARE * (spare - least.size)), threads)
+        spare -= ahead
         if threads > 1:
             threads = max(1, min(threads, int(spare // self.size(48, 48))))
         longest = min(longest_block, max(_BLOCKS[-1], count if threads == 1 else count // (2 * threads)))
@@ -93,7 +100,7 @@ class Walk:
             if threads * self.size(block, 2 * chunk) > spare:
                 break
             chunk *= 2
-        return Tiling(block, chunk, threads, threads * self.size(block, chunk))
+        return Tiling(block, chunk, threads, threads * self.size(block, chunk) + ahead, rows)
 
 
 def cached_block(rows: Table, dtype: Any) -> int:

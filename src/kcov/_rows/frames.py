@@ -1,0 +1,94 @@
+"""pandas, Polars and Arrow frames, in and out. This loads on first use, to keep `import kcov` quick."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .._typing import Array, Data
+from . import chunks, foreign
+from .readers import Reader
+
+_EXACT_IN_SINGLE = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
+_REPAYS_A_COLUMN = 4096  # rows, where each column is converted by a call of its own
+
+
+class FrameReader(Reader):
+    def __init__(self, frame: Any, names: tuple[Any, ...], name: str) -> None:
+        self.frame, self.names, self.name, self.shape = frame, names, name, frame.shape
+        kinds = frame.schema.dtypes()
+        plain = np.array([kind.is_float() or kind.is_integer() or kind == nw.Boolean for kind in kinds], bool)
+        self._plain, self._others = np.flatnonzero(plain).tolist(), np.flatnonzero(~plain).tolist()
+        single = nw.Float32 in set(kinds) and all(kind in _EXACT_IN_SINGLE for kind in set(kinds))
+        self.dtype = np.dtype(np.float32 if single else np.float64)
+        self._is_pandas = frame.implementation.is_pandas()
+        in_blocks = self._is_pandas and all(isinstance(k, np.dtype) for k in set(frame.to_native().dtypes))
+        self.grain = 1 if in_blocks or frame.implementation.is_polars() else _REPAYS_A_COLUMN
+
+    def head(self) -> Array:
+        return np.asarray(self.frame.head(1).to_native())
+
+    def whole(self) -> Array:
+        return np.asarray(self.frame.to_native())
+
+    def require_numbers(self) -> None:
+        """As far as the first row tells."""
+        for place in self._others:
+            column = f"{self.name} column {self.names[place]!r}"
+            values = np.asarray(self.frame.head(1)[:, place].to_native())
+            if values.ndim > 1 or any(isinstance(value, list | tuple | np.ndarray) for value in values):
+                raise ValueError(
+                    f"{column} holds vectors, but each column must hold numbers: expand it into columns, "
+                    f"or pass numpy.stack({self.name}[{self.names[place]!r}].to_numpy())"
+                )
+            chunks.as_floats(values, column)
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._numbers(self.frame[int(start) : int(stop)])
+
+    def pick(self, positions: Array) -> Array:
+        return self._numbers(self.frame[positions])
+
+    def _numbers(self, part: Any) -> Array:
+        if not self._others:
+            return self._converted(part)
+        out, faults = np.empty(part.shape, order="F"), []
+        if self._plain:
+            out[:, self._plain] = self._converted(part[:, self._plain])
+        for place in self._others:
+            try:
+                out[:, place] = chunks.as_floats(part[:, place].to_native(), self.name)
+            except chunks.BadValueError as fault:
+                faults.append(chunks.BadValueError(self.name, fault.complaint, fault.row, place))
+        if faults:
+            raise min(faults, key=lambda fault: fault.row)
+        return out
+
+    def _converted(self, part: Any) -> Array:
+        if self._is_pandas:  # unless it is told the type, it takes mixed columns through Python objects
+            return part.to_native().to_numpy(self.dtype, na_value=np.nan)
+        return part.to_numpy()
+
+
+def frame_reader(data: Data, name: str) -> FrameReader | None:
+    """None if `data` is no frame. A lazy one is collected, as its slices need not agree between runs."""
+    names = None
+    if foreign.is_instance(data, "pandas", "DataFrame"):
+        names, data = tuple(data.columns), data.copy(deep=False)
+        data.columns = range(len(names))  # narwhals refuses repeated names
+    elif foreign.is_instance(data, "pyarrow", "RecordBatch"):
+        data = nw.from_arrow(data, backend="pyarrow")
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    return (
+        FrameReader(frame, names or tuple(frame.columns), name) if isinstance(frame, nw.DataFrame) else None
+    )
+
+
+def as_frame(values: Array, library: Any, prefix: str, index: Data) -> Data:
+    names = [f"{prefix}{column}" for column in range(values.shape[1])]
+    frame = nw.from_numpy(values, names, backend=library).to_native()
+    if library == "pandas" and index is not None:
+        frame.index = index
+    return frame

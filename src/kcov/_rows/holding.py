@@ -1,0 +1,124 @@
+"""Taking a user's container apart into its values and the names of its rows and columns."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array, Data
+from . import chunks, foreign
+from .readers import ListReader, Reader, SliceReader, StoreReader, TensorReader
+from .sparse import sparse_rows, stored_sparse_rows
+
+_MAX_WIDTH = 2**31 - 2
+_LISTED_AT_ONCE = 2**17  # numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A container that has been recognised. It is taken wherever rows are."""
+
+    data: Data
+    names: tuple[Any, ...] | None = None  # of the columns
+    index: Data = None
+    part: slice | Array | None = None  # only these ascending rows count; messages then speak of X
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return tuple(map(str, self.names)) if self.names else None
+
+
+def unwrap(data: Data, name: str) -> Held:
+    if isinstance(data, Held):
+        return data
+    if isinstance(data, np.ndarray | list | tuple | range) or chunks.is_sparse(data):
+        return Held(data)
+    index = foreign.index_of(data)
+    if foreign.is_instance(data, "anndata", "AnnData"):
+        if (values := data.X) is None:
+            raise ValueError(f"{name} is an AnnData without X: pass one of its layers, or an entry of obsm")
+        return Held(values, tuple(data.var_names), index)
+    if foreign.is_instance(data, "xarray", "Dataset"):
+        raise ValueError(f"{name} is an xarray Dataset: pass one variable, or {name}.to_dataarray().T")
+    if foreign.is_instance(data, "xarray", "DataArray"):
+        names = data.indexes.get(data.dims[1]) if data.ndim == 2 else None
+        # Wavelengths and times are no names.
+        names = tuple(names) if names is not None and names.dtype.kind in "iuO" else None
+        return Held(data.data if data.chunks else data.variable, names, index)
+    if foreign.is_tensor(data):
+        return Held(_viewed(data.detach()))
+    if foreign.is_dask(data):
+        return Held(data)
+    from .frames import frame_reader
+
+    if (frame := frame_reader(data, name)) is None:
+        return Held(data, index=index)
+    if index is not None and frame.names and all(getattr(kind, "fill_value", 1) == 0 for kind in data.dtypes):
+        return Held(data.sparse.to_coo(), frame.names, index)
+    return Held(frame, frame.names, index)
+
+
+def _viewed(tensor: Data) -> Data:
+    """As NumPy or SciPy, if that takes no dense copy."""
+    layout = str(tensor.layout)
+    if layout == "torch.sparse_csr" and tensor.ndim == 2:
+        arrays = tensor.values(), tensor.col_indices(), tensor.crow_indices()
+        return sp.csr_array(tuple(map(foreign.as_numpy, arrays)), shape=tuple(tensor.shape))
+    if layout != "torch.strided" and tensor.ndim == 2:
+        tensor = tensor.to_sparse_coo().coalesce()
+        values, (rows, columns) = foreign.as_numpy(tensor.values()), foreign.as_numpy(tensor.indices())
+        return sp.coo_array((values, (rows, columns)), shape=tuple(tensor.shape))
+    return tensor.numpy(force=True) if tensor.is_cpu and not foreign.is_narrow(tensor) else tensor
+
+
+def as_table(held: Held, name: str) -> Held:
+    """With its values as a 2-D NumPy, CSR or Dask array of numbers, or as a `Reader` of them."""
+    data = held.data
+    if foreign.is_dask(data) and not hasattr(data, "chunks"):
+        raise ValueError(f"{name} is a Dask frame: pass {name}.to_dask_array(lengths=True)")
+    if not hasattr(data, "shape") or isinstance(data, np.matrix):
+        data = _listed(data, name)
+    if len(data.shape) != 2:
+        hint = "; one row is X[None, :], and one feature is X[:, None]" if len(data.shape) == 1 else ""
+        raise ValueError(
+            f"{name} is {len(data.shape)}-D with shape {tuple(data.shape)}, "
+            f"but a 2-D table of rows by features is needed{hint}"
+        )
+    if foreign.is_dask(data) and np.isnan(data.shape).any():
+        raise ValueError(f"{name} has chunks of unknown size: call {name}.compute_chunk_sizes() first")
+    if not 0 < data.shape[1] <= _MAX_WIDTH:
+        raise ValueError(f"{name} has {data.shape[1]} features, but from 1 to {_MAX_WIDTH} are needed")
+    if isinstance(getattr(data, "dtype", None), np.dtype):
+        chunks.check_dtype(data.dtype, name)
+    data = _readable(data, name)
+    chunks.check_dtype(data.dtype, name)
+    if isinstance(data, Reader):
+        data.require_numbers()
+    return replace(held, data=data)
+
+
+def _listed(data: Data, name: str) -> Array | Reader:
+    unequal = ValueError(f"{name} has rows of unequal length, but a 2-D table is needed")
+    try:
+        first = foreign.as_numpy(data[0] if isinstance(data, list | tuple) and data else ())
+        if first.ndim != 1 or not first.size or len(data) * first.size <= _LISTED_AT_ONCE:
+            return foreign.as_numpy(data)
+        if any(len(row) != len(first) for row in data):
+            raise unequal
+        return ListReader(data, len(first))
+    except (ValueError, TypeError) as error:
+        raise unequal from error
+
+
+def _readable(data: Data, name: str) -> Data:
+    if isinstance(data, np.ndarray | Reader) or foreign.is_dask(data):
+        return data
+    if chunks.is_sparse(data):
+        return sparse_rows(data, name)
+    if foreign.is_instance(data, "anndata.abc", "CSRDataset", "CSCDataset"):
+        return stored_sparse_rows(data, name)
+    if foreign.is_tensor(data):
+        return TensorReader(data)
+    stored = foreign.stored_chunk(data)
+    return SliceReader(data) if stored is None else StoreReader(data, stored)

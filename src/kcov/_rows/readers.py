@@ -1,0 +1,103 @@
+"""Dense rows that have to be fetched or converted, some at a time: files, tensors and lists."""
+
+from typing import Any
+
+import numpy as np
+
+from .._runtime.tiling import SPAN_BYTES
+from .._typing import Array, Data
+from . import chunks, foreign
+
+
+class Reader:
+    """Gives unchecked rows as NumPy or CSR arrays. One thread uses it at a time."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    grain = 1  # rows that take about as long to read as any one of them
+    overhead = 0  # bytes that a read takes beyond its result
+    starts: Array | None = None  # of sparse rows, as in CSR's indptr
+
+    def require_numbers(self) -> None:
+        """Refuse at once what `dtype` does not show."""
+
+    def head(self) -> Data:
+        """The first row as it is, whatever it holds."""
+        return self.read(0, 1)
+
+    def whole(self) -> Data:
+        """All the rows as they are, for a callable kernel."""
+        return self.read(0, self.shape[0])
+
+    def read(self, start: int, stop: int) -> Data:
+        raise NotImplementedError
+
+    def pick(self, positions: Array) -> Data:
+        """The rows at ascending positions."""
+        passed = positions * self.shape[1] if self.starts is None else self.starts[positions]
+        groups = _split(positions, passed // (SPAN_BYTES // (8 if self.starts is None else 32)))
+        return chunks.concatenate([chunks.pick(self.read(g[0], g[-1] + 1), g - g[0]) for g in groups])
+
+
+def _split(positions: Array, keys: Array) -> list[Array]:
+    return np.split(positions, np.flatnonzero(np.diff(keys)) + 1)
+
+
+class SliceReader(Reader):
+    """Anything with a shape, whose slices NumPy can read."""
+
+    def __init__(self, array: Data) -> None:
+        self.array, self.shape = array, array.shape
+        dtype = getattr(array, "dtype", None)
+        self.dtype = dtype if isinstance(dtype, np.dtype) else self.read(0, 1).dtype
+
+    def read(self, start: int, stop: int) -> Array:
+        return foreign.as_numpy(foreign.sliced(self.array, start, stop))
+
+
+class TensorReader(SliceReader):
+    """A tensor that NumPy cannot view: it is on a device, or is bfloat16."""
+
+    @property
+    def tensor(self) -> Data:
+        return self.array
+
+
+class ListReader(Reader):
+    def __init__(self, rows: Data, width: int) -> None:
+        self.rows, self.shape = rows, (len(rows), width)
+        self.dtype = self.read(0, 1).dtype
+        if chunks.is_single(self.dtype) and any(foreign.as_numpy(row).dtype != self.dtype for row in rows):
+            self.dtype = np.dtype(np.float64)
+
+    def read(self, start: int, stop: int) -> Array:
+        return foreign.as_numpy(self.rows[start:stop])
+
+    def pick(self, positions: Array) -> Array:
+        return foreign.as_numpy([self.rows[position] for position in positions])
+
+
+class StoreReader(Reader):
+    """HDF5, Zarr and their like, which decode whole chunks. No read asks for a chunk twice."""
+
+    def __init__(self, array: Data, stored: tuple[int, ...]) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        # Few enough chunks at once to bound what decoding takes, and enough to repay a call.
+        size = max(1, stored[0] * stored[1] * self.dtype.itemsize)
+        at_once, across = max(1, SPAN_BYTES // size), -(-self.shape[1] // stored[1])
+        self.grain, self._step = stored[0] * max(1, at_once // across), stored[1] * min(at_once, across)
+        self.overhead = 4 * at_once * size
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.pick(np.arange(start, stop))
+
+    def pick(self, positions: Array) -> Array:
+        out, done = np.empty((len(positions), self.shape[1]), self.dtype), 0
+        for group in _split(positions, positions // self.grain):
+            first, last = int(group[0]), int(group[-1]) + 1
+            wanted = slice(None) if (np.diff(group) == 1).all() else group - first
+            for left in range(0, self.shape[1], self._step):
+                columns = slice(left, left + self._step)
+                out[done : done + len(group), columns] = np.asarray(self.array[first:last, columns])[wanted]
+            done += len(group)
+        return out

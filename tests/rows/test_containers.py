@@ -1,0 +1,95 @@
+"""The same data gives the same numbers in every container and layout."""
+
+import itertools
+
+import numpy as np
+import oracle
+import pytest
+import scipy.sparse as sp
+from containers import COLUMNS, TABLES
+from support import METHODS, aligner, assert_close, domains
+
+import kcov
+from kcov._rows import holding, readers, sparse
+
+
+@pytest.fixture
+def hold(tmp_path, monkeypatch):
+    """Puts an array in a container. Even small ones then take the routes of large ones."""
+    monkeypatch.setattr(sparse, "_AT_ONCE", 100)
+    monkeypatch.setattr(holding, "_LISTED_AT_ONCE", 100)
+    monkeypatch.setattr(readers, "SPAN_BYTES", 2000)
+    folders = (tmp_path / str(number) for number in itertools.count())
+
+    def hold(make, X):
+        (folder := next(folders)).mkdir()
+        return make(X, folder)
+
+    return hold
+
+
+@pytest.mark.filterwarnings("ignore:.*paired with it by position")
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(TABLES)))
+def test_random_fits_agree_with_plain_arrays(seed, kind, hold):
+    random = np.random.default_rng(seed)
+    dtype = np.float64 if kind == "list" else random.choice([np.float32, np.float64])
+    Xs, Xt = (
+        X * (X > 0.2) for X in domains(*random.integers(60, 200, 2), random.integers(4, 7), seed, dtype)
+    )
+    weights = random.integers(0, 4, len(Xs))
+    settings = {"kernel": random.choice(["rbf", "laplacian", "poly", "linear"]), "landmarks": 40}
+    model = aligner(random.choice(METHODS), 2, solver=random.choice(["exact", "landmarks"]), **settings)
+    expected = model.fit_transform(Xs, Xt, source_weight=weights)
+    other, column = (random.choice([k for k in kinds if k != "list"]) for kinds in (TABLES, COLUMNS))
+    source, target = hold(TABLES[kind], Xs), hold(TABLES[other], Xt)
+    outputs = model.fit_transform(source, target, source_weight=hold(COLUMNS[column], weights))
+    outputs, tolerance = tuple(map(np.asarray, outputs)), 1e-3 if dtype == np.float32 else 1e-7
+    assert outputs[0].dtype == outputs[1].dtype == dtype
+    assert_close(outputs, expected, tolerance)
+    assert_close(model.transform(source, "source"), expected[0], tolerance)
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_every_function_takes_it(kind, hold):
+    A, B = domains(40, 30, 4)
+    held = hold(TABLES[kind], A)
+    assert_close(kcov.kernel_matrix(held, gamma=0.3), oracle.kernel("rbf", A, A, 0.3))
+    assert_close(kcov.kernel_matrix(B, held, lambda a, b: a @ b.T), B @ A.T)
+    assert_close(kcov.mmd(held, B, n_permutations=9), np.array(kcov.mmd(A, B, n_permutations=9)))
+    assert_close(kcov.wasserstein_distance(B, held), kcov.wasserstein_distance(B, A))
+    model = kcov.KernelCovariance(2, solver="landmarks", landmarks=held)
+    assert_close(model.fit_transform(held), kcov.KernelCovariance(2).fit_transform(A))
+    model = kcov.KOT(2).fit(A, B)
+    assert_close(model.invariant_kernel(held, B).ts, model.invariant_kernel(A, B).ts)
+    if not any(word in kind for word in ("csr", "csc", "coo", ".X")):
+        assert_close(kcov.kernel_matmul(B, held, held, gamma=0.3), oracle.kernel("rbf", B, A, 0.3) @ A)
+        assert_close(
+            kcov.top_eigenpairs(hold(TABLES[kind], A.T @ A), 4)[0], np.linalg.eigvalsh(A.T @ A)[::-1]
+        )
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_the_first_bad_value_is_named_by_row_and_column(kind, hold):
+    X = domains(60, 2, 4)[0]
+    X[[41, 41, 50], [2, 3, 0]] = np.nan
+    with pytest.raises(ValueError, match=r"^column (2|'f2') of X has NaN or infinity in row 41$"):
+        kcov.KernelCovariance(2).fit(hold(TABLES[kind], X))
+
+
+@pytest.mark.filterwarnings("ignore:.*converting a masked element")
+def test_masked_cells_are_missing_in_any_nesting(hold):
+    X = np.ma.array(np.round(9 * domains(60, 2, 4)[0]).astype(int))
+    X[41, 2] = np.ma.masked
+    for held in (X, list(X), tuple(X[:20]) + tuple(X.data[20:41]) + tuple(X[41:]), [list(row) for row in X]):
+        with pytest.raises(ValueError, match="column 2 of X has NaN or infinity in row 41"):
+            kcov.KernelCovariance(2).fit(held)
+    with pytest.raises(ValueError, match=r"sample_weight must be finite.*row 41"):
+        kcov.KernelCovariance(2).fit(X.data, sample_weight=X[:, 2])
+
+
+def test_repeated_entries_of_coo_add_up(hold):
+    X = domains(60, 2, 4)[0]
+    half = sp.coo_array(X / 2)
+    twice = sp.coo_array((np.tile(half.data, 2), (np.tile(half.row, 2), np.tile(half.col, 2))), X.shape)
+    assert_close(kcov.kernel_matrix(twice, gamma=0.3), oracle.kernel("rbf", X, X, 0.3))
+    assert twice.nnz == 2 * X.size
