@@ -5,6 +5,7 @@ import scipy.sparse as sp
 from support import domains
 
 import kcov
+from kcov._linalg import singular
 
 
 def gaussian_distances(Fs, Ft):
@@ -82,3 +83,64 @@ def test_linear_distances_between_far_domains():
     gap = np.linalg.norm(Xt.mean(axis=0) + 1e8 - Xs.mean(axis=0))
     assert distances(Xs, Xt + 1e8, kernel="linear") == pytest.approx((bures, gap), 1e-6)
     assert kcov.mmd(Xs, Xt + 1e8, "linear").statistic == pytest.approx(gap**2)
+
+
+def test_a_subsample_of_sorted_rows_is_unbiased():
+    """One row from each stretch would rarely pair two rows of one class, and give about -0.04."""
+    random = np.random.default_rng(0)
+    Xs, Xt = (10 * np.arange(40).repeat(25)[:, None] + random.normal(0, 0.1, (1000, 1)) for _ in range(2))
+    ss, tt = (oracle.kernel("rbf", X, X, 0.3)[~np.eye(len(X), dtype=bool)].mean() for X in (Xs, Xt))
+    expected = ss + tt - 2 * oracle.kernel("rbf", Xs, Xt, 0.3).mean()
+    statistics, pvalues = np.transpose(
+        [
+            kcov.mmd(Xs, Xt, gamma=0.3, max_rows=40, n_permutations=19, random_state=2 * seed)
+            for seed in range(40)
+        ]
+    )
+    assert statistics.mean() == pytest.approx(expected, abs=3 * statistics.std() / np.sqrt(40))
+    assert 0.35 < pvalues.mean() < 0.7
+
+
+def with_large_columns(count, width, scales):
+    """A positive map is its own optimal transport, so the distances are how far it moves the rows."""
+    random = np.random.default_rng(0)
+    Xs, large = random.normal(size=(count, width)), len(scales)
+    Xs[:, -large:] += random.normal(1, 1, (count, 1)) * scales
+    mixing = random.normal(size=(width - large,) * 2)
+    Xt = Xs.copy()
+    Xt[:, :-large] = Xs[:, :-large] @ (np.eye(len(mixing)) + mixing @ mixing.T / width) + 1
+    moves = Xt - Xs
+    expected = np.sqrt([moves.var(axis=0).sum(), (moves**2).mean(axis=0).sum()])
+    return Xs, random.permutation(np.vstack([Xt, Xt])), expected
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("shape", [(300, 4), (10, 5), (40, 100), (150, 280)])
+@pytest.mark.parametrize("scales", [[1e4], [1e8], [1e8, 1e8], [1e5, 1e9]])
+def test_linear_distances_with_columns_of_a_far_larger_scale(scales, shape, storage):
+    Xs, Xt, expected = with_large_columns(*shape, scales)
+    assert distances(storage(Xs), storage(Xt), kernel="linear") == pytest.approx(expected, 1e-6)
+
+
+def test_large_columns_in_dask_blocks():
+    da = pytest.importorskip("dask.array")
+    Xs, Xt, expected = with_large_columns(300, 6, [1e8])
+    lazy = da.from_array(Xs, ((1, 2, 290, 7), 6)), da.from_array(Xt, (100, 3))
+    assert distances(*lazy, kernel="linear") == pytest.approx(expected, 1e-6)
+
+
+def test_a_distance_lost_in_round_off_warns_with_a_budget_that_finds_it():
+    *samples, expected = with_large_columns(30, 20, [1e8])
+    samples = [sp.hstack([sp.csr_array(X), sp.csr_array((len(X), 5000))], "csr") for X in samples]
+    with pytest.warns(kcov.KcovWarning, match="round-off hides it") as caught:
+        kcov.bures_distance(*samples, "linear", max_memory="10MB")
+    budget = str(caught[0].message).split('"')[1]
+    assert kcov.bures_distance(*samples, "linear", max_memory=budget) == pytest.approx(expected[0], 1e-6)
+
+
+@pytest.mark.parametrize("spare", [0, 10**9])
+@pytest.mark.parametrize("shape", [(2, 2), (2, 30), (32, 32), (33, 32), (33, 33), (70, 97), (600, 100)])
+def test_the_nuclear_norm_in_steps_is_the_sum_of_lapacks_singular_values(shape, spare, monkeypatch):
+    monkeypatch.setattr(singular, "_ONE_CALL", 0)
+    matrix = np.random.default_rng(0).normal(size=shape) * 0.97 ** np.arange(shape[1])
+    assert singular.nuclear_norm(matrix.copy(), spare) == pytest.approx(np.linalg.norm(matrix, "nuc"), 1e-13)

@@ -4,23 +4,27 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import svdvals
 
+from .._linalg.singular import nuclear_norm, squared_gap_between_roots
 from .._linalg.symmetric import power
 from .._operators.copies import gather
 from .._operators.gram import Gram
 from .._operators.kernels import Batch, Kernel
 from .._operators.products import matrix_of
+from .._operators.roots import root_of
 from .._operators.summary import summarise
 from .._operators.survey import survey
 from .._rows.rows import Rows, rows_of
 from .._runtime import planner
+from .._runtime.errors import warn
 from .._runtime.needs import in_turn, together
 from .._runtime.resources import Job
 from .._solvers.features import linear_features
 from .._typing import Data
 
 _PERMUTATIONS_AT_ONCE = 64
+# Shares of the total variance, below which a squared distance has lost some of its digits, and nearly all.
+_CANCELLED, _DROWNED = 1e-6, 1e-12
 
 
 def mean_discrepancy(
@@ -63,13 +67,32 @@ def squared_gaps(
     kernel, moved, _ = survey(kernel, domains, seed, job, must_vary=False)
     kernel = kernel.in_double()
     with job.holding(plan.resident):
-        samples = [replace(samples[0], translation=moved[0].translation), samples[1]]
-        means, traces, cross = (_in_input_space if linear else _by_kernels)(kernel, samples, job)
-    fidelity = svdvals(cross.T, overwrite_a=True, check_finite=False).sum()
+        near = [replace(samples[0], translation=moved[0].translation), samples[1]]
+        means, traces, cross = (_in_input_space if linear else _by_kernels)(kernel, near, job)
+        covariances = traces - 2 * nuclear_norm(cross, job.spare)
+        del cross
+    if kernel.function == "linear" and covariances < _CANCELLED * traces:
+        if (need := planner.roots(samples)).size <= job.spare:
+            means, covariances = _by_roots(samples, job)
+        elif covariances < _DROWNED * traces:
+            warn(
+                f"the distance between the covariances is below {math.sqrt(_DROWNED * traces):.2g}, where "
+                "round-off hides it: rescale any very large columns, or pass "
+                f'max_memory="{job.enough_for(need)}"'
+            )
     if moved[0].translation is not None:
         source, target = (rows.reduce(summarise, job) for rows in domains)
         means = float(np.sum((source.mean - target.mean) ** 2))
-    return max(0.0, means), max(0.0, traces - 2 * float(fidelity))
+    return max(0.0, means), max(0.0, covariances)
+
+
+def _by_roots(samples: list[Rows], job: Job) -> tuple[float, float]:
+    """Slower, but right where columns differ in scale by many orders of magnitude."""
+    roots = [rows.reduce(root_of, job) for rows in samples]
+    gap = roots[0].mean - roots[1].mean
+    factors = [root.factor / math.sqrt(root.count) for root in roots]
+    del roots
+    return float(gap @ gap), squared_gap_between_roots(*factors)
 
 
 def _in_input_space(kernel: Kernel, samples: list[Rows], job: Job) -> tuple[float, float, Data]:

@@ -239,11 +239,10 @@ class Rows:
         return self.take(indices, times * self.weights[indices] / odds[indices])
 
     def distinct_sample(self, size: int, seed: int) -> Self:
-        """Like `sample`, but blind to weights, and no row comes twice."""
+        """Blind to weights, and no row comes twice. All pairs are equally likely, even in sorted rows."""
         if self.count <= size:
             return replace(self, weights=None)
-        edges = np.arange(size + 1) * self.count // size
-        return self.take(np.random.default_rng(seed).integers(edges[:-1], edges[1:]))
+        return self.take(np.sort(np.random.default_rng(seed).choice(self.count, size, replace=False)))
 
     def sample_indices(self, size: int, seed: int) -> Array:
         marks = (np.arange(size) + np.random.default_rng(seed).random(size)) * (self.total_weight / size)

@@ -14,6 +14,7 @@ NARROWEST = 16  # a Krylov block of whole vectors in either precision
 PROBE_ROWS = 48  # per domain, on which a kernel is checked
 REPORT_ROWS = 512  # per domain, on which the landmarks are judged
 PROPOSALS = 96  # of landmarks at once
+ROOT_ROWS = 256  # added to a QR factor at once
 ROTATED_COLUMNS = 1024  # of a Krylov basis at once
 SIGN_SAMPLE = 4096  # rows that decide the signs of the axes
 
@@ -187,6 +188,17 @@ def bures(source: Table, target: Table, in_input_space: bool) -> Plan:
     held += copy_of(source) + copy_of(target)
     working = 2 * product(source, target, 8) + Need(tiles=2**20)
     return Plan(Need(covariances=64 * source.layout.width**2) if in_input_space else held, working)
+
+
+def roots(samples: Sequence[Table]) -> Need:
+    """QR factors of both samples, and the rotation of one onto the other."""
+    width = samples[0].layout.width
+    height = min(width, 2 * max(rows.count for rows in samples))  # each chunk or block adds a row
+    stacked = min(ROOT_ROWS, max(rows.count for rows in samples)) + 32
+    reading = in_turn(*(chunk_of(rows, ROOT_ROWS) for rows in samples)) + Need(
+        dense_rows=32 * stacked * width
+    )
+    return reading + Need(QR_factors=48 * height * width, singular_vectors=48 * height**2)
 
 
 def trial_and_ladder(

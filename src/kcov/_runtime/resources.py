@@ -57,10 +57,13 @@ class Job:
         """Bytes that may still be planned."""
         return int(self.budget * _PLANNED_SHARE) - self._held.size
 
+    def enough_for(self, need: Need) -> str:
+        """A budget that leaves room for `need` at this point."""
+        return checks.size_text((self._held.size + need.size + 2) / _PLANNED_SHARE)
+
     def require(self, need: Need, purpose: str, way_out: str = "") -> None:
         if need.size > self.spare:
-            total = self._held + need
-            needed = checks.size_text((total.size + 2) / _PLANNED_SHARE)
+            total, needed = self._held + need, self.enough_for(need)
             raise BudgetError(
                 f"max_memory is {checks.size_text(self.budget)}, too small for {purpose} (above all its "
                 f'{total.largest}): pass max_memory="{needed}" or more{way_out and ", or " + way_out}'
