@@ -14,6 +14,7 @@ def fitted_models():
     Xs, Xt = domains(24, 20, 4)
     y = np.where(Xs[:, 0] > np.median(Xs[:, 0]), "groß", "small")
     single = Xs.astype(np.float32), Xt.astype(np.float32)
+    extras = {"source_groups": ["source", "other"] * 12, "X_labelled": Xt[:4], "y_labelled": Xt[:4, 0]}
     return {
         "kwc": kcov.KWC(3).fit(Xs, Xt, source_weight=np.arange(24) % 3),
         "kwc_landmarks": kcov.KWC(2, kernel="laplacian", solver="landmarks", landmarks=Xt[:6]).fit(*single),
@@ -24,6 +25,7 @@ def fitted_models():
         "covariance": kcov.KernelCovariance(2, kernel="poly", degree=2, covariance="factor").fit(Xs),
         "classifier_aligned": kcov.AlignedClassifier().fit(Xs, y.astype(object), 2 * Xt + 1),
         "classifier_plain": kcov.AlignedClassifier().fit(Xs, y, Xs),
+        "regressor": kcov.AlignedRegressor().fit(Xs, Xs[:, 0], Xt, **extras),
     }
 
 
@@ -38,6 +40,9 @@ def behaviour(model):
     seen = {name: np.array(str(np.asarray(getattr(model, name)).tolist())) for name in names}
     if isinstance(model, kcov.AlignedClassifier):
         seen |= {domain: model.predict_proba(X, domain) for domain in ("source", "target")}
+    elif isinstance(model, kcov.AlignedRegressor):
+        seen |= {domain: np.array(model.predict_interval(X, 0.5, domain)) for domain in ("source", "target")}
+        seen |= {"novelty": model.novelty(X), "report": np.array(str(model.report()))}
     elif isinstance(model, kcov.KernelCovariance):
         seen["target"] = model.transform(X)
     else:

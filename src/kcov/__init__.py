@@ -8,17 +8,21 @@ from ._api.invariant import InvariantKernel
 from ._api.kernel_functions import kernel_matmul, kernel_matrix
 from ._api.loading import load
 from ._api.matrix_functions import optimal_transport_map, top_eigenpairs, whitening_coloring_map
+from ._api.regressor import AlignedRegressor
 from ._io import format1 as _format1
+from ._learning.report import Report
 from ._runtime.errors import KcovWarning
 
 __all__ = [
     "KOT",
     "KWC",
     "AlignedClassifier",
+    "AlignedRegressor",
     "InvariantKernel",
     "KcovWarning",
     "KernelCovariance",
     "MMDResult",
+    "Report",
     "bures_distance",
     "kernel_matmul",
     "kernel_matrix",

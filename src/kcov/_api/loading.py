@@ -10,8 +10,11 @@ from .aligners import KOT, KWC
 from .classifier import AlignedClassifier
 from .covariance import KernelCovariance
 from .model import Model
+from .regressor import AlignedRegressor
 
-_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (KWC, KOT, KernelCovariance, AlignedClassifier)}
+_CLASSES: dict[str, Any] = {
+    cls.__name__: cls for cls in (KWC, KOT, KernelCovariance, AlignedClassifier, AlignedRegressor)
+}
 
 
 def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) -> Any:
@@ -25,7 +28,7 @@ def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) 
 
     Returns
     -------
-    KWC, KOT, KernelCovariance or AlignedClassifier
+    KWC, KOT, KernelCovariance, AlignedClassifier or AlignedRegressor
 
     Raises
     ------

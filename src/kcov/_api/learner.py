@@ -1,0 +1,57 @@
+"""What the classifier and the regressor share: the arguments of `fit`, and the names of the domains."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._methods.recipe import plain_name
+from .._rows.labels import read_groups
+from .._rows.opening import open_like
+from .._rows.rows import Rows
+from .._runtime import checks
+from .._solvers.request import Request
+from .._typing import Data
+from .settings import pose
+
+
+class Posed(NamedTuple):
+    request: Request  # its domains are all sources as one, with their `groups`, and the target
+    names: tuple[Any, ...]  # of the sources, in the order of their numbers; none without source_groups
+    labelled: Rows | None
+
+
+def pose_learning(
+    model: Any,
+    X_source: Data,
+    X_target: Data,
+    source_weight: Data,
+    target_weight: Data,
+    source_groups: Data,
+    X_labelled: Data,
+    y_labelled: Data,
+) -> Posed:
+    """Check all arguments of a learner's `fit` but the labels' values."""
+    if (X_labelled is None) != (y_labelled is None):
+        given, missing = ("X_labelled", "y_labelled")[:: 1 if y_labelled is None else -1]
+        raise ValueError(f"{given} is given without {missing}: pass both or neither")
+    data = {"X_source": X_source, "X_target": X_target}
+    request = pose(model, data, {"source_weight": source_weight, "target_weight": target_weight})
+    (source, target), names = request.domains, ()
+    if source_groups is not None:
+        found, groups = read_groups(source_groups, source, "source_groups")
+        names = tuple(plain_name(name, "source_groups") for name in found)
+        source = replace(source, groups=groups.astype(np.min_scalar_type(len(names))))
+    labelled = None if X_labelled is None else open_like(source.layout, X_labelled, "X_labelled")
+    return Posed(replace(request, domains=[source, target]), names, labelled)
+
+
+def domain_number(names: tuple[Any, ...], domain: Any) -> int:
+    """The place of a domain among the sources and, last, the target."""
+    if not names:
+        return int(checks.one_of(domain, "domain", ("source", "target")) == "target")
+    known = (*names, "target")
+    for place, name in enumerate(known):
+        if np.ndim(domain) == 0 and name == domain:
+            return place
+    raise ValueError(f"domain must be one of {', '.join(map(repr, known))}, but is {domain!r}")

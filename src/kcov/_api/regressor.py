@@ -1,0 +1,184 @@
+"""A regressor for a shifted target that needs no tuning. docs/regressor.md has the recipe."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from .._learning.corrections import CORRECTIONS
+from .._learning.regression import Predictor, Regression, conformal_rank
+from .._learning.regression_training import RegressionTraining
+from .._learning.report import Report
+from .._learning.ridge import ridge_solver
+from .._rows import chunks
+from .._rows.labels import read_targets
+from .._rows.rows import Rows
+from .._runtime import checks
+from .._runtime.errors import warn
+from .._runtime.resources import Job
+from .._runtime.tiling import Walk
+from .._typing import Array, Chunk, Data, KernelFunction
+from .learner import domain_number, pose_learning
+from .model import Model
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AlignedRegressor(Model[Regression]):
+    """Learns numbers from labelled sources and predicts them on a target, with nothing to tune.
+
+    It corrects each domain's columns as far as the evidence asks, and averages a kernel and a linear ridge
+    regression. Here `kernel` is "laplacian" by default, ``solver="auto"`` is exact up to 4,096 source rows,
+    and `tol` has no effect.
+
+    Parameters
+    ----------
+    correction : {"auto", "none", "centre", "standardise"}, default "auto"
+        What the domains' columns need. "none" if they differ because the things measured do, "centre" if the
+        measurement has an offset, and "standardise" if it has a gain too. "auto" weighs the three.
+    {settings}
+    """
+
+    correction: str = "auto"
+    kernel: str | KernelFunction = "laplacian"
+
+    _state_type = Regression
+
+    def fit(
+        self,
+        X_source: Data,
+        y_source: Data,
+        X_target: Data,
+        *,
+        source_weight: Data = None,
+        target_weight: Data = None,
+        source_groups: Data = None,
+        X_labelled: Data = None,
+        y_labelled: Data = None,
+    ) -> Self:
+        """Learn from the sources' values and the rows of all domains.
+
+        Parameters
+        ----------
+        X_source, X_target : rows
+            Tables of rows by features, or any sequences of samples for a callable kernel.
+        y_source : array of shape (rows,) or (rows, outputs)
+        source_weight, target_weight : array of shape (rows,), optional
+            Not negative. Only their ratios within a domain count.
+        source_groups : array of shape (rows,), optional
+            The name of each row's source.
+        X_labelled, y_labelled : rows and their values, optional
+            Target rows whose answer is known.
+        """
+        correction = checks.one_of(self.correction, "correction", ("auto", *CORRECTIONS))
+        request, names, labelled = pose_learning(
+            self, X_source, X_target, source_weight, target_weight, source_groups, X_labelled, y_labelled
+        )
+        source = request.domains[0]
+        request = replace(request, solver=ridge_solver(self.solver, source))
+        given = read_targets(y_source, source, "y_source")
+        targets = _as_columns(given, "y_source")
+        answers = targets[:0]
+        if labelled is not None:
+            answers = _as_columns(
+                read_targets(y_labelled, labelled, "y_labelled"), "y_labelled", targets.shape[1]
+            )
+        with request.job:
+            training = RegressionTraining(request, names, targets, correction)
+            self._state = training.run(labelled if len(answers) else None, answers, given.ndim == 1)
+        self._fitted.findings.warn_if_doubtful()
+        return self
+
+    def predict(self, X: Data, domain: Data = "target") -> Data:
+        """Of shape (rows,) or (rows, outputs), like `y_source`. A row's result does not depend on the others.
+
+        Parameters
+        ----------
+        X : rows
+            A Dask array gives a lazy result.
+        domain : "target", "source" or a source's name, default "target"
+            Where the rows come from.
+        """
+        fitted = self._fitted
+        number = domain_number(fitted.names, domain)
+        predictor = fitted.target if number == len(fitted.correction.scale) - 1 else fitted.source
+        rows = fitted.view.on(fitted.setup.open(X, "X"), number)
+        with self._job(fitted.setup.kernel.function) as job:
+            values = rows.map(partial(_predicted, predictor), predictor.outputs, job)
+        return values[:, 0] if fitted.flat else values
+
+    def predict_interval(self, X: Data, coverage: float = 0.9, domain: Data = "target") -> tuple[Data, Data]:
+        """The lower and the upper ends of intervals that hold each true value with probability `coverage`.
+
+        Their width comes from the labelled target rows' leave-one-out errors. That takes
+        ``coverage / (1 - coverage)`` such rows; with fewer, a warning says that the coverage is the source's.
+        """
+        fitted, level = self._fitted, checks.finite_number(coverage, "coverage")
+        if not 0 < level < 1:
+            raise ValueError(f"coverage must lie between 0 and 1, but is {coverage!r}")
+        predicted, errors = self.predict(X, domain), fitted.source_errors
+        if domain_number(fitted.names, domain) == len(fitted.correction.scale) - 1:
+            if conformal_rank(count := len(fitted.labelled_errors), level) <= count:
+                errors = fitted.labelled_errors
+            else:
+                warn(
+                    f"the intervals' coverage is the source's, and may be lower on the target: a coverage of "
+                    f"{level:g} there takes {np.ceil(level / (1 - level) - 1e-9):.0f} labelled target rows "
+                    f"(X_labelled), and the fit had {count}"
+                )
+        reach = errors[min(conformal_rank(len(errors), level), len(errors)) - 1].astype(predicted.dtype)
+        return predicted - reach, predicted + reach
+
+    def score(self, X: Data, y: Data, domain: Data = "target") -> float:
+        """R², as a mean over the outputs. For a constant `y`, 1 if it is predicted and otherwise 0."""
+        rows = self._fitted.setup.open(X, "X")
+        truth = _as_columns(read_targets(y, rows, "y"), "y", self._fitted.source.outputs)
+        if not rows.count:
+            raise ValueError("X has no rows to score")
+        errors = np.mean((np.asarray(self.predict(rows, domain)).reshape(truth.shape) - truth) ** 2, axis=0)
+        varies, exact = np.ptp(truth, axis=0) > 0, errors <= (1e-12 * truth[0]) ** 2
+        return float(np.mean(np.where(varies, 1 - errors / np.where(varies, truth.var(axis=0), 1), exact)))
+
+    def transform(self, X: Data, domain: Data = "target") -> Data:
+        """The corrected rows, as the sources would have measured them. Sparse rows stay sparse."""
+        fitted = self._fitted
+        rows = fitted.correction.on(fitted.setup.open(X, "X"), domain_number(fitted.names, domain))
+        if rows.layout.storage == "samples":
+            raise ValueError("transform corrects columns, but the fitted samples were not a table")
+        with self._job(fitted.setup.kernel.function) as job:
+            return rows.map(_corrected, rows.layout.width, job)
+
+    def novelty(self, X: Data, domain: Data = "target") -> Data:
+        """Each corrected row's distance from the nearest source rows: about 1 for a source's own."""
+        fitted = self._fitted
+        seen = replace(fitted.view, bulk=None)  # a wild cell is news
+        rows = seen.on(fitted.setup.open(X, "X"), domain_number(fitted.names, domain))
+        with self._job(fitted.setup.kernel.function) as job:
+            return rows.map(fitted.neighbours.distances, 1, job)[:, 0]
+
+    def report(self) -> Report:
+        """What moved, what was corrected, how much each source counted, and how far to trust the result."""
+        return self._fitted.findings.report(self._fitted.names)
+
+
+def _as_columns(values: Array, name: str, outputs: int | None = None) -> Array:
+    columns = values[:, None] if values.ndim == 1 else values
+    if outputs not in (None, columns.shape[1]):
+        raise ValueError(f"{name} has {columns.shape[1]} outputs, but y_source has {outputs}")
+    if columns.size and max(columns.max(), -columns.min()) > 1e140:
+        raise ValueError(f"the squares of the values in {name} are beyond float64's range: rescale them")
+    return columns
+
+
+def _predicted(predictor: Predictor, rows: Rows, job: Job) -> Array:
+    return predictor.values(rows, job, rows.result_dtype)
+
+
+def _corrected(rows: Rows, job: Job) -> Chunk:
+    tiling = Walk(rows).plan(job, 0)
+    if rows.layout.storage == "sparse" and rows.count:
+        return chunks.concatenate([chunk.astype(rows.result_dtype) for chunk in tiling.chunks()])
+    out = np.empty((rows.count, rows.layout.width), rows.result_dtype)
+    for place, chunk in enumerate(tiling.chunks()):
+        out[place * tiling.chunk :][: len(chunk)] = chunk
+    return out
