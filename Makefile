@@ -4,7 +4,7 @@ PYTHON ?= python3
 KCOV ?= .
 SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -not -name '*.pyc')
 
-.PHONY: demo test bench bench-memory paper
+.PHONY: demo test bench bench-memory paper shift
 .SECONDARY:
 
 demo: .venvs/demo/installed
@@ -21,6 +21,10 @@ bench-memory: .venvs/bench/installed
 
 paper: .venvs/test/installed
 	.venvs/test/bin/python -m bench.paper $(ARGS)
+
+# SHIFT names the folder of data sets that docs/results.md describes.
+shift: .venvs/test/installed
+	.venvs/test/bin/python -m bench.shift "$(SHIFT)" $(ARGS)
 
 .venvs/%/prepared: pyproject.toml
 	$(PYTHON) -m venv $(@D)
