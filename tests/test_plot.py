@@ -53,3 +53,20 @@ def test_spectra():
     assert kcov.plot.spectra(model, Xs, Xt, ax=ax) is ax
     for line, X in zip(ax.lines, (Xs, Xt, Xt), strict=False):
         assert_close(line.get_ydata(), oracle.top(oracle.covariance(X), 4)[0])
+
+
+def test_each_group_is_drawn_under_its_own_map():
+    Xs, Xt = domains()
+    groups = np.array(["$a", "b"] * 45)
+    Xs[1::2] *= 3
+    model = kcov.KOT(4, kernel="linear", covariance="mle", rho=0).fit(Xs, Xt, source_groups=groups)
+    ax = kcov.plot.spectra(model, Xs, Xt, source_groups=groups)
+    for line, X in zip(ax.lines, (Xs[::2], Xs[1::2], Xt, Xt, Xt), strict=False):
+        assert_close(line.get_ydata(), oracle.top(oracle.covariance(X), 4)[0])
+    before, after = kcov.plot.joint_embedding(model, Xs, Xt, source_groups=groups)
+    assert [text.get_text() for text in after.get_legend().get_texts()] == ["$a", "b", "target"]
+    (a, b, _), aligned = ([line.get_xydata().std(axis=0)[0] for line in ax.lines] for ax in (before, after))
+    assert b > 2 * a
+    assert_close(aligned, [aligned[2]] * 3, 0.01)
+    with pytest.raises(ValueError, match="source_groups"):
+        kcov.plot.spectra(model, Xs, Xt)
