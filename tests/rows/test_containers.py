@@ -93,3 +93,22 @@ def test_repeated_entries_of_coo_add_up(hold):
     twice = sp.coo_array((np.tile(half.data, 2), (np.tile(half.row, 2), np.tile(half.col, 2))), X.shape)
     assert_close(kcov.kernel_matrix(twice, gamma=0.3), oracle.kernel("rbf", X, X, 0.3))
     assert twice.nnz == 2 * X.size
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_one_vector_in_any_container(kind, hold):
+    A, v = domains(40, 2, 4)[0], np.arange(40) - 9
+    product = kcov.kernel_matmul(A, None, hold(COLUMNS[kind], v), gamma=0.3)
+    assert product.ndim == 1 + (kind in ("column", "polars lazy"))
+    assert_close(product.ravel(), oracle.kernel("rbf", A, A, 0.3) @ v)
+
+
+def test_tensors_that_numpy_cannot_view():
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(domains(40, 2, 4)[0]).bfloat16().requires_grad_()
+    plain = X.detach().double()
+    expected = kcov.KernelCovariance(2).fit_transform(plain.numpy(), sample_weight=plain.numpy()[:, 0])
+    for held in (X, list(X), torch.nn.Parameter(plain), plain.to_sparse(), plain.half()):
+        scores = kcov.KernelCovariance(2).fit_transform(held, sample_weight=X[:, 0])
+        assert isinstance(scores, np.ndarray)
+        assert_close(scores, expected)

@@ -1,5 +1,7 @@
 """Kernel matrices and their products, for callers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +11,10 @@ from .._operators.kernels import Kernel
 from .._operators.outputs import prepare_out
 from .._operators.products import fill_matrix, multiply
 from .._operators.summary import summarise
-from .._rows.opening import finite_array, open_together
+from .._rows.opening import open_together, open_vectors
 from .._rows.rows import Rows
 from .._runtime import planner
+from .._runtime.needs import Need, together
 from .._runtime.resources import Job
 from .._typing import Array, Data, KernelFunction, Progress
 from .settings import DEFAULT_MEMORY, default_threads
@@ -42,9 +45,10 @@ def kernel_matrix(
         Receives the result. It may be a memory map.
     """
     asked = checked_kernel(kernel, gamma, degree, coef0)
-    sides = [rows.local() for rows in open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)]
-    shape = sides[0].count, sides[-1].count
-    with Job(max_memory, default_threads(kernel, n_threads), progress) as job:
+    opened = open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)
+    shape = opened[0].count, opened[-1].count
+    job = Job(max_memory, default_threads(kernel, n_threads), progress)
+    with job, _at_hand(opened, planner.product(opened[0], opened[-1], 0), job) as sides:
         job.require(planner.product(sides[0], sides[-1], 0), "the tiles of this matrix")
         if out is None:
             out = np.empty(shape, sides[0].result_dtype)
@@ -83,20 +87,31 @@ def kernel_matmul(
         As for the models. ``gamma=None`` is taken from the pooled rows.
     """
     asked = checked_kernel(kernel, gamma, degree, coef0)
-    sides = [rows.local() for rows in open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)]
-    vectors = finite_array(V, "V")
-    if vectors.ndim not in (1, 2) or len(vectors) != sides[-1].count:
-        raise ValueError(
-            f"V has shape {vectors.shape}, but needs a row for each of the {sides[-1].count} of B"
-        )
-    out = np.zeros((sides[0].count, *vectors.shape[1:]), np.result_type(sides[0].result_dtype, vectors))
-    with Job(max_memory, default_threads(kernel, n_threads), progress) as job:
-        if out.size and vectors.size:
-            columns, result = vectors.reshape(len(vectors), -1), out.reshape(len(out), -1)
+    opened = open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)
+    table, shape = open_vectors(V, "V")
+    if table.count != opened[-1].count:
+        raise ValueError(f"V has shape {shape}, but needs a row for each of the {opened[-1].count} of B")
+    out = np.zeros((opened[0].count, *shape[1:]), np.result_type(opened[0].result_dtype, table.result_dtype))
+    job = Job(max_memory, default_threads(kernel, n_threads), progress)
+    if out.size and table.count:
+        result = out.reshape(len(out), -1)
+        tiles = planner.product(opened[0], opened[-1], result.shape[1])
+        with job, _at_hand([*opened, table], tiles, job) as (*sides, vectors):
             job.require(planner.product(sides[0], sides[-1], result.shape[1]), "the tiles of this product")
             settled = _settled(asked, sides, out.dtype == np.float32, job)
-            multiply(settled, sides[0], sides[-1], columns, job, result, "kernel product")
+            multiply(settled, sides[0], sides[-1], vectors, job, result, "kernel product")
     return out
+
+
+@contextmanager
+def _at_hand(arguments: list[Rows], tiles: Need, job: Job) -> Iterator[list[Rows]]:
+    """Dask arrays are computed once if they are small, and otherwise block by block in each pass."""
+    copies = together(planner.copy_of(rows) for rows in arguments if rows.is_remote)
+    if copies.size <= (job.spare - tiles.size) // 8:
+        with job.holding(copies):
+            yield [rows.local() for rows in arguments]
+    else:
+        yield [rows.streamed() for rows in arguments]
 
 
 def _settled(kernel: Kernel, sides: list[Rows], single: bool, job: Job) -> Kernel:

@@ -46,10 +46,11 @@ def apply_by_group(
     maps: Mapping[int, tuple[KernelMap, Array | None]], codes: Array, rows: Rows, job: Job
 ) -> Data:
     """As `KernelMap.apply`."""
-    width = next(iter(maps.values()))[0].width
+    width, stage = next(iter(maps.values()))[0].width, f"transform of {rows.name}"
 
     def transform(part: Rows, job: Job) -> Array:
-        own, out = codes[part.first_row :][: part.count], np.empty((part.count, width), part.result_dtype)
-        return write_by_group(maps, own, part, job, out, f"transform of {rows.name}")
+        assert part.groups is not None
+        out = np.empty((part.count, width), part.result_dtype)
+        return write_by_group(maps, part.groups, part, job, out, stage)
 
-    return rows.map(transform, width, job)
+    return replace(rows, groups=codes).map(transform, width, job)

@@ -17,20 +17,23 @@ from .maps import KernelMap
 
 
 def multiply(
-    kernel: Kernel, first: Rows, second: Rows, vectors: Array, job: Job, out: Array, stage: str
+    kernel: Kernel, first: Rows, second: Rows, vectors: Array | Rows, job: Job, out: Array, stage: str
 ) -> None:
     """out += k(first, second) @ vectors."""
-    job.require(planner.product(first, second, vectors.shape[1], kernel), "the tiles of this product")
-    size = max(16, second.count)
+    columns, size = out.shape[1], max(16, second.count)
+    job.require(planner.product(first, second, columns, kernel), "the tiles of this product")
     per_row = Need(
-        vectors=8 * vectors.shape[1], row_terms=planner.tile_walk(second, 0, kernel).per_row.size // 64
+        vectors=(26 if isinstance(vectors, Rows) else 8) * columns,
+        row_terms=planner.tile_walk(second, 0, kernel).per_row.size // 64,
     )
     while (held := chunk_of(second, size) + size * per_row).size > job.spare // 2 and size > 16:
         size = max(16, size // 2)
     with job.holding(held):
         for start in range(0, second.count, size):
-            part = KernelMap.of(kernel.batch(second.read(start, start + size)), vectors[start : start + size])
-            part.write(first, job, out, stage, add=True)
+            stop = start + size
+            own = vectors.read(start, stop) if isinstance(vectors, Rows) else vectors[start:stop]
+            KernelMap.of(kernel.batch(second.read(start, stop)), own).write(first, job, out, stage, add=True)
+            del own
 
 
 def fill_matrix(

@@ -1,7 +1,7 @@
 """Dask arrays as rows. Each task wraps its block as ordinary rows, and runs the one-machine code on it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from itertools import pairwise
 from operator import add
@@ -14,6 +14,7 @@ import numpy as np
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data, Result
 from . import chunks
+from .readers import Reader
 from .rows import Layout, Rows, Step
 
 _FAN_IN = 4
@@ -78,7 +79,7 @@ class DaskRows(Rows):
                 selection = self.selection[first:last] - start
             if last > first:
                 labels = None if self.labels is None else self.labels[first:last]
-                groups = None if self.groups is None else self.groups[start:stop]
+                groups = self.groups_of(first, last)
                 stretch = _Stretch(start, selection, self.weights_of(first, last), labels, groups)
                 yield block, _Opaque(stretch), last - first
 
@@ -91,7 +92,13 @@ class DaskRows(Rows):
 
     def local(self) -> Rows:
         chunk = _unwrap(self._delayed_chunk().compute()) if self.count else np.empty((0, self.layout.width))
-        return Rows(chunk, self.name, self.layout, self.count, self.single, self.weights, index=self.index)
+        rows = Rows(chunk, self.name, self.layout, self.count, self.single, self.weights, self.labels)
+        return replace(rows, index=self.index, groups=self.groups)
+
+    def streamed(self) -> Rows:
+        """As rows of this process, which hold a few blocks at a time."""
+        own = {item.name: getattr(self, item.name) for item in fields(Rows)}
+        return replace(Rows(**own), data=_Blocks(self))
 
     def reduce(self, summarise: Callable[[Rows, Job], Result], job: Job) -> Result:
         shared = dask.delayed(_Opaque((self._part(job.budget), summarise)), traverse=False)
@@ -119,6 +126,34 @@ class DaskRows(Rows):
         ]
         parts = [(_Part(rows.name, rows.layout, rows.single, job.budget), rows.weights) for rows in samples]
         return _unwrap(dask.delayed(_call)(_Opaque((function, parts)), pieces).compute())
+
+
+class _Blocks(Reader):
+    """Computes one block at a time, and fetches only the rows that are wanted."""
+
+    def __init__(self, rows: DaskRows) -> None:
+        array = rows.data
+        self.shape, self.dtype, self.grain = array.shape, array.dtype, max(1, *array.chunks[0])
+        self._edges = np.cumsum([0, *array.chunks[0]])
+        self._blocks = list(array.to_delayed(optimize_graph=False)[:, 0])
+        entries = self.grain * self.shape[1]
+        if chunks.is_sparse(array._meta):
+            self._blocks = [dask.delayed(chunks.checked_csr)(block, rows.name) for block in self._blocks]
+            lengths = dask.compute(*(dask.delayed(np.diff)(block.indptr) for block in self._blocks))
+            self.starts = np.cumsum(np.concatenate([[0], *lengths]))
+            entries = 2 * int(np.diff(self.starts[self._edges]).max())
+        self.overhead = 2 * entries * self.dtype.itemsize
+
+    def read(self, start: int, stop: int) -> Data:
+        return self.pick(np.arange(start, stop))
+
+    def pick(self, positions: Array) -> Data:
+        groups = np.split(positions, positions.searchsorted(self._edges[1:-1]))
+        parts = zip(self._blocks, self._edges[:-1], groups, strict=True)
+        pieces = [
+            dask.delayed(chunks.pick)(block, own - start).compute() for block, start, own in parts if len(own)
+        ]
+        return pieces[0] if len(pieces) == 1 else chunks.concatenate(pieces)
 
 
 def as_declared(array: Data, name: str) -> Data:

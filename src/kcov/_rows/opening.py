@@ -10,7 +10,7 @@ from .._typing import Array, Data
 from . import chunks, foreign
 from .holding import Held, as_table, unwrap
 from .labels import paired
-from .readers import Reader
+from .readers import ColumnReader, Reader
 from .rows import Layout, Rows
 
 
@@ -70,6 +70,25 @@ def with_weights(rows: Rows, weights: Data | None, name: str) -> Rows:
     if rows.count and not values.any():
         raise ValueError(f"{name} is zero in every row")
     return replace(rows, weights=values)
+
+
+def open_vectors(data: Data, name: str) -> tuple[Rows, tuple[int, ...]]:
+    """One dense vector or a table of them, and the shape that it came in."""
+    held = unwrap(data, name)
+    if _is_sparse(values := held.data):
+        raise ValueError(f"{name} is sparse, but a dense array is needed")
+    if isinstance(values, list | tuple) and values and np.ndim(foreign.as_numpy(values[0])):
+        values = as_table(held, name).data
+    elif not hasattr(values, "shape") and not foreign.is_instance(values, "pyarrow", "Array", "ChunkedArray"):
+        values = foreign.as_numpy(values)
+    shape = tuple(values.shape) if hasattr(values, "shape") else (len(values),)
+    if len(shape) not in (1, 2):
+        raise ValueError(f"{name} has shape {shape}, but a vector or a 2-D table of them is needed")
+    if shape[1:] == (0,):
+        values = np.zeros((shape[0], 1), values.dtype)
+    elif len(shape) == 1:
+        values = values[:, None] if foreign.is_dask(values) else ColumnReader(values)
+    return open_together({name: replace(held, data=values)}, None)[0], shape
 
 
 def finite_array(data: Data, name: str) -> Array:

@@ -63,6 +63,18 @@ class TensorReader(SliceReader):
         return self.array
 
 
+class ColumnReader(Reader):
+    """Anything 1-D, as a table of one column."""
+
+    def __init__(self, values: Data) -> None:
+        self.values, self.shape = values, (values.shape[0] if hasattr(values, "shape") else len(values), 1)
+        self.grain = (foreign.stored_chunk(values) or (1,))[0]
+        self.dtype = self.read(0, 1).dtype
+
+    def read(self, start: int, stop: int) -> Array:
+        return foreign.as_numpy(foreign.sliced(self.values, start, stop))[:, None]
+
+
 class ListReader(Reader):
     def __init__(self, rows: Data, width: int) -> None:
         self.rows, self.shape = rows, (len(rows), width)

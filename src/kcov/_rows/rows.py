@@ -59,7 +59,7 @@ class Rows:
     part_of: str = ""  # the name that messages give to `data`, if these rows are only some of it
     bands: Bands | None = None
     step: Step | None = None
-    groups: Array | None = None  # a number for each row of `data`
+    groups: Array | None = None  # a number for each row, which `take` keeps
     lock: Any = field(default_factory=threading.Lock)  # not every file format can be read by two threads
 
     @property
@@ -87,9 +87,7 @@ class Rows:
         return None if self.weights is None else self.weights[start:stop]
 
     def groups_of(self, start: int, stop: int) -> Array | None:
-        if self.groups is None:
-            return None
-        return self.groups[slice(start, stop) if self.selection is None else self.selection[start:stop]]
+        return None if self.groups is None else self.groups[start:stop]
 
     def shares(self) -> Array:
         """Weights that sum to one."""
@@ -210,6 +208,7 @@ class Rows:
             count=len(indices),
             weights=weights,
             labels=None,
+            groups=None if self.groups is None else self.groups[indices],
             index=None,
             bands=None,
         )
@@ -258,9 +257,12 @@ class Rows:
     def chunks(self, size: int) -> Iterator[Chunk]:
         return (self.read(start, start + size) for start in range(0, self.count, size))
 
-    # A cluster's rows override the four methods below, and so run the same code on their workers.
+    # A cluster's rows override the five methods below, and so run the same code on their workers.
 
     def local(self) -> "Rows":
+        return self
+
+    def streamed(self) -> "Rows":
         return self
 
     def reduce(self, summarise: Callable[["Rows", Job], Result], job: Job) -> Result:

@@ -1,0 +1,74 @@
+"""Files and lazy arrays are read and written along their own chunks, and never held whole."""
+
+from collections import Counter
+from itertools import product
+
+import numpy as np
+import oracle
+import pytest
+import scipy.sparse as sp
+from containers import TABLES, hdf5, zarr
+from support import assert_close, domains, traced_peak
+
+import kcov
+
+
+class Watched:
+    """Counts how often each chunk of a real store is touched."""
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, array.chunks
+        self.reads, self.writes = Counter(), Counter()
+
+    def touched(self, key):
+        parts = key if isinstance(key, tuple) else (key, slice(None))
+        spans = (range(length)[part] for length, part in zip(self.shape, parts, strict=True))
+        return product(*(range(s[0] // n, s[-1] // n + 1) for s, n in zip(spans, self.chunks, strict=True)))
+
+    def __getitem__(self, key):
+        self.reads.update(self.touched(key))
+        return self.array[key]
+
+    def __setitem__(self, key, values):
+        self.writes.update(self.touched(key))
+        self.array[key] = values
+
+
+@pytest.mark.parametrize("store", [hdf5, zarr])
+@pytest.mark.parametrize("height", [40_000, 15_000])
+def test_each_chunk_is_read_once_a_pass_and_written_once(store, height, tmp_path):
+    X = domains(40_000, 2, 6)[0]
+    model = kcov.KernelCovariance(4, n_threads=2).fit(X[:200])
+    (tmp_path / "out").mkdir()
+    given = Watched(store(X, tmp_path, (height, 1)))
+    out = Watched(store(np.zeros((40_000, 4)), tmp_path / "out", (height, 1)))
+    expected, bands = model.transform(X), -(-40_000 // height)
+    assert_close(model.transform(given), expected)
+    assert list(given.reads.values()) == [1] * 6 * bands
+    model.transform(X, out=out)
+    assert (list(out.writes.values()), out.reads) == ([1] * 4 * bands, {})
+    assert_close(out.array[:], expected)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in TABLES if "backed" in kind] + ["csc", "coo"])
+def test_backed_files_and_other_sparse_formats_are_not_converted_whole(kind, tmp_path):
+    X = domains(30_000, 2, 50)[0]
+    model, held = kcov.KernelCovariance(1, max_memory="8MB").fit(X[:50]), TABLES[kind](X, tmp_path)
+    scores, peak = traced_peak(lambda: model.transform(held))
+    assert peak < 8e6 < X.nbytes
+    assert_close(scores, model.transform(X))
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_kernel_matmul_holds_neither_a_dask_array_nor_its_vectors_whole(storage):
+    da = pytest.importorskip("dask.array")
+    B = domains(60_000, 2, 30)[0]
+    V = np.random.default_rng(0).integers(-9, 9, (60_000, 30), np.int8)
+    lazy = da.from_array(B, ((4000,) * 14 + (0, 1000, 3000), 20)).rechunk({1: -1}).map_blocks(storage)
+    product, peak = traced_peak(lambda: kcov.kernel_matmul(B[:5], lazy, V, gamma=0.3, max_memory="12MB"))
+    assert peak < 12e6 < B.nbytes
+    assert_close(product, kcov.kernel_matrix(B[:5], B, gamma=0.3) @ V)
+    few = lazy[3900:4100]
+    assert_close(
+        kcov.kernel_matrix(few, gamma=0.3, max_memory="3MB"), oracle.kernel("rbf", *[B[3900:4100]] * 2, 0.3)
+    )
