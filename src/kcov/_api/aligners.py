@@ -129,7 +129,7 @@ class Aligner(Model[Alignment]):
         """
         fitted = self._fitted
         own = fitted.domain(domain)
-        return self._apply(own.map, fitted.setup.open(X, "X", own.translation), out)
+        return self._transformed(own.map, fitted.setup.open(X, "X", own.translation), out)
 
     def invariant_kernel(
         self, X_source: Data, X_target: Data, *, source_groups: Data | None = None
@@ -167,7 +167,7 @@ class Aligner(Model[Alignment]):
                 small = max(counts.max(), request.target.weighted_count) <= EXACT_ROWS
                 request = replace(request, solver="exact" if small else "landmarks")
         self._state, results = fit_alignment(request, recipe, groups, resumable=self.solver == "landmarks")
-        return results
+        return list(map(self._framed, results, request.domains))
 
     def _recipe(self) -> Recipe:
         return recipe_of(self, self._method(), self.center)

@@ -96,13 +96,13 @@ class KernelCovariance(Model[Alignment]):
             Receives the result. It may be a memory map.
         """
         fitted = self._fitted
-        return self._apply(fitted.target.map, fitted.setup.open(X, "X"), out)
+        return self._transformed(fitted.target.map, fitted.setup.open(X, "X"), out)
 
     def _fit(self, X: Data, weights: Data | None, outputs: bool) -> list[Data]:
         recipe, request = self._recipe(), pose(self, {"X": X}, {"sample_weight": weights})
         request = replace(request, wants_scores=outputs)
         self._state, results = fit_alignment(request, recipe, None, resumable=self.solver == "landmarks")
-        return results
+        return list(map(self._framed, results, request.domains))
 
     def _recipe(self) -> Recipe:
         return recipe_of(self, checks.one_of(self.covariance, "covariance", COVARIANCES))

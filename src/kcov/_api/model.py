@@ -2,8 +2,10 @@
 
 import numbers
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from importlib import import_module
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from .._io.codec import Fitted
 from .._io.files import for_pickle, from_pickle, write_model
@@ -12,6 +14,7 @@ from .._methods.streaming import solved
 from .._operators.maps import KernelMap
 from .._operators.outputs import apply_map
 from .._rows.rows import Rows
+from .._runtime import checks
 from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
@@ -35,6 +38,7 @@ class Model(Generic[State]):
     progress: Progress = False
 
     _state_type: ClassVar[Any]
+    _output = "default"
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -89,6 +93,21 @@ class Model(Generic[State]):
             raise AttributeError("the fitted samples were not a table, so there is no n_features_in_")
         return self._fitted.setup.layout.width
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what `transform` and `fit_transform` return. A pickle keeps the choice, and `save` does not.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars", "pyarrow"}, optional
+            "default" is an array, and the others are frames. One of pandas has the input's index.
+            None changes nothing.
+        """
+        if transform is not None:
+            if checks.one_of(transform, "transform", ("default", "pandas", "polars", "pyarrow")) != "default":
+                import_module(transform)  # if it is missing, say so before a long fit
+            self._output = transform
+        return self
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one ``.npz`` file, for `kcov.load`.
 
@@ -118,3 +137,16 @@ class Model(Generic[State]):
 
     def _apply(self, scoring: KernelMap, rows: Rows, out: Data | None = None) -> Data:
         return apply_map(scoring, rows, self._job(scoring.kernel.function), out)
+
+    def _transformed(self, scoring: KernelMap, rows: Rows, out: Data | None) -> Data:
+        values = self._apply(scoring, rows, out)
+        return self._framed(values, rows) if out is None else out
+
+    def _framed(self, values: Data, rows: Rows, columns: Sequence[str] | None = None) -> Data:
+        """As `set_output` asks. The columns' default names are scikit-learn's: kot0, kot1 and so on."""
+        if self._output == "default":
+            return values
+        from .._rows.frames import as_frame
+
+        columns = columns or [f"{type(self).__name__.lower()}{column}" for column in range(values.shape[1])]
+        return as_frame(values, self._output, columns, rows.index)

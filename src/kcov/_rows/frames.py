@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames, in and out. This loads on first use, to keep `import kcov` quick."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -86,9 +87,12 @@ def frame_reader(data: Data, name: str) -> FrameReader | None:
     )
 
 
-def as_frame(values: Array, library: Any, prefix: str, index: Data) -> Data:
-    names = [f"{prefix}{column}" for column in range(values.shape[1])]
-    frame = nw.from_numpy(values, names, backend=library).to_native()
+def as_frame(values: Data, library: Any, columns: Sequence[str], index: Data) -> Data:
+    if chunks.is_sparse(values):
+        raise ValueError(
+            f'the result is sparse, so it cannot be a {library} frame: set_output(transform="default")'
+        )
+    frame = nw.from_numpy(foreign.as_numpy(values), list(columns), backend=library).to_native()
     if library == "pandas" and index is not None:
         frame.index = index
     return frame
