@@ -25,6 +25,13 @@ def fitted_models():
         "covariance": kcov.KernelCovariance(2, kernel="poly", degree=2, covariance="factor").fit(Xs),
         "classifier_aligned": kcov.AlignedClassifier().fit(Xs, y.astype(object), 2 * Xt + 1),
         "classifier_plain": kcov.AlignedClassifier().fit(Xs, y, Xs),
+        "kwc_groups": kcov.KWC(2, center=True)
+        .fit(Xs, Xt, source_groups=extras["source_groups"])
+        .add_domain(2 * Xt, 3),
+        "kot_stream_held": kcov.KOT(2, gamma=0.5).partial_fit(Xs, "source").partial_fit(Xt),
+        "kwc_stream_summed": kcov.KWC(2, gamma=0.5, landmarks=Xt[:6])
+        .partial_fit(Xs, "source")
+        .partial_fit(Xt),
         "regressor": kcov.AlignedRegressor().fit(Xs, Xs[:, 0], Xt, **extras),
     }
 
@@ -46,7 +53,7 @@ def behaviour(model):
     elif isinstance(model, kcov.KernelCovariance):
         seen["target"] = model.transform(X)
     else:
-        blocks = model.invariant_kernel(X, X)
+        blocks = model.invariant_kernel(X, X, source_groups="source")
         seen |= {domain: model.transform(X, domain) for domain in ("source", "target")}
         seen |= {"ss": blocks.ss, "ts": blocks.ts, "tt": blocks.tt}
     return seen

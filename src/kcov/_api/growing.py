@@ -27,7 +27,7 @@ def with_batch(model: Any, recipe: Recipe, X: Data, domain: object, weights: Dat
         setup = replace(request.setup(request.kernel), solver="landmarks")
         stream, rows = Stream(setup, recipe, parts, None, count, request.seed), request.target
     else:
-        stream = _resumed(model._state)
+        stream = resumed(model._state)
         stream = replace(
             stream, recipe=replace(stream.recipe, method=recipe.method, count=recipe.count, rho=recipe.rho)
         )
@@ -41,7 +41,7 @@ def with_batch(model: Any, recipe: Recipe, X: Data, domain: object, weights: Dat
         return fed(stream, index, rows, job)
 
 
-def _resumed(state: Alignment | Stream) -> Stream:
+def resumed(state: Alignment | Stream) -> Stream:
     if isinstance(state, Stream):
         return state
     if state.stream is not None and len(state.stream.parts) == len(state.domains):

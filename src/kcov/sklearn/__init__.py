@@ -1,0 +1,12 @@
+"""scikit-learn estimators in skada's convention. Needs the ``sklearn`` extra.
+
+Both domains come in one ``X``. ``sample_domain >= 0`` marks source rows, and a negative value target rows.
+"""
+
+from ._adapters import KOTAdapter, KWCAdapter
+from ._learners import AlignedClassifier, AlignedRegressor
+
+__all__ = ["AlignedClassifier", "AlignedRegressor", "KOTAdapter", "KWCAdapter"]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # the path that pickles record

@@ -1,0 +1,128 @@
+"""What the adapters and the learners share: their parameters, and reading `X` and `sample_domain`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import indexable
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from .._rows import chunks
+from .._rows.holding import as_table, unwrap
+from .._runtime import checks
+from .._runtime.errors import warn
+from .._typing import Array, Data, Result
+from ._stack import Stack, stretch
+
+FITTING = {"sample_domain": True, "sample_weight": True}
+APPLYING = {"sample_domain": True, "allow_source": True}
+
+
+class Split(NamedTuple):
+    source: Array | slice
+    target: Array | slice
+    arguments: dict[str, Data]  # the weights and the groups, as the core takes them
+
+
+def wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
+    """Give an estimator the parameters of the model that it wraps, and `separate_sources`."""
+
+    def decorate(cls: Any) -> Any:
+        cls._core, cls.separate_sources = core, False
+        cls.__annotations__ = {item.name: item.type for item in fields(core)} | {"separate_sources": bool}
+        for item in fields(core):
+            setattr(cls, item.name, field(default=item.default, kw_only=bool(item.kw_only)))
+        return dataclass(eq=False, repr=False, kw_only=True)(cls)
+
+    return decorate
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    _core: ClassVar[Any]
+    model_: Any
+    _separate = False  # as it was at the fit
+
+    __metadata_request__transform = APPLYING
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = self.kernel == "chi2"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def transform(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
+        """Aligned coordinates, in the rows' order.
+
+        Parameters
+        ----------
+        X : rows
+        sample_domain : number or array of shape (rows,), optional
+            Without it, all rows are target rows.
+        allow_source : bool
+            skada passes it. Source rows are taken either way.
+        """
+        return self._by_domain("transform", X, sample_domain)
+
+    @contextmanager
+    def _whole_or_not_at_all(self) -> Iterator[None]:
+        """The features' names are recorded before the fit can fail."""
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _new_model(self) -> Any:
+        return self._core(**{item.name: getattr(self, item.name) for item in fields(self._core)})
+
+    def _stack(self, X: Data, sample_domain: Data | None, reset: bool) -> Stack:
+        if not reset:
+            check_is_fitted(self, "model_")
+        if callable(self.kernel):
+            return Stack(unwrap(indexable(X)[0], "X"), self.kernel, sample_domain)
+        is_array = isinstance(X, np.ndarray) or chunks.is_sparse(X)
+        if is_array and (X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf"):
+            X = check_array(X, accept_sparse="csr", dtype=np.float64)  # with scikit-learn's messages
+        held = as_table(unwrap(X, "X"), "X")
+        if reset:
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = held.data.shape[1]
+            if held.names and all(isinstance(name, str) for name in held.names):
+                self.feature_names_in_ = np.array(held.names, object)
+        elif not (held.names and self.model_._state.setup.layout.columns):  # else the core matches them
+            validate_data(self, X if held.names else held.data, reset=False, skip_check_array=True)
+        return Stack(held, self.kernel, sample_domain)
+
+    def _split(self, stack: Stack, sample_domain: Data | None, sample_weight: Data | None) -> Split:
+        self._separate = checks.flag(self.separate_sources, "separate_sources") and sample_domain is not None
+        weights, is_source = stack.weights(sample_weight), stack.ids >= 0
+        source: Array | slice
+        target: Array | slice
+        if sample_domain is None:
+            warn("sample_domain was not given, so the rows serve as both domains and nothing is adapted")
+            source = target = slice(0, stack.count)
+        elif is_source.all() or not is_source.any():
+            missing = "target row (negative)" if is_source.any() else "source row (0 or more)"
+            raise ValueError(f"sample_domain marks no {missing}, but fit needs both domains")
+        else:
+            source, target = stretch(np.flatnonzero(is_source)), stretch(np.flatnonzero(~is_source))
+        arguments: dict[str, Data] = {"source_groups": stack.ids[source]} if self._separate else {}
+        if weights is not None:
+            arguments["source_weight"] = weights[source]
+            # skada's reweighters weigh the source, and leave zeros in the target.
+            arguments["target_weight"] = weights[target] if weights[target].any() else None
+        return Split(source, target, arguments)
+
+    def _room(self) -> int:
+        """Bytes for results that wait to be put in the rows' order, from what no plan counts."""
+        return checks.byte_count(self.max_memory) // 16
+
+    def _by_domain(self, method: str | Callable[..., Data], X: Data, sample_domain: Data | None) -> Data:
+        stack = self._stack(X, sample_domain, reset=False)
+        apply = getattr(self.model_, method) if isinstance(method, str) else method
+        return stack.by_domain(apply, self._separate, self._room())

@@ -1,0 +1,218 @@
+"""The classifier and the regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import assert_all_finite
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from .._api import classifier, regressor
+from .._learning.report import Report
+from .._rows.labels import accuracy, read_targets
+from .._typing import Array, Data
+from ._base import APPLYING, FITTING, Estimator, wrapping
+from ._stack import Stack, computed, stretch
+
+_SKADA_MASK = -1
+_CHECKED_LABELS = 4096  # for their kind; the core checks them all
+
+
+class _Learner(Estimator):
+    __metadata_request__fit = FITTING | {"labelled": True}
+    __metadata_request__predict = APPLYING
+    __metadata_request__score = APPLYING | FITTING
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.model_.transform(np.empty((0, self.model_._fitted.setup.layout.width))).shape[1]
+
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        sample_domain: Data | None = None,
+        sample_weight: Data | None = None,
+        labelled: Data | None = None,
+    ) -> Self:
+        """Fit on the rows of all domains.
+
+        Parameters
+        ----------
+        X : rows
+        y : array with an entry for each row
+            Read only in source rows, where -1 is a label like any other, and where `labelled` is true.
+        sample_domain : array of shape (rows,), optional
+            Only the sign counts, unless `separate_sources` is set. Without it the rows serve as both
+            domains, with a warning.
+        sample_weight : array of shape (rows,), optional
+            If it is zero in all target rows, they count equally.
+        labelled : array of booleans of shape (rows,), optional
+            The target rows whose `y` is known.
+        """
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        with self._whole_or_not_at_all():
+            stack = self._stack(X, sample_domain, reset=True)
+            y = self._shaped(stack.column(y, "y"))
+            source, target, arguments = self._split(stack, sample_domain, sample_weight)
+            y_source = self._checked(_plain(y[source]))
+            if len(known := _labelled_places(stack, labelled, sample_domain)):
+                _require_unmasked(y_labelled := _plain(y[known]), y_source)
+                arguments |= {"X_labelled": stack.part(stretch(known)), "y_labelled": y_labelled}
+            self.model_ = self._new_model().fit(stack.part(source), y_source, stack.part(target), **arguments)
+        return self
+
+    def fit_transform(
+        self, X: Data, y: Data, *, sample_domain: Data | None = None, allow_source: bool = False, **more: Data
+    ) -> Data:
+        """`fit`, and return each row's coordinates as one of its own domain."""
+        self.fit(X, y, sample_domain=sample_domain, **more)
+        return self._by_domain("transform", X, sample_domain)
+
+    def predict(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
+        """Predictions, in the rows' order. Takes the arguments of `transform`."""
+        return self._by_domain("predict", X, sample_domain)
+
+    def novelty(self, X: Data, *, sample_domain: Data | None = None) -> Data:
+        """A score for each row, higher for rows that are like none of the source's."""
+        return self._by_domain("novelty", X, sample_domain)
+
+    def report(self) -> Report:
+        """What moved, what was corrected, and how far to trust the result."""
+        check_is_fitted(self, "model_")
+        return self.model_.report()
+
+    def _shaped(self, y: Array) -> Array:
+        return y
+
+    def _checked(self, y: Array) -> Array:
+        return y
+
+
+@wrapping(classifier.AlignedClassifier)
+class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
+    """`kcov.AlignedClassifier` as a classifier, with its parameters and `separate_sources`.
+
+    The fitted `kcov.AlignedClassifier` is ``model_``.
+    """
+
+    __metadata_request__predict_proba = __metadata_request__decision_function = APPLYING
+
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        sample_domain: Data | None = None,
+        sample_weight: Data | None = None,
+        labelled: Data | None = None,
+    ) -> Self:
+        """As `AlignedRegressor.fit`. It copies ``classes_`` and ``adapted_`` from ``model_``."""
+        super().fit(X, y, sample_domain=sample_domain, sample_weight=sample_weight, labelled=labelled)
+        self.classes_, self.adapted_ = self.model_.classes_, self.model_.adapted_
+        return self
+
+    def predict_proba(
+        self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False
+    ) -> Data:
+        """Probabilities, with a column for each of ``classes_``."""
+        return self._by_domain("predict_proba", X, sample_domain)
+
+    def decision_function(
+        self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False
+    ) -> Data:
+        """A score for each class, or for two classes the log odds of the second."""
+        return self._by_domain("decision_function", X, sample_domain)
+
+    def score(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        *,
+        sample_domain: Data | None = None,
+        allow_source: bool = False,
+    ) -> float:
+        """The accuracy of `predict`."""
+        stack = self._stack(X, sample_domain, reset=False)
+        predicted = stack.by_domain(self.model_.predict, self._separate, self._room())
+        return accuracy(predicted, y, stack.rows, stack.weights(sample_weight))
+
+    def _shaped(self, y: Array) -> Array:
+        return y if y.ndim == 1 else column_or_1d(y, warn=True)
+
+    def _checked(self, y: Array) -> Array:
+        if y.dtype.kind == "f":
+            assert_all_finite(y, input_name="y")
+        if y.dtype.kind != "O":
+            check_classification_targets(y[:: 1 + len(y) // _CHECKED_LABELS])
+        return y
+
+
+@wrapping(regressor.AlignedRegressor)
+class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
+    """`kcov.AlignedRegressor` as a regressor, with its parameters and `separate_sources`.
+
+    The fitted `kcov.AlignedRegressor` is ``model_``.
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def predict_interval(
+        self, X: Data, coverage: float = 0.9, *, sample_domain: Data | None = None
+    ) -> tuple[Array, Array]:
+        """The lower and the upper ends of intervals that hold each true value with probability `coverage`."""
+
+        def both_ends(rows: Data, domain: Any) -> Array:
+            ends = self.model_.predict_interval(rows, coverage, domain)
+            return np.stack([computed(end) for end in ends], axis=1)
+
+        ends = self._by_domain(both_ends, X, sample_domain)
+        return ends[:, 0], ends[:, 1]
+
+    def score(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        *,
+        sample_domain: Data | None = None,
+        allow_source: bool = False,
+    ) -> float:
+        """The R² of `predict`."""
+        stack = self._stack(X, sample_domain, reset=False)
+        predicted = stack.by_domain(self.model_.predict, self._separate, self._room())
+        truth = read_targets(y, stack.rows, "y")
+        return float(r2_score(truth, predicted, sample_weight=stack.weights(sample_weight)))
+
+
+def _plain(y: Array) -> Array:
+    """Numbers as numbers, where `None` in the target's rows has made objects of them."""
+    if y.dtype.kind == "O" and all(isinstance(value, int | float | np.number | np.bool_) for value in y.flat):
+        return np.array(y.tolist())
+    return y
+
+
+def _labelled_places(stack: Stack, labelled: Data | None, sample_domain: Data | None) -> Array:
+    if labelled is None or sample_domain is None:
+        return np.empty(0, np.intp)
+    mask = stack.column(labelled, "labelled")
+    if mask.ndim != 1 or not np.isin(mask, (0, 1)).all():
+        raise ValueError("labelled must be a mask: true or false for each row of X")
+    return np.flatnonzero(mask.astype(bool) & (stack.ids < 0))
+
+
+def _require_unmasked(y_labelled: Array, y_source: Array) -> None:
+    masked = (y_labelled != y_labelled) | ((y_labelled == _SKADA_MASK) & ~np.any(y_source == _SKADA_MASK))
+    if masked.all():
+        raise ValueError(
+            f"y is {y_labelled.flat[0]} in every labelled row, which is how skada masks target labels: "
+            "pass mask_target_labels=False to make_da_pipeline"
+        )

@@ -1,0 +1,112 @@
+"""One table that holds the rows of all domains, and views of each domain's."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._rows import foreign
+from .._rows.holding import Held
+from .._rows.labels import paired
+from .._rows.opening import open_together, with_weights
+from .._typing import Array, Data
+
+_FIRST_ROWS = 1024  # whose results show how many rows fit in the room
+
+
+class Stack:
+    def __init__(self, held: Held, kernel: object, sample_domain: Data | None) -> None:
+        self.held, self.rows = held, open_together({"X": held}, kernel)[0]
+        self.count = self.rows.count
+        ids = np.asarray(foreign.as_numpy(-1 if sample_domain is None else sample_domain))
+        if ids.dtype.kind not in "iuf" or not np.isfinite(ids).all():
+            raise ValueError(
+                "sample_domain must hold numbers: 0 or more for source rows, negative for target rows"
+            )
+        if ids.shape not in ((), (self.count,)):
+            raise ValueError(f"sample_domain has shape {ids.shape}, but X has {self.count} rows")
+        self.ids = np.broadcast_to(ids, self.count)
+
+    def part(self, places: Array | slice) -> Held:
+        whole = isinstance(places, slice) and places == slice(0, self.count)
+        return self.held if whole else replace(self.held, part=places)
+
+    def column(self, values: Data, name: str) -> Array:
+        """A value for each row."""
+        values = paired(values, self.rows, name)
+        return np.array(values, object) if _has_text(values) else foreign.as_numpy(values)
+
+    def weights(self, sample_weight: Data | None) -> Array | None:
+        return with_weights(self.rows, sample_weight, "sample_weight").weights
+
+    def domains(self, separate: bool) -> Iterator[tuple[Any, Array]]:
+        """The name that the core has for each domain, and a mask of its rows."""
+        source = self.ids >= 0
+        if source.any() and separate:
+            yield from ((name, self.ids == name) for name in np.unique(self.ids[source]).tolist())
+        elif source.any():
+            yield "source", source
+        if not source.all():
+            yield "target", ~source
+
+    def by_domain(self, apply: Callable[[Held, Any], Data], separate: bool, room: int) -> Data:
+        """`apply` on each row as one of its own domain, with at most `room` bytes of results to copy."""
+        if not self.count or (self.ids.min() == self.ids.max() or self.ids.max() < 0):
+            name = next(self.domains(separate), ["target"])[0]
+            return computed(apply(self.held, name))
+        out, step = None, max(_FIRST_ROWS, room // 2**13)
+        for name, mask in self.domains(separate):
+            start = 0
+            while start < self.count:
+                places, start = start + np.flatnonzero(mask[start : start + step]), start + step
+                if len(places):
+                    values = computed(apply(self.part(stretch(places)), name))
+                    out = _Results(self.count, values) if out is None else out
+                    out.put(places, values)
+                    step = max(1, room // out.row_bytes)
+        assert out is not None
+        return out.whole()
+
+
+class _Results:
+    """Rows that arrive in any order."""
+
+    def __init__(self, count: int, like: Data) -> None:
+        self.row_bytes, self.pieces = 16 + 8 * int(np.prod(like.shape[1:])), list[tuple[Array, Data]]()
+        self.dense = None if sp.issparse(like) else empty_like(like, count)
+        if self.dense is None:
+            self.row_bytes = 16
+
+    def put(self, places: Array, values: Data) -> None:
+        if self.dense is None:
+            self.pieces.append((places, values))
+        else:
+            self.dense[places] = values
+
+    def whole(self) -> Data:
+        if self.dense is not None:
+            return self.dense
+        places, values = zip(*self.pieces, strict=True)
+        return sp.vstack(values, format="csr")[np.argsort(np.concatenate(places))]
+
+
+def empty_like(values: Data, count: int) -> Data:
+    shape = (count, *values.shape[1:])
+    return values.new_empty(shape) if foreign.is_tensor(values) else np.empty(shape, values.dtype)
+
+
+def stretch(places: Array) -> Array | slice:
+    """Neighbouring rows as a slice, which is read with no copy."""
+    first, last = int(places[0]), int(places[-1])
+    return slice(first, last + 1) if last - first + 1 == len(places) else places
+
+
+def computed(result: Data) -> Data:
+    return result.compute() if foreign.is_dask(result) else result
+
+
+def _has_text(values: Data) -> bool:
+    """NumPy would turn a list's masks, such as -1 or NaN, into text too."""
+    return isinstance(values, list | tuple) and len(kinds := set(map(type, values))) > 1 and str in kinds
