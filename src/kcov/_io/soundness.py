@@ -70,8 +70,11 @@ def _fits(record: Any, layout: Layout) -> bool:
             callable(kernel.function) or kernel.function in ("linear", "cosine")
         ):
             return False
-        case Place(mean=mean, count=count):
+        case Place(mean=mean, count=count, columns=None):
             return mean.shape == (layout.width,) and count > 0
+        case Place(mean=mean, count=count, columns=np.ndarray() as used):
+            sparse = layout.storage == "sparse" and used.dtype.kind == "i"
+            return sparse and _are_columns(used, layout) and mean.shape == used.shape and count > 0
         case Batch(rows=rows) if layout.storage == "samples":
             return isinstance(rows, list | np.ndarray) and len(rows) > 0
         case Batch(kernel=kernel, rows=rows):

@@ -78,7 +78,7 @@ def _placed(fitted: Alignment, recipe: Recipe, request: Request) -> Rows:
     if fitted.place is None:
         return rows
     if recipe.center or function == "linear":
-        return moved_onto(rows, summary, replace(summary, mean=fitted.place.mean))
+        return moved_onto(rows, summary, fitted.place)
     if recipe.default_gamma and function in ("rbf", "laplacian"):
         warn_if_apart({rows.name: Place.of(rows, summary)}, fitted.place)
     return rows

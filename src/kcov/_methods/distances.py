@@ -1,7 +1,9 @@
 """How far apart two samples are in a kernel's feature space."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,12 +14,12 @@ from .._operators.gram import Gram
 from .._operators.kernels import Batch, Kernel
 from .._operators.products import matrix_of
 from .._operators.roots import root_of
-from .._operators.summary import summarise
+from .._operators.summary import squared_gap, summarise
 from .._operators.survey import survey
 from .._rows.rows import Rows, rows_of
 from .._runtime import planner
 from .._runtime.errors import warn
-from .._runtime.needs import in_turn, together
+from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together
 from .._runtime.resources import Job
 from .._solvers.features import linear_features
 from .._typing import Data
@@ -33,7 +35,7 @@ def mean_discrepancy(
     """The unbiased squared MMD of the samples, and its p-value over `draws` permutations."""
     n, m = (rows.count for rows in samples)
     plan = planner.permutation_test(samples, _PERMUTATIONS_AT_ONCE)
-    job.require(in_turn(together(plan), planner.surveying(domains)), "this test", "lower max_rows")
+    _require_room(partial(planner.permutation_test, at_once=_PERMUTATIONS_AT_ONCE), domains, samples, job)
     # The samples were drawn before the survey could translate the source, and so keep their gap.
     settled = survey(kernel, domains, seed, job, must_vary=False).kernel.in_double()
     with job.holding(plan.resident):
@@ -60,11 +62,10 @@ def squared_gaps(
     kernel: Kernel, domains: list[Rows], samples: list[Rows], seed: int, job: Job
 ) -> tuple[float, float]:
     """Between the means, and between the covariances: tr Ss + tr St - 2 tr (Ss^(1/2) St Ss^(1/2))^(1/2)."""
-    layout, longest = domains[0].layout, max(rows.count for rows in samples)
-    linear = kernel.function == "linear" and layout.storage == "dense" and 3 * layout.width < longest
-    plan = planner.bures(samples[0], samples[1], linear)
-    job.require(in_turn(together(plan), planner.surveying(domains)), "this distance", "pass max_rows")
-    kernel, moved, _ = survey(kernel, domains, seed, job, must_vary=False)
+    linear = _has_few_features(kernel, samples)
+    plan = planner.bures(samples, linear)
+    _require_room(lambda some: planner.bures(some, _has_few_features(kernel, some)), domains, samples, job)
+    kernel, moved = survey(kernel, domains, seed, job, must_vary=False)[:2]
     kernel = kernel.in_double()
     with job.holding(plan.resident):
         near = [replace(samples[0], translation=moved[0].translation), samples[1]]
@@ -81,9 +82,27 @@ def squared_gaps(
                 f'max_memory="{job.enough_for(need)}"'
             )
     if moved[0].translation is not None:
-        source, target = (rows.reduce(summarise, job) for rows in domains)
-        means = float(np.sum((source.mean - target.mean) ** 2))
+        means = squared_gap(*(rows.reduce(summarise, job) for rows in domains))
     return max(0.0, means), max(0.0, covariances)
+
+
+def _has_few_features(kernel: Kernel, samples: list[Rows]) -> bool:
+    layout, longest = samples[0].layout, max(rows.count for rows in samples)
+    return kernel.function == "linear" and layout.storage == "dense" and 3 * layout.width < longest
+
+
+def _require_room(
+    plan: Callable[[list[Rows]], planner.Plan], domains: list[Rows], samples: list[Rows], job: Job
+) -> None:
+    def need(some: list[Rows]) -> Need:
+        return in_turn(together(plan(some)), planner.surveying(domains))
+
+    def fewer_rows() -> Iterator[tuple[str, Need]]:
+        for size in smaller_counts(max(rows.count for rows in samples), 32):
+            yield f"pass max_rows={size}", need([rows.distinct_sample(size, 0) for rows in domains])
+
+    if (asked := need(samples)).size > job.spare:
+        job.require(asked, "the distance between these rows", first_within(fewer_rows(), job.spare))
 
 
 def _by_roots(samples: list[Rows], job: Job) -> tuple[float, float]:

@@ -4,10 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from .._operators.kernels import Kernel
-from .._operators.summary import Summary
+from .._operators.summary import Summary, squared_gap
 from .._rows.rows import Layout, Rows
 from .._runtime.errors import warn
 from .._typing import Array
@@ -25,10 +23,11 @@ class Place:
     mean: Array
     variance: float
     count: int
+    columns: Array | None = None  # see Located
 
     @staticmethod
     def of(rows: Rows, summary: Summary) -> "Place":
-        return Place(summary.mean, summary.variance, rows.weighted_count)
+        return Place(summary.mean, summary.variance, rows.weighted_count, summary.columns)
 
 
 def require_movable(kernel: Kernel, layout: Layout) -> None:
@@ -55,6 +54,6 @@ def warn_if_apart(sources: Mapping[str, Place], target: Place) -> None:
 def _harmful_gap(source: Place, target: Place) -> float:
     low, high = sorted([source.variance, target.variance])
     noise = source.variance / source.count + target.variance / target.count
-    gap, within = float(np.sum((source.mean - target.mean) ** 2)), (low + high) / 2
+    gap, within = squared_gap(source, target), (low + high) / 2
     limit = (_BENT if high <= _ALIKE * low else _MIRRORED) * (within + gap / 4)
     return math.sqrt(gap / within) if within and gap > max(limit, 8 * noise) else 0.0

@@ -56,11 +56,12 @@ def settle(
         names = " and ".join(rows.name for rows in domains)
         raise ValueError(f"the squares of the values in {names} are beyond float64's range: rescale them")
     if centred and pooled.filled.any():
-        centre = pooled.mean[pooled.filled]
+        centre, places = pooled.mean[pooled.filled], np.flatnonzero(pooled.filled)
+        columns = places if pooled.columns is None else pooled.columns[places].astype(np.intp)
         kernel = replace(
             kernel,
             centre=centre.astype(np.float32).astype(np.float64) if layout.single else centre,
-            centre_columns=np.flatnonzero(pooled.filled) if sparse else None,
+            centre_columns=columns if sparse else None,
         )
 
     gamma = None if name == "linear" else kernel.gamma

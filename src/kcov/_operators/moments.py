@@ -14,7 +14,7 @@ from .._rows.rows import Rows, rows_of
 from .._runtime import planner
 from .._runtime.needs import Need
 from .._runtime.resources import Job
-from .._runtime.tiling import Tiling, chunk_of
+from .._runtime.tiling import Tiling
 from .._typing import Array, Chunk
 from .kernels import Batch, refuse_overflow
 from .maps import KernelMap
@@ -40,7 +40,7 @@ def _accumulate(
 def kernel_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) -> Moments:
     """The moments of k(row, support) @ whitening over local rows."""
     count = support.count
-    walk = planner.moment_walk(rows, count, chunk_of(rows_of(support.rows, "", rows.layout), count))
+    walk = planner.moment_walk(rows, count, planner.packed(rows_of(support.rows, "", rows.layout), count))
     with job.holding(Need(covariance=8 * count**2)):
         cost = count * (support.cost + count // 2)
         tiling = walk.plan(job, cost).with_reserve(rows.count * cost, job.spare)

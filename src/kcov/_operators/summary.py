@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Protocol
 
 import numpy as np
 
@@ -11,6 +12,43 @@ from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
+
+
+class Located(Protocol):
+    @property
+    def mean(self) -> Array: ...
+
+    @property
+    def columns(self) -> Array | None:
+        """Those that `mean` covers, ascending, if not all. It is zero in the others."""
+
+
+def _widened(values: Array, own: Located, other: Located) -> Array:
+    """From the columns of `own` to those of both."""
+    if own.columns is None:
+        return values
+    both = _columns_of(own, other)
+    wide = np.zeros(len(other.mean if both is None else both), values.dtype)
+    wide[own.columns if both is None else both.searchsorted(own.columns)] = values
+    return wide
+
+
+def _columns_of(first: Located, second: Located) -> Array | None:
+    return (
+        None if first.columns is None or second.columns is None else np.union1d(first.columns, second.columns)
+    )
+
+
+def mean_gap(origin: Located, destination: Located) -> tuple[Array, Array | None]:
+    """And the columns that it covers."""
+    gap = _widened(destination.mean, destination, origin) - _widened(origin.mean, origin, destination)
+    return gap, _columns_of(origin, destination)
+
+
+def squared_gap(first: Located, second: Located) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap, _ = mean_gap(first, second)
+        return float(gap @ gap)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,20 +59,24 @@ class Summary:
     varies: bool
     filled: Array  # marks the columns that every row stores
     entries: float  # stored in a row, on average
+    columns: Array | None = None  # see Located; they hold for `filled` too
 
     def __add__(self, other: "Summary") -> "Summary":
         if not (self.weight and other.weight):
             return self if self.weight else other
         weight = self.weight + other.weight
         with np.errstate(over="ignore", invalid="ignore"):
-            gap = other.mean - self.mean
+            gap, columns = mean_gap(self, other)
+            between, varies = float(gap @ gap), self.varies or other.varies or bool(gap.any())
+            gap *= other.weight / weight
             return Summary(
                 weight,
-                self.mean + gap * (other.weight / weight),
-                self.scatter + other.scatter + float(gap @ gap) * self.weight * (other.weight / weight),
-                self.varies or other.varies or bool(gap.any()),
-                self.filled & other.filled,
+                np.add(_widened(self.mean, self, other), gap, out=gap),
+                self.scatter + other.scatter + between * self.weight * (other.weight / weight),
+                varies,
+                _widened(self.filled, self, other) & _widened(other.filled, other, self),
                 self.entries + (other.entries - self.entries) * (other.weight / weight),
+                columns,
             )
 
     @property
@@ -48,8 +90,13 @@ def summarise(rows: Rows, job: Job) -> Summary:
     tiling = planner.summary_walk(rows).plan(job, 0 if sparse else 32 * width)
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
     row = tiling.rows.read(heaviest, heaviest + 1)
-    origin = (row.toarray() if sparse else row)[0].astype(np.float64)
-    parts = [(_SparseSums if sparse else _Sums)(origin) for _ in range(tiling.workers)]
+    columns = None
+    if planner.leaves_most_columns_empty(rows):
+        columns = np.unique(np.concatenate([chunk.indices for chunk in tiling.chunks()]))
+    parts = [
+        _SparseSums(row, columns) if sparse else _Sums(row[0].astype(np.float64), width)
+        for _ in range(tiling.workers)
+    ]
 
     def worker(sums: _Sums, starts: range) -> Iterator[int]:
         for start in starts:
@@ -68,11 +115,10 @@ def summarise(rows: Rows, job: Job) -> Summary:
 
 
 class _Sums:
-    def __init__(self, origin: Array) -> None:
-        self.origin, self.first = origin, np.zeros(len(origin))
+    def __init__(self, origin: Array, width: int) -> None:
+        self.origin, self.first = origin, np.zeros(width)
         self.weight = self.second = 0.0
-        self.varies, self.entries = False, float(len(origin))
-        self.filled = np.ones(len(origin), bool)
+        self.varies = False
 
     def add(self, chunk: Chunk, weights: Array) -> None:
         gaps = chunk - self.origin
@@ -84,33 +130,53 @@ class _Sums:
     def summary(self) -> Summary:
         shift = self.first / (self.weight or 1)
         scatter = self.second - self.weight * float(shift @ shift)
-        return Summary(self.weight, self.origin + shift, abs(scatter), self.varies, self.filled, self.entries)
+        filled = np.ones(len(shift), bool)
+        return Summary(self.weight, self.origin + shift, abs(scatter), self.varies, filled, float(len(shift)))
 
 
 class _SparseSums(_Sums):
-    def __init__(self, origin: Array) -> None:
-        super().__init__(origin)
-        self.rows = 0
-        self.stored_weight, self.stored = np.zeros(len(origin)), np.zeros(len(origin), np.intp)
+    """Only the origin's columns can be filled, or have a gap where a row stores nothing."""
+
+    def __init__(self, origin: Chunk, columns: Array | None) -> None:
+        self.columns, self.rows, self.stored_total = columns, 0, 0.0
+        super().__init__(origin.data.astype(np.float64), origin.shape[1] if columns is None else len(columns))
+        self.anchors = self._places(origin)
+        self.anchored = np.zeros(len(self.first), bool)
+        self.anchored[self.anchors] = True
+        self.stored_weight, self.stored = np.zeros(origin.nnz), np.zeros(origin.nnz, np.intp)
+
+    def _places(self, chunk: Chunk) -> Array:
+        return (chunk.indices if self.columns is None else self.columns.searchsorted(chunk.indices)).astype(
+            np.intp
+        )
 
     def add(self, chunk: Chunk, weights: Array) -> None:
-        columns = chunk.indices.astype(np.intp)
+        places, gaps = self._places(chunk), chunk.data.astype(np.float64)
         entry_weights = np.repeat(weights, np.diff(chunk.indptr))
-        gaps = chunk.data - self.origin[columns]
+        shared = np.flatnonzero(self.anchored[places])
+        anchors = self.anchors.searchsorted(places[shared])
+        gaps[shared] -= self.origin[anchors]
         weighted = gaps * entry_weights
         self.rows += len(weights)
         self.weight += float(weights.sum())
+        self.stored_total += float(entry_weights.sum())
         self.second += float(weighted @ gaps)
         self.varies = self.varies or bool(gaps.any())
-        np.add.at(self.first, columns, weighted)
-        np.add.at(self.stored_weight, columns, entry_weights)
-        np.add.at(self.stored, columns, 1)
+        np.add.at(self.first, places, weighted)
+        np.add.at(self.stored_weight, anchors, entry_weights[shared])
+        np.add.at(self.stored, anchors, 1)
 
     def summary(self) -> Summary:
-        self.filled = self.stored == self.rows
-        self.entries = float(self.stored_weight.sum()) / (self.weight or 1)
-        absent = np.where(self.filled, 0, self.weight - self.stored_weight) * self.origin
-        self.first -= absent
-        self.second += float(absent @ self.origin)
-        self.varies = self.varies or bool(self.origin[~self.filled].any())
-        return super().summary()
+        """Overwrites the sums."""
+        mean, filled, full = self.first, self.anchored, self.stored == self.rows
+        filled[self.anchors] = full
+        absent = np.where(full, 0, self.weight - self.stored_weight) * self.origin
+        mean[self.anchors] -= absent
+        mean /= self.weight or 1
+        scatter = self.second + float(absent @ self.origin) - self.weight * float(mean @ mean)
+        mean[self.anchors] += self.origin
+        varies, entries = (
+            self.varies or bool(self.origin[~full].any()),
+            self.stored_total / (self.weight or 1),
+        )
+        return Summary(self.weight, mean, abs(scatter), varies, filled, entries, self.columns)

@@ -18,7 +18,7 @@ from .callables import evaluate
 from .kernels import UNIT_DIAGONAL, Kernel
 from .maps import KernelMap
 from .products import matrix_of, multiply
-from .summary import Summary, summarise
+from .summary import Summary, squared_gap, summarise
 from .translation import moved_onto
 
 _NEIGHBOUR_SAMPLE = 512
@@ -79,9 +79,7 @@ def survey(
 
 
 def _no_common_centre(source: Summary, target: Summary) -> bool:
-    with np.errstate(over="ignore"):
-        gap = np.sum((source.mean - target.mean) ** 2)
-    return bool(1e3 * min(source.variance, target.variance) < gap < np.inf)
+    return 1e3 * min(source.variance, target.variance) < squared_gap(source, target) < np.inf
 
 
 def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:

@@ -1,6 +1,6 @@
 """Amounts of memory that say which arrays they count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class Need:
@@ -24,6 +24,18 @@ class Need:
 
 def together(needs: Iterable[Need]) -> Need:
     return sum(needs, Need())
+
+
+def smaller_counts(count: int, least: int) -> Iterator[int]:
+    """The powers of two below `count`, descending: what a refusal may advise in its place."""
+    size = 2 ** (count - 1).bit_length()
+    while (size := size // 2) >= least:
+        yield size
+
+
+def first_within(ways_out: Iterable[tuple[str, Need]], spare: int) -> str:
+    """Advice is given only if the call would then fit."""
+    return next((advice for advice, need in ways_out if need.size <= spare), "")
 
 
 def in_turn(*needs: Need) -> Need:

@@ -30,12 +30,35 @@ def copy_of(rows: Table) -> Need:
     return Need(copied_rows=rows.entries(max(1, rows.count)) * entry + 8 * rows.count)
 
 
+def packed(rows: Table, count: int) -> Need:
+    """So many rows as the left side of tiles."""
+    if rows.layout.storage == "sparse":
+        return chunk_of(rows, count)
+    return Need(packed_rows=8 * (min(count, rows.count) + 48) * rows.layout.width)
+
+
 def _sums(width: int) -> Need:
     return Need(moment_sums=12 * width**2 + 64 * width)
 
 
+def leaves_most_columns_empty(rows: Table) -> bool:
+    """As hashed features do. A summary then covers only the columns in use."""
+    return rows.layout.width > 2**16 and rows.layout.width > 8 * rows.entries(max(1, rows.count))
+
+
 def summary_walk(rows: Table) -> Walk:
-    return Walk(rows, fixed=Need(column_sums=96 * rows.layout.width))
+    """Its sums also cover pooling two summaries, which the first of them outlives."""
+    if leaves_most_columns_empty(rows):
+        return Walk(rows, fixed=Need(column_sums=96 * rows.entries(max(1, rows.count))))
+    each = 26 if rows.layout.storage == "sparse" else 96
+    return Walk(rows, fixed=Need(column_sums=each * rows.layout.width))
+
+
+def summaries(domains: Sequence[Table]) -> Need:
+    def columns(rows: Table) -> int:
+        return 2 * rows.entries(max(1, rows.count)) if leaves_most_columns_empty(rows) else rows.layout.width
+
+    return Need(column_means=9 * sum(map(columns, domains)))
 
 
 def tile_walk(
@@ -49,9 +72,9 @@ def tile_walk(
     return Walk(rows, per_row, fixed)
 
 
-def moment_walk(rows: Table, landmarks: int, packed: Need) -> Walk:
+def moment_walk(rows: Table, landmarks: int, panels: Need) -> Walk:
     """Each worker packs the landmarks and sums a matrix of its own."""
-    return Walk(rows, Need(tiles=40 * landmarks), _sums(landmarks) + Need(panels=2560 * landmarks) + packed)
+    return Walk(rows, Need(tiles=40 * landmarks), _sums(landmarks) + Need(panels=2560 * landmarks) + panels)
 
 
 def product(first: Table, second: Table, columns: int, kernel: Any = None) -> Need:
@@ -63,7 +86,10 @@ def surveying(domains: Sequence[Table]) -> Need:
     reading = in_turn(*(summary_walk(rows).least() + 2 * product(rows, rows, 1) for rows in domains))
     size = -(-2 * PROBE_ROWS // max(2, len(domains)))
     probes = together(chunk_of(rows, size) for rows in domains)
-    return reading + probes + Need(probe_matrices=32 * (max(2, len(domains)) * size) ** 2)
+    probes += Need(probe_matrices=32 * (max(2, len(domains)) * size) ** 2)
+    if len(domains) > 2:  # their samples for the bandwidth are joined
+        probes += together(chunk_of(rows, max(16, 1024 // len(domains))) for rows in domains)
+    return reading + probes + summaries(domains)
 
 
 class Eigenproblem(NamedTuple):
@@ -120,25 +146,47 @@ def landmark_fit(
     count, total = min(size, asked), sum(rows.count for rows in candidates)
     stages = [Need(covariances_and_eigenvectors=8 * size * (4 * size + 128))]
     # The landmarks may be the longest rows of all the candidates.
-    packed = (
-        2 * together(chunk_of(rows, size) for rows in candidates)
-        if candidates
-        else Need(unit_vectors=34 * size**2)
-    )
+    landmarks = Need(unit_vectors=8 * size * (size + 48))
+    if candidates and domains[0].layout.storage == "sparse":
+        landmarks = 2 * together(packed(rows, size) for rows in candidates)
+    elif candidates:
+        landmarks = Need(landmarks=8 * (size + 48) * domains[0].layout.width)
     for rows in domains:
-        stages.append(Need(covariance=8 * size**2) + moment_walk(rows, size, packed).least())
+        stages.append(Need(covariance=8 * size**2) + moment_walk(rows, size, landmarks).least())
         signs = Need(sampled_scores=24 * count * min(rows.count, SIGN_SAMPLE))
         stages.append(2 * tile_walk(rows, count, summed=True).least() + signs)
     if candidates:
         choosing = Need(pivoted_Cholesky_factor=8 * total * (size + 5 * PROPOSALS) * (total > size))
-        probe = Need(probe_matrices=16 * REPORT_ROWS * (size + REPORT_ROWS), panels=2560 * size)
-        probe += in_turn(*(chunk_of(rows, REPORT_ROWS) for rows in probes))
         odds = max(10 * rows.count * (rows.weights is not None) for rows in domains)
-        held = together(chunk_of(rows, rows.count) for rows in candidates) + Need(
-            sampling_odds=odds, tiles=2**22
+        reading = in_turn(*(Walk(rows).least() for rows in candidates))
+        proposed = 2 * in_turn(*(packed(rows, PROPOSALS) for rows in candidates))
+        pooled = candidate_pool(candidates) + in_turn(reading, choosing + proposed, landmarks)
+        judging = judged_landmarks(size) + landmarks + in_turn(landmarks, probing(probes, size))
+        stages.append(
+            fetched([*candidates, *probes]) + Need(sampling_odds=odds, tiles=2**22) + in_turn(pooled, judging)
         )
-        stages.append(held + in_turn(choosing, Need(landmark_factor=24 * size**2) + 2 * probe))
     return Plan(Need(whitening=8 * size**2, target_covariance=8 * size**2), in_turn(*stages))
+
+
+def candidate_pool(candidates: Sequence[Table]) -> Need:
+    if candidates[0].layout.storage == "sparse":  # centring can double their entries
+        return together(chunk_of(rows, rows.count) for rows in candidates)
+    return together(map(copy_of, candidates))
+
+
+def fetched(samples: Sequence[Table]) -> Need:
+    """A task gets all its samples whole, if any comes from a cluster."""
+    return any(rows.is_remote for rows in samples) * together(map(copy_of, samples))
+
+
+def judged_landmarks(size: int) -> Need:
+    return Need(landmark_factor=24 * size**2)
+
+
+def probing(probes: Sequence[Table], size: int) -> Need:
+    """Judging `size` landmarks on one of the samples."""
+    matrices = Need(probe_matrices=16 * REPORT_ROWS * (size + REPORT_ROWS), panels=2560 * size)
+    return matrices + in_turn(*(chunk_of(rows, REPORT_ROWS) for rows in probes))
 
 
 def late_source(rows: Table, directions: int, exact: bool) -> Need:
@@ -150,7 +198,7 @@ def late_source(rows: Table, directions: int, exact: bool) -> Need:
 
 def stream_step(rows: Table, support: Table) -> Need:
     """Adding a batch to the sums. The earlier ones stay whole until it has succeeded."""
-    walk = moment_walk(rows, support.count, chunk_of(support, support.count))
+    walk = moment_walk(rows, support.count, packed(support, support.count))
     return Need(covariances=24 * support.count**2) + walk.least() + 2 * chunk_of(rows, 64)
 
 
@@ -181,13 +229,22 @@ def permutation_test(samples: Sequence[Table], at_once: int) -> Plan:
     return Plan(together(map(copy_of, samples)) + marks, tiles)
 
 
-def bures(source: Table, target: Table, in_input_space: bool) -> Plan:
+def bures(samples: Sequence[Table], in_input_space: bool) -> Plan:
+    source, target = samples
+    if in_input_space:
+        width = source.layout.width
+        walks = (moment_walk(rows, width, Need(unit_vectors=8 * width * (width + 48))) for rows in samples)
+        working = in_turn(*(walk.least() for walk in walks)) + Need(covariance=8 * width**2)
+        return Plan(
+            Need(covariances=24 * width**2), in_turn(working, Need(roots=8 * width * (5 * width + 128)))
+        )
     held = Need(
         cross_matrix=8 * source.count * target.count, SVD_workspace=1024 * (source.count + target.count)
     )
     held += copy_of(source) + copy_of(target)
     working = 2 * product(source, target, 8) + Need(tiles=2**20)
-    return Plan(Need(covariances=64 * source.layout.width**2) if in_input_space else held, working)
+    working = in_turn(working, *(Eigenproblem(rows).tiles(8) for rows in samples))
+    return Plan(held, working)
 
 
 def roots(samples: Sequence[Table]) -> Need:

@@ -1,16 +1,16 @@
 """Picking a solver, checking that it fits, and running it in the lowest precision that is safe."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .._operators.survey import require_two_rows, survey
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.errors import PrecisionLostError
-from .._runtime.needs import Need, in_turn, together
+from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together
 from .._runtime.planner import Plan
 from .._typing import Result
 from .covariance import Regressable
@@ -37,9 +37,10 @@ def _in_input_space(request: Request) -> bool:
         return False
     if request.solver == "landmarks":
         return not isinstance(request.landmarks, Rows) and layout.width <= request.landmarks
-    return (
-        2 * layout.width <= request.target.count and together(_plan(request, True)).size <= request.job.spare
-    )
+    if 2 * layout.width > request.target.count:
+        return False
+    size = together(_plan(request, True)).size
+    return size <= request.job.spare or size <= together(_plan(request, False)).size
 
 
 def _plan(request: Request, linear: bool) -> Plan:
@@ -61,10 +62,21 @@ def require_room(requests: list[Request], *other_stages: Need, beside: Need | No
     first = requests[0]
     for rows in first.domains:
         require_two_rows(rows)
-    needs = [together(_plan(request, _in_input_space(request))) for request in requests]
-    way_out = 'use solver="landmarks"' if first.solver == "exact" else "use fewer landmarks"
-    need = in_turn(*needs, planner.surveying(first.domains), *other_stages) + (beside or Need())
-    first.job.require(need, f"the {first.solver} solver on these rows", way_out)
+
+    def need(**changes: Any) -> Need:
+        changed = [replace(request, **changes) for request in requests]
+        needs = [together(_plan(request, _in_input_space(request))) for request in changed]
+        return in_turn(*needs, planner.surveying(first.domains), *other_stages) + (beside or Need())
+
+    def ways_out() -> Iterator[tuple[str, Need]]:
+        if exact := first.solver == "exact":
+            yield 'use solver="landmarks"', need(solver="landmarks")
+        for count in smaller_counts(landmark_count(first), max(32, first.count)):
+            advice = 'use solver="landmarks" with' if exact else "use fewer landmarks, as with"
+            yield f"{advice} landmarks={count}", need(solver="landmarks", landmarks=count)
+
+    if (asked := need()).size > (spare := first.job.spare):
+        first.job.require(asked, f"the {first.solver} solver on these rows", first_within(ways_out(), spare))
 
 
 def surveyed(request: Request) -> Request:

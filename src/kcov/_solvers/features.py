@@ -15,7 +15,8 @@ from .._operators.maps import KernelMap
 from .._operators.moments import kernel_moments
 from .._rows import chunks
 from .._rows.labels import indicators
-from .._rows.rows import Rows, call_beside, joined
+from .._rows.rows import Rows, call_beside
+from .._runtime import planner
 from .._runtime.needs import Need
 from .._runtime.planner import REPORT_ROWS
 from .._runtime.resources import Job
@@ -106,17 +107,23 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
     kernel, seed, most = request.kernel, request.seed, landmark_count(request)
     count, spanned = request.count, len(request.spanned)
     ceiling = 10 * request.rho if request.rho and request.source_need == "all" else np.inf
-    split = len(candidates)
+    split, arrived = len(candidates), planner.fetched(candidates + probes)
 
     def build(*samples: Rows, job: Job) -> tuple[Features, list[float]]:
-        pool = gather(kernel.in_double(), [joined(samples[:split])], job)
+        with job.holding(arrived + planner.candidate_pool(samples[:split])):
+            pool = gather(kernel.in_double(), samples[:split], job)
         if pool.count > most:
             pool = Batch(
                 pool.kernel,
                 chunks.pick(pool.rows, _not_empty(choose(pool, samples[0].count, most, seed, job))),
             )
         support, whitening = _orthonormalise(pool)
-        reports = job.map(lambda rows: _probe(support, whitening, rows, count), samples[split:])
+        del pool
+        held = arrived + planner.judged_landmarks(most) + 2 * planner.packed(samples[0], most)
+        at_once = max(1, (job.spare - held.size) // planner.probing(samples[split:], most).size)
+        reports: list[_Report] = []
+        for start in range(split, len(samples), at_once):
+            reports += job.map(partial(_probe, support, whitening, count=count), samples[start:][:at_once])
         smallest = min(ceiling, *(report.smallest for report in reports[-spanned:]))
         scale = max(report.scale for report in reports[-spanned:])
         # The round-off in a whitened moment, per unit of epsilon.

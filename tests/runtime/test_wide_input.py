@@ -1,0 +1,72 @@
+"""Wide rows fit in the default budget."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from support import assert_close, domains, traced_peak
+
+import kcov
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*spread from the target")
+
+
+def hashed(X, width):
+    """The same rows, with their columns spread over `width`."""
+    X = sp.csr_array(X)
+    return sp.csr_array((X.data, X.indices * (width // X.shape[1]) + 7, X.indptr), (X.shape[0], width))
+
+
+def texts():
+    """With columns that only one domain uses, and one that every row fills, far from zero."""
+    Xs, Xt = (X * (np.median(X, axis=0) < X) for X in domains(100, 100, 12))
+    Xs[:, 1] = Xt[:, 2] = 0
+    Xs[:, 3] += 1e6
+    Xt[:, 3] += 1e6
+    return Xs, Xt
+
+
+def added_later(Xs, Xt, path):
+    kcov.KOT(3, center=True).fit(Xs, Xt).save(path)
+    return kcov.load(path).add_domain(Xs[:60], "later").transform(Xs, "later")
+
+
+CALLS = {
+    "KOT": lambda Xs, Xt, _: kcov.KOT(3).fit_transform(Xs, Xt, source_weight=np.arange(100) % 3),
+    "KWC": lambda Xs, Xt, _: kcov.KWC(3, center=True, solver="landmarks").fit_transform(Xs, Xt),
+    "groups": lambda Xs, Xt, _: kcov.KOT(3).fit_transform(Xs, Xt, source_groups=np.arange(100) % 2),
+    "add_domain": added_later,
+    "partial_fit": lambda Xs, Xt, _: (
+        kcov.KOT(3).partial_fit(Xs, "source").partial_fit(Xt, "target").transform(Xt)
+    ),
+    "matrix": lambda Xs, Xt, _: kcov.kernel_matrix(Xs, Xt, "laplacian"),
+    "mmd": lambda Xs, Xt, _: kcov.mmd(Xs, Xt).statistic,
+    "far apart": lambda Xs, Xt, _: kcov.wasserstein_distance(Xs, 1.001 * Xt, "linear"),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_sparse_rows_cost_nothing_for_their_empty_columns(name, tmp_path):
+    Xs, Xt = texts()
+    result, peak = traced_peak(lambda: CALLS[name](hashed(Xs, 2**24), hashed(Xt, 2**24), tmp_path / "wide"))
+    assert peak < 2**23
+    assert_close(result, CALLS[name](Xs, Xt, tmp_path / "narrow"))
+
+
+def test_a_domain_of_few_entries_beside_one_of_many():
+    Xs, Xt = texts()
+    Xt = np.tile(Xt, (20, 1))
+    wide = hashed(Xs, 2**16 + 8), hashed(Xt, 2**16 + 8)
+    model = kcov.KOT(3, center=True, solver="landmarks", landmarks=Xt[:40])
+    expected = model.fit_transform(Xs, Xt)
+    model.landmarks = wide[1][:40]
+    assert_close(model.fit_transform(*wide), expected)
+
+
+def test_dense_rows_of_8192_columns():
+    """Few distinct rows keep this quick. The plan sees only the shape, and all candidates are still read."""
+    distinct = np.random.default_rng(0).integers(0, 9, (8, 8192), np.int8)
+    X = distinct[np.arange(10_001) % 8]
+    model, peak = traced_peak(lambda: kcov.KWC(3).fit(X, X))
+    assert peak < 10**9
+    expected = kcov.KernelCovariance(3).fit(distinct, sample_weight=np.bincount(np.arange(10_001) % 8))
+    assert_close(model.eigenvalues_, expected.eigenvalues_)
