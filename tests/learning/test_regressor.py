@@ -153,6 +153,18 @@ def test_rows_of_no_weight_do_not_count():
     assert_close(model.predict(Xt), MODEL.predict(Xt))
 
 
+@pytest.mark.parametrize("held", [np.asarray, sp.csr_array])
+def test_whole_weights_equal_repeated_rows_in_any_order(held):
+    random = np.random.default_rng(0)
+    times, order = random.integers(0, 5, 40), random.permutation(40)
+    X, y, new = Xs[:40], ys[:40], Xt[:40]
+    repeated = fitted(held(X.repeat(times, 0)), y.repeat(times), held(new.repeat(times, 0)))
+    weights = {"source_weight": times[order], "target_weight": times[order] / 7}
+    assert_close(
+        fitted(held(X[order]), y[order], held(new[order]), **weights).predict(Xt), repeated.predict(Xt), 1e-9
+    )
+
+
 def test_a_constant_target_and_a_group_of_one_row():
     with warnings.catch_warnings(action="error"):
         model = fitted(Xs, np.full(150, 0.1), Xt)

@@ -7,8 +7,8 @@ large that function and the noise are is not known, so several sizes are average
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import logsumexp, softmax
 
 from .._typing import Array
 
@@ -50,8 +50,10 @@ def update(kernel: Array, predicted: Array, targets: Array, error: float) -> Upd
 
     # A row that is left out has no say in the trials' weights either.
     own_evidences = (np.log(precisions) - solutions**2 / precisions) / 2
-    errors = np.sum(softmax(evidences[:, None] - own_evidences, axis=0) * solutions / precisions, axis=0)
-    weights, (size, noise) = softmax(evidences), trials[evidences.argmax()]
+    errors = np.sum(
+        scipy.special.softmax(evidences[:, None] - own_evidences, axis=0) * solutions / precisions, axis=0
+    )
+    weights, (size, noise) = scipy.special.softmax(evidences), trials[evidences.argmax()]
     solution = weights @ solutions
     slope *= solution @ (predicted - middle)
     return Update(
@@ -60,5 +62,5 @@ def update(kernel: Array, predicted: Array, targets: Array, error: float) -> Upd
         weights * trials[:, 0] @ solutions,
         errors,
         noise / size,
-        float(logsumexp(evidences) - np.log(len(trials))),
+        float(scipy.special.logsumexp(evidences) - np.log(len(trials))),
     )

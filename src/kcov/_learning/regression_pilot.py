@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from .._operators.kernels import Kernel
 from .._operators.products import matrix_of
@@ -67,7 +67,7 @@ def run_trial(kernels: list[Kernel], sample: Rows, targets: Array, remoteness: f
         )
         del path
     errors = np.array([mean_squares(part, shares) for part in residuals])
-    weights = softmax(-_MEMBER_POWER * np.log(errors), axis=0)
+    weights = scipy.special.softmax(-_MEMBER_POWER * np.log(errors), axis=0)
     blends = (np.einsum("mo,mro->ro", weights, np.array(parts)) for parts in (residuals, abroad))
     return Trial(
         np.array(rhos), np.array(variances), weights, next(blends), next(blends), overall(errors).min()
@@ -82,7 +82,7 @@ def prior_weights(remoteness: float) -> Array:
 
 def revised(weights: Array, log_evidence: Array) -> Array:
     """Evidence from labels can overrule any weights."""
-    return softmax(np.log(_DOUBT + (1 - len(weights) * _DOUBT) * weights) + log_evidence)
+    return scipy.special.softmax(np.log(_DOUBT + (1 - len(weights) * _DOUBT) * weights) + log_evidence)
 
 
 def evidence_abroad(trial: Trial, sample: Rows) -> float:

@@ -1,6 +1,7 @@
 """Fitting `AlignedRegressor`. docs/regressor.md has the recipe."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._runtime import planner
 from .._runtime.needs import Need, in_turn
 from .._solvers.request import Request
 from .._typing import Array
+from .copies import merge_copies
 from .corrections import CORRECTIONS, remoteness
 from .held_out import coordinates, mean_squares
 from .labelled import LABELLED_ROWS, Update, update
@@ -55,6 +57,8 @@ class RegressionTraining:
             # This reads every row, and refuses a domain that does not vary.
             checking = self._request.kernel if callable(self._request.kernel.function) else Kernel("linear")
             survey(checking, self._request.domains, self._request.seed, self._job)
+            merged = map(partial(merge_copies, job=self._job), self._request.domains, (self._targets, None))
+            self._request = replace(self._request, domains=list(merged))
             self._draw_samples()
             with self._job.holding(planner.copy_of(self._source) + planner.copy_of(self._target)):
                 return self._fit(labelled, answers, flat)

@@ -1,7 +1,7 @@
 """How much each of several sources counts: a source whose labels say nothing about its rows is left out."""
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from .._typing import Array
 
@@ -34,7 +34,7 @@ def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> 
     if shared[best] <= 0:
         return np.ones(count)
     slope = shared[best] / explained[best] / 2
-    weights = expit(_PRIOR_LOG_ODDS + slope * (shared - slope / 2 * explained) / noise)
+    weights = scipy.special.expit(_PRIOR_LOG_ODDS + slope * (shared - slope / 2 * explained) / noise)
     # A source with one class, or a narrow range of targets, has no slope to show, but it errs little.
     errors = (total - 2 * shared + explained) / sizes
     return np.where((weights > _SOUND) | (errors <= errors[best]), 1.0, weights / _SOUND)
