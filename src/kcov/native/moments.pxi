@@ -18,22 +18,16 @@ cdef inline Py_ssize_t square_offset(Py_ssize_t width, Py_ssize_t row, Py_ssize_
 cdef void add_run(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
                   const real *origin, const real *roots, real *panels, double *sums,
                   real *squares) noexcept nogil:
-    cdef Py_ssize_t width = panel_width(left), row = 0, column
+    cdef Py_ssize_t width = panel_width(left), row = 0
     cdef kcov_centring centring = kcov_centring(count, 0, NULL, width, NULL, roots, NULL)
-    cdef kcov_sum product = kcov_sum(0, 0, count, NULL, 1, width, NULL, width, NULL, width, True)
+    cdef kcov_squares product = kcov_squares(0, count, 0, panels, width * RUN, NULL)
     while row < left.padded:
         product.rows = centring.columns = min(width, left.padded - row)
-        product.scalars = centring.tile = panels + row * RUN
-        centring.origin, centring.sums = origin + row, sums + row
+        centring.tile, centring.origin, centring.sums = panels + row * RUN, origin + row, sums + row
         evaluate_panel(left, right, first, count, row, <real *>centring.tile, width)
         left.routines.centre(&centring)
-        column = 0
-        while column <= row:
-            product.columns = min(width, left.padded - column)
-            product.panel = panels + column * RUN
-            product.out = squares + square_offset(width, row, column)
-            column += width
-            left.routines.sum_ahead(&product, panels + (column * RUN if column <= row else 0), width * RUN)
+        product.before, product.out = row // width, squares + square_offset(width, row, 0)
+        left.routines.add_squares(&product)
         row += width
 
 

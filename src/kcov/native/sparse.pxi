@@ -5,6 +5,7 @@
 cdef enum:
     MAX_DENSE_COLUMNS = 256
     DENSE_SHARE = 14  # a column is cheaper dense once one row in this many has it
+    ENTRIES_AT_ONCE = 256
 
 
 cdef inline Slot *find_slot(const Packed *left, int32_t column) noexcept nogil:
@@ -13,7 +14,7 @@ cdef inline Slot *find_slot(const Packed *left, int32_t column) noexcept nogil:
     if left.rows.width > left.slot_mask:
         place = <uint32_t>((place * <uint64_t>0x9E3779B97F4A7C15ULL) >> 32)
     cdef Slot *slot = &left.slots[place & left.slot_mask]
-    while slot.column != column + 1 and slot.column != 0:
+    while (slot.column != column + 1) & (slot.column != 0):  # one branch, which is seldom taken
         place += 1
         slot = &left.slots[place & left.slot_mask]
     return slot
@@ -31,8 +32,8 @@ cdef int index_columns(Packed *left, const real *values) noexcept nogil:
         size *= 2
     left.slot_mask = <uint32_t>(size - 1)
     left.slots = <Slot *>allocate(3 * size, sizeof(int32_t))
-    left.entry_rows = <int32_t *>allocate(entries, sizeof(int32_t))
-    left.entry_values = allocate(entries, sizeof(real))
+    left.entry_rows = <int32_t *>allocate(entries + KCOV_POSTING_SLACK, sizeof(int32_t))
+    left.entry_values = allocate(entries + KCOV_POSTING_SLACK, sizeof(real))
     if left.slots == NULL or left.entry_rows == NULL or left.entry_values == NULL:
         return NO_MEMORY
 
@@ -52,8 +53,8 @@ cdef int index_columns(Packed *left, const real *values) noexcept nogil:
 
     left.panels = allocate(left.padded * left.depth, sizeof(real))
     left.strip_starts = <int32_t *>allocate(left.strip + 1, sizeof(int32_t))
-    left.strip_offsets = <int32_t *>allocate(left.strip * left.depth, sizeof(int32_t))
-    left.strip_values = allocate(left.strip * left.depth, sizeof(real))
+    left.strip_offsets = <int32_t *>allocate(left.strip * left.depth + 1, sizeof(int32_t))
+    left.strip_values = allocate(left.strip * left.depth + 1, sizeof(real))
     if (left.panels == NULL or left.strip_starts == NULL or left.strip_offsets == NULL
             or left.strip_values == NULL):
         return NO_MEMORY
@@ -71,40 +72,60 @@ cdef int index_columns(Packed *left, const real *values) noexcept nogil:
     return OK
 
 
-cdef inline void scatter(int term, real b, const int32_t *rows, const real *a, int32_t count,
-                         real *out) noexcept nogil:
+cdef void scatter_distances(int term, const kcov_scatter *work, real *out) noexcept nogil:
     """Add term(a, b) - term(a, 0) - term(0, b), as the row terms hold the last two."""
-    cdef int32_t t
-    if term == KCOV_PRODUCT:
-        for t in range(count):
-            out[rows[t]] += a[t] * b
-    elif term == KCOV_ABSOLUTE:
-        for t in range(count):
-            out[rows[t]] += fabs(a[t] - b) - fabs(a[t]) - fabs(b)
-    elif b > 0:
-        for t in range(count):
-            out[rows[t]] -= 4 * a[t] * (b / (a[t] + b))
+    cdef const real *a = <const real *>work.values
+    cdef real b
+    cdef Py_ssize_t p, t, start
+    for p in range(work.count):
+        start, b = work.postings[p].start, (<const real *>work.factors)[p]
+        if term == KCOV_ABSOLUTE:
+            for t in range(start, start + work.postings[p].count):
+                out[work.rows[t]] += fabs(a[t] - b) - fabs(a[t]) - fabs(b)
+        elif b > 0:
+            for t in range(start, start + work.postings[p].count):
+                out[work.rows[t]] -= 4 * a[t] * (b / (a[t] + b))
+
+
+cdef int32_t scatter_entries(const Packed *given, const int32_t *columns, const real *values,
+                             Py_ssize_t count, int32_t frequent, real *out) noexcept nogil:
+    """Scatter the entries in rare columns, and append the others to the strip's `frequent` entries."""
+    cdef Packed left = given[0]  # a copy, which no store can change
+    cdef kcov_posting postings[ENTRIES_AT_ONCE]
+    cdef real factors[ENTRIES_AT_ONCE]
+    cdef Py_ssize_t t, rare = 0
+    cdef uint32_t width = panel_width(given)
+    cdef Slot slot
+    for t in range(count):
+        # No branch could predict an entry's kind, so it is written to both lists and one of them keeps it.
+        slot = find_slot(&left, columns[t])[0]
+        left.strip_offsets[frequent] = <int32_t>(<uint32_t>(-1 - slot.start) * width)
+        (<real *>left.strip_values)[frequent] = factors[rare] = values[t]
+        postings[rare] = kcov_posting(slot.start, slot.count)
+        frequent += slot.start < 0
+        rare += slot.count > 0
+    cdef kcov_scatter work = kcov_scatter(
+        rare, &postings[0], &factors[0], left.entry_rows, left.entry_values, out)
+    if left.form.term == KCOV_PRODUCT:
+        left.routines.scatter(&work)
+    else:
+        scatter_distances(left.form.term, &work, out)
+    return frequent
 
 
 cdef void scatter_strip(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
                         real *tile, Py_ssize_t stride) noexcept nogil:
     """Set the tile to the rare columns' share, and collect the entries in the frequent ones."""
-    cdef const real *values = <const real *>right.values
-    cdef Py_ssize_t j, t, width = panel_width(left)
-    cdef int32_t used = 0
-    cdef const Slot *slot
+    cdef Py_ssize_t j, t, stop
+    cdef int32_t frequent = 0
     for j in range(count):
         memset(tile + j * stride, 0, left.padded * sizeof(real))
-        for t in range(right.starts[first + j], right.starts[first + j + 1]):
-            slot = find_slot(left, right.columns[t])
-            if slot.start < 0:
-                left.strip_offsets[used] = <int32_t>((-1 - slot.start) * width)
-                (<real *>left.strip_values)[used] = values[t]
-                used += 1
-            else:
-                scatter(left.form.term, values[t], left.entry_rows + slot.start,
-                        <const real *>left.entry_values + slot.start, slot.count, tile + j * stride)
-        left.strip_starts[j + 1] = used
+        t, stop = right.starts[first + j], right.starts[first + j + 1]
+        while t < stop:
+            frequent = scatter_entries(left, right.columns + t, <const real *>right.values + t,
+                                       min(ENTRIES_AT_ONCE, stop - t), frequent, tile + j * stride)
+            t += ENTRIES_AT_ONCE
+        left.strip_starts[j + 1] = frequent
 
 
 cdef double merged_distance(int term, const Rows *a, Py_ssize_t i, const real *x,

@@ -124,15 +124,26 @@ cdef int add_tile_product(const Packed *left, const Rows *right, const real *vec
     cdef real *sums = <real *>allocate(columns * left.padded, sizeof(real))
     if sums == NULL:
         return NO_MEMORY
-    cdef kcov_sum product = kcov_sum(
-        columns, left.padded, 0, NULL, 1, columns, left.scratch, left.padded, sums, left.padded, True)
-    cdef Py_ssize_t i, c, first = 0
+    # Where panels are evaluated one by one, each is multiplied while it is in the first-level cache.
+    cdef bint by_panel = left.rows.starts == NULL and not uses_blas(left)
+    cdef Py_ssize_t i, c, column, first = 0, width = panel_width(left) if by_panel else left.padded
+    cdef real *tile = <real *>left.scratch
+    cdef kcov_sum product = kcov_sum(columns, 0, 0, NULL, 1, columns, tile, 0, NULL, left.padded, True)
+    cdef Py_ssize_t share = left.strip * columns // left.padded + 1
+    cdef const real *upcoming
     while first < right.count:
-        product.depth = min(left.strip, right.count - first)
-        product.scalars = vectors + first * columns
-        evaluate_strip(left, right, first, product.depth, <real *>left.scratch, left.padded)
+        product.depth, product.scalars = min(left.strip, right.count - first), vectors + first * columns
+        column, upcoming = 0, vectors + (first + product.depth) * columns
+        while column < left.padded:
+            product.columns = product.panel_stride = min(width, left.padded - column)
+            if by_panel:
+                evaluate_panel(left, right, first, product.depth, column, tile, product.columns)
+            else:
+                evaluate_strip(left, right, first, product.depth, tile, width)
+            product.out = sums + column
+            left.routines.sum_ahead(&product, upcoming + column * share, product.columns * share)
+            column += width
         first += product.depth
-        left.routines.sum_ahead(&product, vectors + first * columns, product.depth * columns)
     for i in range(left.rows.count):
         for c in range(columns):
             out[i * columns + c] += sums[c * left.padded + i]

@@ -8,7 +8,7 @@
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
 #define HEIGHT(width) 8
 #else
-#define HEIGHT(width) ((width) == 1 ? 8 : 12 / (width))
+#define HEIGHT(width) (10 - 2 * (width))
 #endif
 enum { TALLEST = HEIGHT(1), PANEL = KCOV_PANEL_VECTORS * LANES };
 
@@ -101,6 +101,87 @@ static void sum_ahead(const kcov_sum *s, const void *upcoming, ptrdiff_t count)
     const double vectors = (double)s->rows * s->depth * s->columns / LANES;
     lookahead ahead = {(uintptr_t)upcoming, vectors ? count * sizeof(real) / vectors : 0};
     sum_panels(KCOV_PRODUCT, s, &ahead);
+}
+
+enum { LINE = 64 / sizeof(real), SQUARE_HEIGHT = HEIGHT(KCOV_PANEL_VECTORS) };
+
+INLINE void add_square_step(int width, vector sums[][KCOV_PANEL_VECTORS], const real *own, const real *other)
+{
+    vector across[KCOV_PANEL_VECTORS];
+    EACH(j, width) across[j] = load(other + j * LANES);
+    EACH(i, SQUARE_HEIGHT) {
+        EACH(j, width) sums[i][j] += broadcast(own[i]) * across[j];
+    }
+}
+
+/* The squares outgrow the cache, so a block asks for its sums, and for its share of the next panel, early. */
+INLINE void add_square_block(int width, ptrdiff_t depth, const real *own, const real *other, const real *next,
+                             real *out)
+{
+    vector sums[SQUARE_HEIGHT][KCOV_PANEL_VECTORS] = {{{0}}};
+    EACH(line, SQUARE_HEIGHT * PANEL / LINE) __builtin_prefetch(out + line * LINE, 1);
+    for (; depth >= 4; depth -= 4, own += 4 * PANEL, other += 4 * PANEL, next += 4 * SQUARE_HEIGHT) {
+        EACH(line, 4 * SQUARE_HEIGHT / LINE) __builtin_prefetch(next + line * LINE);
+        EACH(t, 4) add_square_step(width, sums, own + t * PANEL, other + t * PANEL);
+    }
+    for (ptrdiff_t t = 0; t < depth; t++)
+        add_square_step(width, sums, own + t * PANEL, other + t * PANEL);
+    EACH(i, SQUARE_HEIGHT) {
+        EACH(j, width) store(out + i * PANEL + j * LANES, load(out + i * PANEL + j * LANES) + sums[i][j]);
+    }
+}
+
+static void add_squares(const kcov_squares *squares)
+{
+    const kcov_squares s = *squares;
+    const real *other = s.panels, *own = other + s.before * s.panel_step;
+    for (real *square = s.out; other <= own; other += s.panel_step, square += PANEL * PANEL) {
+        for (ptrdiff_t row = 0; row < s.rows; row += SQUARE_HEIGHT) {
+            const real *next = other + s.panel_step + row * s.depth;
+            real *out = square + row * PANEL;
+            if (other < own || row + SQUARE_HEIGHT > 2 * LANES)
+                add_square_block(3, s.depth, own + row, other, next, out);
+            else if (row + SQUARE_HEIGHT > LANES)
+                add_square_block(2, s.depth, own + row, other, next, out);
+            else
+                add_square_block(1, s.depth, own + row, other, next, out);
+        }
+    }
+}
+
+INLINE void add_at(real *out, const int32_t *rows, const real *terms, ptrdiff_t count)
+{
+    ptrdiff_t t = 0;
+    for (; t + 4 <= count; t += 4) {
+        EACH(u, 4) out[rows[t + u]] += terms[t + u];
+    }
+    for (; t < count; t++)
+        out[rows[t]] += terms[t];
+}
+
+/* Most postings are short, and a loop over each would be mispredicted at its end. So they are copied a
+ * fixed length at a time, each over the surplus of the last, and then added in one long loop. */
+static void scatter(const kcov_scatter *given)
+{
+    enum { QUEUE = 1024 };
+    const kcov_scatter s = *given;
+    const real *values = s.values, *factors = s.factors;
+    int32_t rows[QUEUE + KCOV_POSTING_SLACK];
+    real terms[QUEUE + KCOV_POSTING_SLACK];
+    ptrdiff_t queued = 0;
+    for (ptrdiff_t p = 0; p < s.count; p++) {
+        ptrdiff_t t = s.postings[p].start, end = t + s.postings[p].count;
+        const vector factor = broadcast(factors[p]);
+        do {
+            __builtin_memcpy(rows + queued, s.rows + t, KCOV_POSTING_SLACK * sizeof(int32_t));
+            EACH(j, KCOV_POSTING_SLACK / LANES)
+                store(terms + queued + j * LANES, load(values + t + j * LANES) * factor);
+            queued += end - t < KCOV_POSTING_SLACK ? end - t : KCOV_POSTING_SLACK;
+            if (queued >= QUEUE)
+                add_at(s.out, rows, terms, queued), queued = 0;
+        } while ((t += KCOV_POSTING_SLACK) < end);
+    }
+    add_at(s.out, rows, terms, queued);
 }
 
 static void add_sparse(const kcov_sparse_sum *s)
@@ -202,4 +283,6 @@ static double squared_norm(const void *row, ptrdiff_t count)
     return total;
 }
 
-const kcov_routines ROUTINES = {LANES, sum, sum_ahead, add_sparse, apply_link, centre, squared_norm};
+const kcov_routines ROUTINES = {
+    LANES, sum, sum_ahead, add_squares, scatter, add_sparse, apply_link, centre, squared_norm,
+};

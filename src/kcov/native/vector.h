@@ -38,6 +38,31 @@ typedef struct {
     int add;
 } kcov_sum;
 
+/* One row of squares in a lower triangle: out[c] += panels[before]' panels[c] for each c <= before, in the
+ * first `rows` rows at least. Panels have `depth` rows of KCOV_PANEL_VECTORS vectors, and squares are as wide. */
+typedef struct {
+    ptrdiff_t rows, depth, before;
+    const void *panels;
+    ptrdiff_t panel_step;
+    void *out;
+} kcov_squares;
+
+/* The entries of one sparse column. Their arrays can be read for KCOV_POSTING_SLACK entries more. */
+enum { KCOV_POSTING_SLACK = 16 };
+typedef struct {
+    int32_t start, count;
+} kcov_posting;
+
+/* out[rows[t]] += factors[p] * values[t], for each t of each of `count` postings p. */
+typedef struct {
+    ptrdiff_t count;
+    const kcov_posting *postings;
+    const void *factors;
+    const int32_t *rows;
+    const void *values;
+    void *out;
+} kcov_scatter;
+
 /* out[i, j] += sum over starts[i] <= t < starts[i + 1] of values[t] * panel[offsets[t] + j],
  * for KCOV_SPARSE_VECTORS vectors of columns. */
 typedef struct {
@@ -75,6 +100,8 @@ typedef struct {
     /* A KCOV_PRODUCT sum that meanwhile draws `count` elements at `upcoming` into the cache. They need
      * not exist. */
     void (*sum_ahead)(const kcov_sum *, const void *upcoming, ptrdiff_t count);
+    void (*add_squares)(const kcov_squares *);
+    void (*scatter)(const kcov_scatter *);
     void (*add_sparse)(const kcov_sparse_sum *);
     void (*link)(const kcov_link *);
     void (*centre)(const kcov_centring *);

@@ -4,7 +4,7 @@ cdef extern from "vector.h" nogil:
     enum:
         KCOV_PRODUCT, KCOV_SQUARED, KCOV_ABSOLUTE, KCOV_CHI2
         KCOV_IDENTITY, KCOV_EXP, KCOV_POWER
-        KCOV_PATH_COUNT, KCOV_PANEL_VECTORS, KCOV_SPARSE_VECTORS
+        KCOV_PATH_COUNT, KCOV_PANEL_VECTORS, KCOV_SPARSE_VECTORS, KCOV_POSTING_SLACK
 
     ctypedef struct kcov_sum:
         Py_ssize_t rows, columns, depth
@@ -15,6 +15,23 @@ cdef extern from "vector.h" nogil:
         void *out
         Py_ssize_t out_stride
         int add
+
+    ctypedef struct kcov_squares:
+        Py_ssize_t rows, depth, before
+        const void *panels
+        Py_ssize_t panel_step
+        void *out
+
+    ctypedef struct kcov_posting:
+        int32_t start, count
+
+    ctypedef struct kcov_scatter:
+        Py_ssize_t count
+        const kcov_posting *postings
+        const void *factors
+        const int32_t *rows
+        const void *values
+        void *out
 
     ctypedef struct kcov_sparse_sum:
         Py_ssize_t rows
@@ -46,6 +63,8 @@ cdef extern from "vector.h" nogil:
         Py_ssize_t lanes
         void (*sum)(int, const kcov_sum *) noexcept nogil
         void (*sum_ahead)(const kcov_sum *, const void *, Py_ssize_t) noexcept nogil
+        void (*add_squares)(const kcov_squares *) noexcept nogil
+        void (*scatter)(const kcov_scatter *) noexcept nogil
         void (*add_sparse)(const kcov_sparse_sum *) noexcept nogil
         void (*link)(const kcov_link *) noexcept nogil
         void (*centre)(const kcov_centring *) noexcept nogil
