@@ -12,9 +12,13 @@ import numpy as np
 
 from .._runtime.errors import NotConvergedError
 from .._runtime.planner import ROTATED_COLUMNS
+from .._runtime.resources import Job
 from .._typing import Array
 from .lapack import all_pairs, top_pairs
 from .symmetric import EPSILON
+
+_THREADED_SWEEP = 10**6  # multiplications that repay waking the threads
+_SWEEP_PARTS = 3  # each needs a block of its own
 
 
 class Eigenpairs(NamedTuple):
@@ -31,6 +35,7 @@ class Krylov:
     capacity: int  # vectors kept between restarts; with one more block, at most `length`
     max_passes: int
     seed: int
+    job: Job
 
     def eigenpairs(self, count: int, tol: float, floor: float) -> Eigenpairs:
         """Until each residual is below tol x its eigenvalue + floor."""
@@ -46,9 +51,11 @@ class Krylov:
             residuals = np.linalg.norm(leftover, axis=1)
             worst = float(np.max(residuals / (tol * np.abs(values[:count]) + floor)))
             if worst <= 1:
-                images = np.hstack([values[:count, None] * rotation[:count], leftover])
-                vectors = rotation[:count] @ basis.vectors[: basis.size]
-                return Eigenpairs(values[:count], vectors, images @ basis.vectors[: basis.size + self.block])
+                vectors = basis.combined(rotation[:count])
+                images = leftover @ basis.vectors[basis.size : basis.size + self.block]
+                for image, value, vector in zip(images, values, vectors, strict=False):
+                    image += value * vector
+                return Eigenpairs(values[:count], vectors, images)
             if basis.is_full:
                 basis.restart(values, rotation)
             # A check costs size^3, so on small problems wait until one could succeed.
@@ -83,7 +90,7 @@ class Krylov:
                 solution = residuals[index] @ rotation[:, :block].T / (np.maximum(values, 0) + shift)
                 combined += weight * solution
                 residuals[index] = -solution @ rotation[:, -block:] @ basis.coupling
-            total += combined @ rotation @ basis.vectors[: basis.size]
+            total += basis.combined(combined @ rotation)
             if worst <= 1:
                 return total
             basis.restart(values[:0], rotation[:0])
@@ -104,6 +111,7 @@ class _Basis:
         self._plan, self.size = plan, 0
         self.random = np.random.default_rng(plan.seed)
         self.vectors = np.empty((plan.capacity + plan.block, plan.length))
+        self._scratch = np.empty((min(_SWEEP_PARTS, plan.job.threads), plan.block, plan.length))
         self.coupling = np.zeros((plan.block, plan.block))
         self._lower = np.zeros((plan.capacity, plan.capacity))
 
@@ -114,6 +122,19 @@ class _Basis:
     def projected(self) -> Array:
         lower = self._lower[: self.size, : self.size]
         return np.where(np.tri(self.size, dtype=bool), lower, lower.T)
+
+    def combined(self, weights: Array) -> Array:
+        """weights @ V."""
+        length, rows = self._plan.length, self.vectors[: self.size]
+        out = np.empty((len(weights), length))
+
+        def fill(part: slice) -> None:
+            np.matmul(weights, rows[:, part], out=out[:, part])
+
+        self._plan.job.split(
+            length, fill, min(self._plan.job.threads, out.size * self.size // _THREADED_SWEEP)
+        )
+        return out
 
     def begin(self, block: Array) -> Array:
         """Returns the block's coordinates in the first block of the basis."""
@@ -137,26 +158,45 @@ class _Basis:
         self._lower[:kept, :kept] = np.diag(values)
         self.size = kept
 
+    def _remove(self, basis: Array, block: Array) -> Array:
+        """Take from the block its part along these rows, and return that part's coordinates."""
+        along, job = np.empty((len(block), len(basis))), self._plan.job
+        shares = self._scratch if along.size * block.shape[1] > _THREADED_SWEEP else self._scratch[:1]
+
+        def project(index: int) -> None:
+            rows = slice(index * len(basis) // len(shares), (index + 1) * len(basis) // len(shares))
+            along[:, rows] = block @ basis[rows].T
+            np.matmul(along[:, rows], basis[rows], out=shares[index])
+
+        if len(shares) == 1:
+            project(0)
+        else:
+            job.map(project, range(len(shares)))
+        for share in shares:
+            block -= share
+        return along
+
     def _absorb(self, block: Array) -> Array:
-        """Split the block into coordinates in the basis, which are returned, and the next block."""
+        """Split the block into coordinates in the basis, which are returned, and the next block.
+
+        Overwrites the block.
+        """
         basis, height = self.vectors[: self.size], len(block)
         scale = max(block.max(), -block.min()) or 1.0
-        block = np.divide(block, scale, order="C")
+        block /= scale
         coordinates, coupling = np.zeros((height, self.size)), np.eye(height)
         # Nearly all of the block lies along the last two blocks, so one sweep of the rest usually does.
-        first = max(0, self.size - 2 * height)
+        first, following = max(0, self.size - 2 * height), self.vectors[self.size : self.size + height]
         for sweep in range(20):
-            along = block @ basis[first:].T
-            block -= along @ basis[first:]
-            coordinates[:, first:] += coupling @ along
+            coordinates[:, first:] += coupling @ self._remove(basis[first:], block)
             squares, directions = np.linalg.eigh(block @ block.T)
             lengths = np.sqrt(np.maximum(squares, max(1e-14 * squares[-1], 1e-60)))
-            block = (directions / lengths).T @ block
             coupling = coupling @ directions * lengths
             if sweep and squares[0] > 0.25 and squares[-1] < 4:
-                self.vectors[self.size : self.size + height] = block
+                np.matmul((directions / lengths).T, block, out=following)
                 self.coupling = coupling * scale
                 return coordinates * scale
+            block[...] = np.matmul((directions / lengths).T, block, out=following)
             # Where the operator offers no new direction, a random one goes on to find repeated eigenvalues.
             spent = np.linalg.norm(coupling, axis=0) < EPSILON
             spent &= squares < max(1e-14 * squares[-1], 1e-30)

@@ -1,6 +1,6 @@
 """One domain's Gram matrix as an operator. One triangle is kept as far as it fits, the rest recomputed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from .._runtime.resources import Job
 from .._runtime.tiling import cached_block, spans
 from .._typing import Array
 from .kernels import Batch, refuse_overflow
+
+_PIECE = 2**16  # numbers
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class Gram:
         self._batch, self._job, self._roots = batch, job, np.sqrt(self.shares)
         self._passes = 0
         self._means: Array | None = None
+        self._buffers: Array = np.empty(0)
 
         walk = planner.tile_walk(rows, columns, batch.kernel, mirrored=True)
         longest = cached_block(rows, batch.kernel.dtype)
@@ -60,6 +63,7 @@ class Gram:
             worker = loads.index(min(loads))
             loads[worker] += strip.size * self._entry_cost(stored=strip.kept)
             self._dealt[worker].append(strip)
+        self._load = sum(loads)
 
     def _entry_cost(self, stored: bool) -> int:
         return 2 * self.columns + (0 if stored else self._batch.cost)
@@ -77,27 +81,37 @@ class Gram:
             yield slice(start, stop), None if values is None else values[start:stop], block
         strip.values = values
 
-    def _run(self, workers: list[Iterator[int]]) -> None:
+    def _run(self, workers: list[Iterator[int]], total: int) -> None:
         self._passes += 1
-        total = sum(strip.size for strips in self._dealt for strip in strips)
         self._job.run(f"kernel of {self.name}, pass {self._passes}", total, workers)
+
+    def _by_rows(self, work: Callable[[slice], object], columns: int) -> None:
+        """In pieces whose temporaries stay in the cache."""
+        self._job.split(self.count, work, 1 + self.count * columns // _PIECE)
 
     def times(self, vectors: Array) -> Array:
         """K @ vectors."""
         out = np.empty(vectors.shape)
         for start in range(0, vectors.shape[1], self.columns):
             part = slice(start, start + self.columns)
-            self._multiply(vectors[:, part], out[:, part])
+            self._multiply(vectors[:, part].__getitem__, out[:, part])
         return out
 
-    def _multiply(self, vectors: Array, out: Array) -> None:
-        dtype, used = self._batch.kernel.dtype, vectors.shape[1]
+    def _multiply(self, vectors: Callable[[slice], Array], out: Array) -> None:
+        """out = K @ the vectors, whose rows are asked for in pieces."""
+        dtype, used = self._batch.kernel.dtype, out.shape[1]
         lanes = VECTOR_BYTES // dtype().itemsize
-        padded = np.zeros((self.count, -(-used // lanes) * lanes), dtype)
-        padded[:, :used] = vectors
-        sums = [np.zeros_like(padded) for _ in self._dealt]
+        shape = 1 + len(self._dealt), self.count, -(-used // lanes) * lanes
+        if self._buffers.shape != shape:  # fresh pages cost more than the work between two passes
+            del self._buffers
+            self._buffers = np.zeros(shape, dtype)
+        padded, *sums = self._buffers
+
+        def load(part: slice) -> None:
+            padded[part, :used] = vectors(part)
 
         def worker(strips: list[_Strip], total: Array) -> Iterator[int]:
+            total.fill(0)
             for strip in strips:
                 own = slice(strip.start, strip.stop)
                 for rows, tile, block in self._tiles(strip):
@@ -108,14 +122,18 @@ class Gram:
                         )
                     else:
                         mirror_tile(tile, left, right, total[own], total[rows])
-                    yield len(left) * len(right)
+                    yield len(left) * len(right) * self._entry_cost(stored=strip.kept)
 
-        self._run(list(map(worker, self._dealt, sums)))
-        for total in sums:
-            refuse_overflow(total)
-        out[...] = sums[0][:, :used]
-        for total in sums[1:]:
-            out += total[:, :used]
+        def collect(part: slice) -> None:
+            out[part] = sums[0][part, :used]
+            with np.errstate(over="ignore", invalid="ignore"):
+                for total in sums[1:]:
+                    out[part] += total[part, :used]
+                refuse_overflow(out[part].astype(dtype, copy=False))
+
+        self._by_rows(load, used)
+        self._run(list(map(worker, self._dealt, sums)), self._load)
+        self._by_rows(collect, used)
 
     def spread(self, vectors: Array) -> Array:
         """D P on the rows of `vectors`: the coefficients over the domain's rows that they stand for."""
@@ -129,13 +147,25 @@ class Gram:
 
     def centred_times(self, vectors: Array) -> Array:
         """C on the rows of `vectors`."""
-        spread = self.spread(vectors)
-        if self._means is not None:
-            return self.condense(self.times(spread))
-        out = np.empty((self.count, len(vectors) + 1))
-        self._multiply(np.column_stack([spread, self.shares]), out)
-        self._means = out[:, -1].copy()
-        return self.condense(out[:, :-1])
+        count, totals = len(vectors), vectors @ self._roots
+        out = np.empty((self.count, count + (self._means is None)))
+
+        def spread(part: slice) -> Array:
+            values = vectors[:, part] * self._roots[part]
+            values -= np.outer(totals, self.shares[part])
+            return values.T if self._means is not None else np.column_stack([values.T, self.shares[part]])
+
+        self._multiply(spread, out)
+        if self._means is None:
+            self._means, out = out[:, -1].copy(), out[:, :-1]
+        images, means = np.empty(vectors.shape), (self.shares @ out)[:, None]
+
+        def condense(part: slice) -> None:
+            np.subtract(out[part].T, means, out=images[:, part])
+            images[:, part] *= self._roots[part]
+
+        self._by_rows(condense, count)
+        return images
 
     @property
     def means(self) -> Array:
@@ -162,6 +192,8 @@ class Gram:
                         matrix[part, own], matrix[own, part] = values, values.T
                         yield values.size
 
-        self._run(list(map(worker, self._dealt)))
+        self._run(
+            list(map(worker, self._dealt)), sum(strip.size for strips in self._dealt for strip in strips)
+        )
         centre_in_place(matrix, self.shares)
         return matrix

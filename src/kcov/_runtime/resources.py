@@ -4,10 +4,11 @@ The threads are Python's, running GIL-free tiles. OpenMP would hang in forked ch
 the runtimes of other packages.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from heapq import heappop, heappush
 from typing import Any, Self, TypeVar
 
 from .._typing import Progress, Result
@@ -20,6 +21,17 @@ Item = TypeVar("Item")
 
 # The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
 _PLANNED_SHARE = 0.85
+
+
+class Shared(Iterator[Item]):
+    """Gives each item to one thread. Without a GIL, a plain iterator can give it to two."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._items, self._lock = iter(items), threading.Lock()
+
+    def __next__(self) -> Item:
+        with self._lock:
+            return next(self._items)
 
 
 class Job:
@@ -87,24 +99,25 @@ class Job:
 
         A worker yields the amount it has done after every few milliseconds of work. That is where
         progress is reported, where Ctrl-C or another worker's error stops it, and where it gives
-        way to a waiting worker if there are more of them than threads.
+        way to a waiting worker that has done less, so that equal workers end together.
         """
         done = [0] * min(len(workers), self.threads)
-        waiting = deque(workers[len(done) :])
-        stopped = False
+        waiting = [(0, number) for number in range(len(done), len(workers))]  # a heap, by the amount done
+        stopped, lock = False, threading.Lock()
 
         def drive(index: int) -> None:
             nonlocal stopped
-            worker = workers[index]
+            reached, number = 0, index
             try:
                 while not stopped:
-                    if (amount := next(worker, None)) is not None:
-                        done[index] += amount
-                        waiting.append(worker)
-                    try:
-                        worker = waiting.popleft()
-                    except IndexError:
-                        return
+                    amount = next(workers[number], None)
+                    with lock:
+                        if amount is not None:
+                            done[index] += amount
+                            heappush(waiting, (reached + amount, number))
+                        if not waiting:
+                            return
+                        reached, number = heappop(waiting)
                     if index == 0:
                         self.report(stage, sum(done), total)
             except BaseException:
@@ -129,7 +142,10 @@ class Job:
     def split(self, length: int, work: Callable[[slice], object], parts: int) -> None:
         """Call `work` on `parts` equal slices of range(length), on the threads."""
         parts = max(1, min(parts, length))
-        shared = iter(range(parts))
+        if parts == 1:
+            work(slice(0, length))
+            return
+        shared = Shared(range(parts))
 
         def worker() -> Iterator[int]:
             for part in shared:

@@ -129,7 +129,7 @@ class Spectrum:
             self._open_gram(self._needs.krylov(width, capacity), width)
             # Past this many passes, the dense route would have been done.
             passes = min(MAX_PASSES, math.ceil(length / width)) if dense_fits else MAX_PASSES
-            return Krylov(self.gram.centred_times, length, width, capacity, passes, self.seed)
+            return Krylov(self.gram.centred_times, length, width, capacity, passes, self.seed, self.job)
         return None
 
 
