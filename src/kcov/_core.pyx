@@ -1,4 +1,4 @@
-# cython: language_level=3, wraparound=False, cdivision=True, auto_pickle=False
+# cython: language_level=3, wraparound=False, cdivision=True, auto_pickle=False, freethreading_compatible=True
 """Typed routines on one tile or one matrix. Each checks its shapes, then works without the GIL."""
 
 cimport cython
