@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.svm import SVC
 
 import kcov
-from kcov import _core
 
 from . import peers, synthetic, tasks
 
@@ -56,9 +55,8 @@ def _product_inputs(width: int, dtype: str) -> tuple[np.ndarray, np.ndarray, np.
     return A, B, synthetic.rows(PRODUCT_ROWS, PRODUCT_COLUMNS, dtype), 1 / width
 
 
-def product_kcov(width: int, dtype: str, path: str | None = None, threads: int | None = None) -> Work:
+def product_kcov(width: int, dtype: str, threads: int | None = None) -> Work:
     A, B, V, gamma = _product_inputs(width, dtype)
-    _core.use_vector_path(path or _core.vector_paths()[0])
     return lambda: kcov.kernel_matmul(A, B, V, gamma=gamma, n_threads=threads)
 
 

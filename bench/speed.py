@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import os
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +11,7 @@ from threadpoolctl import threadpool_info
 from kcov import _core
 
 from . import contenders as c
-from .measure import Contender, Measured, race
+from .measure import Contender, Measured, in_fresh_process, race
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,6 @@ class Case:
     title: str
     ours: Contender
     peers: dict[str, Contender]  # the fastest counts
-    target: str = ""
     flops: float = 0  # of the matrix products that the work cannot avoid
     dtype: str = "float64"
     repeats: int = 3
@@ -26,11 +26,11 @@ class Case:
     scales: bool = True  # also run on one thread
 
 
-def _product(width: int, dtype: str, target: str) -> Case:
+def _product(width: int, dtype: str) -> Case:
     peers = {f"chunks of {rows}": partial(c.product_chunked, width, dtype, rows) for rows in (64, 256, 1024)}
     flops = 2 * c.PRODUCT_ROWS**2 * (width + c.PRODUCT_COLUMNS)
     ours = partial(c.product_kcov, width, dtype)
-    return Case(f"kernel_matmul, {width} features, {dtype}", ours, peers, target, flops, dtype, repeats=5)
+    return Case(f"kernel_matmul, {width} features, {dtype}", ours, peers, flops, dtype, repeats=5)
 
 
 def cases() -> dict[str, Case]:
@@ -40,21 +40,20 @@ def cases() -> dict[str, Case]:
         for jobs in (1, 2)
     }
     table = {
-        "mle": Case('Comp vs Rec, KOT "mle"', partial(c.text_kcov, "mle"), kernel_pca, "3.5 x", repeats=7),
+        "mle": Case('Comp vs Rec, KOT "mle"', partial(c.text_kcov, "mle"), kernel_pca, repeats=7),
         **{
             name.lower(): Case(
                 f"Comp vs Rec, {name}",
                 partial(c.text_kcov, name),
                 {"dense eigh": partial(c.text_dense, name)},
-                "20 x",
             )
             for name in ("KWC", "KOT")
         },
-        "classifier": Case("Comp vs Rec, AlignedClassifier", c.text_classifier, {"SVC": c.text_svm}, "5 x"),
-        "product64": _product(64, "float64", "2.5 x"),
-        "product32": _product(64, "float32", "4.5 x"),
-        "wide64": _product(256, "float64", "80% of GEMM"),
-        "wide32": _product(256, "float32", "80% of GEMM"),
+        "classifier": Case("Comp vs Rec, AlignedClassifier", c.text_classifier, {"SVC": c.text_svm}),
+        "product64": _product(64, "float64"),
+        "product32": _product(64, "float32"),
+        "wide64": _product(256, "float64"),
+        "wide32": _product(256, "float32"),
         "exact": Case(
             "exact KernelCovariance, 20,000 rows",
             c.exact_kcov,
@@ -62,7 +61,6 @@ def cases() -> dict[str, Case]:
                 f"KernelPCA {solver}": partial(c.exact_kernel_pca, solver)
                 for solver in ("arpack", "randomized")
             },
-            "3 x, half the memory",
             repeats=5,
         ),
         "landmarks": Case(
@@ -72,26 +70,25 @@ def cases() -> dict[str, Case]:
                 f"Nystroem, PCA {s}": partial(c.landmarks_nystroem, s)
                 for s in ("covariance_eigh", "randomized")
             },
-            "6 x, a tenth of the memory",
             flops=400_000 * 1024 * (1024 + 3 * 2 * 64 + 2 * 2 * 32),
             dtype="float32",
             repeats=5,
         ),
     }
     for dtype in ("float64", "float32"):
-        bits, best = dtype[-2:], _core.vector_paths()[0]
+        bits = dtype[-2:]
         ours, peer = (partial(c.one_row, library, dtype) for library in ("kcov", "sklearn"))
         table[f"row{bits}"] = Case(
             f"transform of one row, {dtype}",
             ours,
             {"Nystroem, PCA": peer},
-            "10 x",
             calls=c.ONE_ROW_CALLS,
             scales=False,
         )
-        ours, title = partial(c.product_kcov, 64, dtype), f"kernel_matmul on {best}, {dtype}"
+        ours, title = partial(c.product_kcov, 64, dtype), f"kernel_matmul, 64 features, {dtype}"
         for path in _core.vector_paths()[1:]:
-            table[f"{path}{bits}"] = Case(title, ours, {f"kcov on {path}": partial(ours, path)}, scales=False)
+            peer = {f"kcov on {path}": partial(_on_path, path, ours)}
+            table[f"{path}{bits}"] = Case(title, ours, peer, scales=False)
         if importlib.util.find_spec("pykeops"):
             table[f"keops{bits}"] = Case(
                 title, ours, {"PyKeOps": partial(c.product_keops, 64, dtype)}, repeats=2, scales=False
@@ -110,43 +107,56 @@ def _cost(measured: Measured, calls: int) -> str:
     return f"{measured.best:.2f} s, {measured.rise / 1e6:,.0f} MB"
 
 
-def report(case: Case) -> str:
+def _kernels() -> str:
+    """A BLAS held to older instructions than kcov's would flatter every ratio."""
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return " and ".join(sorted({pool.get("architecture", pool["internal_api"]) for pool in pools}))
+
+
+def _on_path(path: str, contender: Contender) -> c.Work:
+    _core.use_vector_path(path)
+    return contender()
+
+
+def report(case: Case, path: str) -> str:
     contenders = {"kcov": case.ours, **case.peers}
     if case.scales:
         # Two one-thread processes share nothing, so they show what the machine's second core adds.
         contenders["one thread"] = contenders["two processes"] = partial(case.ours, threads=1)
+        contenders["kcov"] = partial(case.ours, threads=2)
     if case.flops:
         contenders["GEMM"] = partial(c.gemm, case.dtype)
+    contenders = {name: partial(_on_path, path, contender) for name, contender in contenders.items()}
     results = race(contenders, case.repeats, case.peers, twins=["two processes"])
     ours, name = results["kcov"], min(case.peers, key=lambda name: results[name].best)
-    share = scaling = ceiling = ""
+    share = scaling = ""
     if case.flops:
         rate = 2 * c.GEMM_SIZE**3 / results["GEMM"].best
         share = f"{case.flops / ours.best / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
     if case.scales:
-        scaling = f"{results['one thread'].best / ours.best:.2f} x"
-        ceiling = f"{2 * results['one thread'].best / results['two processes'].best:.2f} x"
-    ratio = f"{results[name].best / ours.best:.1f} x"
+        one, two = results["one thread"].best, results["two processes"].best / 2
+        scaling = f"{one / ours.best:.2f} x, {two / ours.best:.0%} of {one / two:.2f} x"
+    ratio, kernels = f"{results[name].best / ours.best:.1f} x", f"{path}, {in_fresh_process(_kernels)}"
     costs = _cost(ours, case.calls), name, _cost(results[name], case.calls)
-    return " | ".join(("", case.title, *costs, ratio, case.target, share, scaling, ceiling, "")).strip()
+    return " | ".join(("", case.title, *costs, ratio, share, scaling, kernels, "")).strip()
 
 
 def main() -> None:
     table = cases()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(table)}; all by default")
-    names = parser.parse_args().names or list(table)
-    if unknown := set(names) - set(table):
+    parser.add_argument("--avx2", action="store_true", help="hold kcov, OpenBLAS and NumPy to AVX2")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(table):
         parser.error(f"there is no case named {', '.join(sorted(unknown))}")
-    # A BLAS held to older instructions than kcov's would flatter every ratio.
-    kernels = {
-        pool.get("architecture", "unknown") for pool in threadpool_info() if pool["user_api"] == "blas"
-    }
-    print(f"kcov runs on {_core.vector_paths()[0]}, and BLAS on {', '.join(sorted(kernels))} kernels.\n")
-    print("| work | kcov | fastest peer | its cost | speed-up | goal | GEMM rate | 2 threads | 2 processes |")
-    print("|---" * 9 + "|")
-    for name in names:
-        print(report(table[name]), flush=True)
+    if arguments.avx2:  # read by each contender's process as it starts
+        os.environ.update(
+            OPENBLAS_CORETYPE="Haswell", NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"
+        )
+    print("| work | kcov | fastest peer | its cost | speed-up | share of GEMM | second thread | kcov, BLAS |")
+    print("|---" * 8 + "|")
+    for name in arguments.names or table:
+        print(report(table[name], "avx2" if arguments.avx2 else _core.vector_paths()[0]), flush=True)
 
 
 if __name__ == "__main__":
