@@ -4,7 +4,7 @@ PYTHON ?= python3
 KCOV ?= .
 SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -not -name '*.pyc')
 
-.PHONY: demo test bench bench-memory paper shift
+.PHONY: demo test bench bench-gpu bench-memory paper shift
 .SECONDARY:
 
 demo: .venvs/demo/installed
@@ -15,6 +15,9 @@ test: .venvs/test/installed
 
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.speed $(ARGS)
+
+bench-gpu: .venvs/gpu/installed
+	.venvs/gpu/bin/python -m bench.gpu $(ARGS)
 
 bench-memory: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.memory $(ARGS)

@@ -11,7 +11,7 @@ def rows(count: int, width: int, dtype: DTypeLike = np.float64, shifted: bool = 
     X = random.standard_normal((count, width), dtype)
     for start in range(0, count, 10_000):
         part = X[start : start + 10_000]
-        part += centres[labels(count)[start : start + 10_000]]
+        part += centres[labels(len(part))]
     X *= np.geomspace(1, 0.25, width).astype(dtype)
     if shifted:
         X *= 1.2

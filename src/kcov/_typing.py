@@ -11,5 +11,6 @@ Array: TypeAlias = NDArray[Any]
 Data: TypeAlias = Any
 # Rows in memory after checking: a float array, a CSR array, or a sequence of samples.
 Chunk: TypeAlias = Any
+Tensor: TypeAlias = Any  # PyTorch's, which is optional
 KernelFunction: TypeAlias = Callable[[Any, Any], Any]
 Progress: TypeAlias = bool | Callable[[str, int, int], object]

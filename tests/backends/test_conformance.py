@@ -18,10 +18,18 @@ def as_callable(formula, rows):
     return CallableOperand(formula._replace(function=function), rows)
 
 
+def on_pytorch(formula, rows):
+    place = "cuda" if pytest.importorskip("torch").cuda.is_available() else "cpu"
+    from kcov._backends.torch_device import TorchDevice
+
+    return TorchDevice(place).operand(formula, rows, tile_values=4000)
+
+
 # Each back end, with the kinds of rows that it covers.
 BACKENDS = {
     "cpu": (CpuOperand, ["dense float64", "dense float32", "sparse float64", "sparse float32"]),
     "callable": (as_callable, ["dense float64", "sparse float64"]),
+    "torch": (on_pytorch, ["dense float64", "dense float32"]),
 }
 
 

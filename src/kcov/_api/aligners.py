@@ -148,9 +148,8 @@ class Aligner(Model[Alignment]):
             With blocks ``ss``, ``ts`` (target x source) and ``tt``, each computed on first use.
         """
         fitted = self._fitted
-        return InvariantKernel(
-            fitted, X_source, X_target, source_groups, self._job(fitted.setup.kernel.function)
-        )
+        rows = fitted.setup.open(X_source, "X_source"), fitted.setup.open(X_target, "X_target")
+        return InvariantKernel(fitted, *rows, source_groups, self._job(fitted.setup.kernel.function, *rows))
 
     def _fit(
         self, source: Data, target: Data, weights: tuple[Data, Data], names: Data, outputs: bool

@@ -11,6 +11,7 @@ from .._learning.classification import Classification
 from .._learning.discriminant import softmax
 from .._learning.training import Training
 from .._operators.maps import Readout
+from .._rows import foreign, tensors
 from .._rows.labels import encode_labels
 from .._runtime import checks
 from .._typing import Array, Data
@@ -102,6 +103,10 @@ class AlignedClassifier(Model[Classification]):
         """The likeliest label of each row. Takes the arguments of `predict_proba`."""
         fitted = self._fitted
         classes, places = fitted.classes, self._read_out(fitted, X, domain, _likeliest, 1)
+        if foreign.is_tensor(places):
+            return tensors.delivered(
+                classes[foreign.as_numpy(places)[:, 0].astype(np.intp)], str(places.device)
+            )
         places = places[:, 0].astype(np.intp)
         return (
             classes[places]
@@ -111,7 +116,8 @@ class AlignedClassifier(Model[Classification]):
 
     def score(self, X: Data, y: Data, domain: str = "target") -> float:
         """The share of rows for which `predict` gives `y`."""
-        predicted = np.asarray(self.predict(X, domain))
+        predicted = foreign.as_numpy(self.predict(X, domain))
+        y = foreign.as_numpy(y)
         if np.size(y) != len(predicted) or not len(predicted):
             raise ValueError(f"y has {np.size(y)} labels, but X has {len(predicted)} rows to score")
         return float(np.mean(predicted == np.ravel(y)))

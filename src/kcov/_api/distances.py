@@ -10,9 +10,8 @@ from .._operators.survey import require_two_rows
 from .._rows.opening import open_together
 from .._rows.rows import Rows
 from .._runtime import checks
-from .._runtime.resources import Job
 from .._typing import Data, KernelFunction
-from .settings import DEFAULT_MEMORY, default_threads
+from .settings import DEFAULT_MEMORY, job_for
 
 
 class MMDResult(NamedTuple):
@@ -35,13 +34,14 @@ def mmd(
     random_state: object = 0,
     max_memory: int | str = DEFAULT_MEMORY,
     n_threads: int | None = None,
+    device: object = None,
 ) -> MMDResult:
     """The maximum mean discrepancy, and a permutation test of whether both samples share one distribution.
 
     Parameters
     ----------
     X_source, X_target : rows
-    kernel, gamma, degree, coef0, random_state, max_memory, n_threads
+    kernel, gamma, degree, coef0, random_state, max_memory, n_threads, device
         As for the models.
     n_permutations : int, default 499
         The smallest p-value is 1 / (n_permutations + 1).
@@ -57,7 +57,7 @@ def mmd(
     draws, seed = checks.whole_number(n_permutations, "n_permutations"), checks.seed(random_state)
     asked = checked_kernel(kernel, gamma, degree, coef0)
     opened = _open(X_source, X_target, kernel, max_rows, seed)
-    with Job(max_memory, default_threads(kernel, n_threads)) as job:
+    with job_for(kernel, opened[0], device, max_memory, n_threads) as job:
         return MMDResult(*mean_discrepancy(asked, *opened, draws, seed, job))
 
 
@@ -73,6 +73,7 @@ def bures_distance(
     random_state: object = 0,
     max_memory: int | str = DEFAULT_MEMORY,
     n_threads: int | None = None,
+    device: object = None,
 ) -> float:
     """The Bures distance between two samples' covariances in feature space.
 
@@ -82,14 +83,16 @@ def bures_distance(
     Parameters
     ----------
     X_source, X_target : rows
-    kernel, gamma, degree, coef0, random_state, max_memory, n_threads
+    kernel, gamma, degree, coef0, random_state, max_memory, n_threads, device
         As for the models.
     max_rows : int, optional
         A larger domain is sampled down to this. Smaller samples give larger distances.
     """
-    job = Job(max_memory, default_threads(kernel, n_threads))
+    resources = device, max_memory, n_threads
     asked = checked_kernel(kernel, gamma, degree, coef0)
-    return math.sqrt(_squared_gaps(X_source, X_target, asked, max_rows, checks.seed(random_state), job)[1])
+    return math.sqrt(
+        _squared_gaps(X_source, X_target, asked, max_rows, checks.seed(random_state), resources)[1]
+    )
 
 
 def wasserstein_distance(
@@ -104,14 +107,17 @@ def wasserstein_distance(
     random_state: object = 0,
     max_memory: int | str = DEFAULT_MEMORY,
     n_threads: int | None = None,
+    device: object = None,
 ) -> float:
     """The 2-Wasserstein distance between Gaussians with the samples' means and covariances in feature space.
 
     Its square is that of `bures_distance`, whose parameters it takes, plus that of the gap between the means.
     """
-    job = Job(max_memory, default_threads(kernel, n_threads))
+    resources = device, max_memory, n_threads
     asked = checked_kernel(kernel, gamma, degree, coef0)
-    return math.sqrt(sum(_squared_gaps(X_source, X_target, asked, max_rows, checks.seed(random_state), job)))
+    return math.sqrt(
+        sum(_squared_gaps(X_source, X_target, asked, max_rows, checks.seed(random_state), resources))
+    )
 
 
 def _open(
@@ -127,9 +133,14 @@ def _open(
 
 
 def _squared_gaps(
-    X_source: Data, X_target: Data, kernel: Kernel, max_rows: object, seed: int, job: Job
+    X_source: Data,
+    X_target: Data,
+    kernel: Kernel,
+    max_rows: object,
+    seed: int,
+    resources: tuple[object, object, object],
 ) -> tuple[float, float]:
     """Between the means, and between the covariances."""
     opened = _open(X_source, X_target, kernel.function, max_rows, seed)
-    with job:
+    with job_for(kernel.function, opened[0], *resources) as job:
         return squared_gaps(kernel, *opened, seed, job)

@@ -37,7 +37,7 @@ def with_batch(model: Any, recipe: Recipe, X: Data, domain: object, weights: Dat
         stream = replace(
             stream, setup=replace(stream.setup, layout=replace(stream.setup.layout, single=False))
         )
-    with model._job(stream.setup.kernel.function) as job:
+    with model._job(stream.setup.kernel.function, rows) as job:
         return fed(stream, index, rows, job)
 
 
@@ -79,6 +79,6 @@ def with_source(model: Any, X: Data, name: object, weights: Data | None) -> Alig
         landmarks,
         tol,
         checks.seed(model.random_state),
-        model._job(setup.kernel.function),
+        model._job(setup.kernel.function, rows),
     )
     return with_domain(fitted, fitted.recipe, name, request)

@@ -13,18 +13,22 @@ from .._io.format1 import plain_blocks  # keep
 from .._methods.alignment import Alignment, Domain
 from .._methods.formulas import untruncated_kwc
 from .._methods.recipe import place_of, plain_name
+from .._operators import device_passes
 from .._operators.copies import snapshot
 from .._operators.groups import write_by_group
+from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import fill_matrix
 from .._rows.labels import read_groups
-from .._rows.rows import Rows, rows_of
+from .._rows.rows import Layout, Rows, rows_of
+from .._rows.tensors import blank, delivered
 from .._runtime import checks, planner
 from .._runtime.errors import BudgetError
 from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._solvers.stored import StoredCovariance
 from .._typing import Array, Data
+from .portable import portable_settings
 
 LARGEST_BLOCK = 8 * 10**9  # bytes, unless max_memory is more
 _SIDES = "_source", "_target"
@@ -53,21 +57,23 @@ class InvariantKernel:
     """
 
     _codes: Array | None = None  # each source row's place among the domains, if they have names
+    _home: str | None = None  # the PyTorch device that the rows came on
 
-    def __init__(self, fitted: Alignment, X_source: Data, X_target: Data, groups: Data, job: Job) -> None:
-        source, target = fitted.setup.open(X_source, "X_source"), fitted.setup.open(X_target, "X_target")
+    def __init__(self, fitted: Alignment, source: Rows, target: Rows, groups: Data, job: Job) -> None:
         if groups is None and fitted.domains[0].name == "source":
             source = replace(source, translation=fitted.domains[0].translation)
         else:
             self._codes = source_codes(fitted, groups, source)
         job.require(_tiles(fitted, source, target), "the invariant kernel")
-        self._fitted, self._idle_job = fitted, job
+        self._fitted, self._idle_job, self._home = fitted, job, source.home or target.home
         self._source, self._target = snapshot(source), snapshot(target)
 
     def __getstate__(self) -> dict[str, Any]:
         plain = {side: (rows.data, rows.single) for side in _SIDES for rows in [vars(self)[side]]}
         return (
-            vars(self) | plain | {"_fitted": for_pickle(self._fitted), "_idle_job": self._idle_job.arguments}
+            portable_settings(vars(self), fitted=True)
+            | plain
+            | {"_home": None, "_fitted": for_pickle(self._fitted), "_idle_job": self._idle_job.arguments}
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -83,19 +89,19 @@ class InvariantKernel:
         return np.result_type(self._source.result_dtype, self._target.result_dtype)
 
     @cached_property
-    def ss(self) -> Array:
+    def ss(self) -> Data:
         """Source x source. For KWC it is not truncated, and with the exact solver it costs N^3."""
         with self._job_for("ss", self._source, self._source) as job:
             return self._products(partial(self._untruncated, job), None, job)
 
     @cached_property
-    def ts(self) -> Array:
+    def ts(self) -> Data:
         """Target x source: the inner products of the aligned coordinates."""
         with self._job_for("ts", self._target, self._source) as job:
             return self._products(lambda source: source.map, self._fitted.target.map, job)
 
     @cached_property
-    def tt(self) -> Array:
+    def tt(self) -> Data:
         """Target x target: the kernel itself, centred on the fitted target's mean."""
         fitted, rows = self._fitted, self._target
         with self._job_for("tt", rows, rows) as job:
@@ -104,9 +110,9 @@ class InvariantKernel:
             own = towards_mean.on(support, job)[:, 0]
             halves = towards_mean.values(rows, job)[:, 0] - mean @ own / 2
             kernel = fitted.setup.kernel if self._dtype == np.float32 else support.kernel
-            block = np.empty((rows.count, rows.count), self._dtype)
+            block = blank((rows.count, rows.count), self._dtype, self._home, job)
             fill_matrix(kernel, rows, None, job, block, less=halves)
-        return block
+        return delivered(block, self._home)
 
     def _job_for(self, name: str, first: Rows, second: Rows) -> Job:
         size = first.count * second.count * self._dtype.itemsize
@@ -168,7 +174,14 @@ class InvariantKernel:
         right, size = self._coordinates(map_of, 0 if target_map is None else self._target.count, job)
         with job.holding(size):
             left = right if target_map is None else target_map.values(self._target, job, _STAGE)
-        block = np.empty((len(left), len(right)), self._dtype)
+        block = blank((len(left), len(right)), self._dtype, self._home, job)
+        if job.device is not None:
+            layout = Layout("dense", right.shape[1], None, single=False, nonnegative=False)
+            first, second = (rows_of(side, "the coordinates", layout) for side in (left, right))
+            device_passes.fill_matrix(
+                Kernel("linear"), first, None if left is right else second, job, block, None
+            )
+            return block
 
         def fill(part: slice) -> None:
             if target_map is not None:
@@ -178,7 +191,7 @@ class InvariantKernel:
                 block[: part.start, part], block[part, part] = strip.T, left[part] @ left[part].T
 
         job.split(len(left), fill, 1 + 8 * block.size * job.threads // min(2**24, job.spare - size.size))
-        return block
+        return delivered(block, self._home)
 
 
 def _stored(domain: Domain, job: Job) -> StoredCovariance:

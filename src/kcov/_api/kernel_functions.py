@@ -11,13 +11,14 @@ from .._operators.kernels import Kernel
 from .._operators.outputs import prepare_out
 from .._operators.products import fill_matrix, multiply
 from .._operators.summary import summarise
+from .._rows import foreign, tensors
 from .._rows.opening import open_together, open_vectors
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need, together
 from .._runtime.resources import Job
-from .._typing import Array, Data, KernelFunction, Progress
-from .settings import DEFAULT_MEMORY, default_threads
+from .._typing import Data, KernelFunction, Progress
+from .settings import DEFAULT_MEMORY, job_for
 
 
 def kernel_matrix(
@@ -28,38 +29,41 @@ def kernel_matrix(
     gamma: float | None = None,
     degree: int = 3,
     coef0: float = 1.0,
-    out: Array | None = None,
+    out: Data | None = None,
     max_memory: int | str = DEFAULT_MEMORY,
     n_threads: int | None = None,
     progress: Progress = False,
-) -> Array:
+    device: object = None,
+) -> Data:
     """The matrix k(A, B), with a row for each row of `A`.
 
     Parameters
     ----------
     A, B : rows
         ``B=None`` means `A`, and gives an exactly symmetric result for half the work.
-    kernel, gamma, degree, coef0, max_memory, n_threads, progress
+    kernel, gamma, degree, coef0, max_memory, n_threads, progress, device
         As for the models. ``gamma=None`` is taken from the pooled rows.
-    out : ndarray, optional
+    out : ndarray or tensor, optional
         Receives the result. It may be a memory map.
     """
     asked = checked_kernel(kernel, gamma, degree, coef0)
     opened = open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)
-    shape = opened[0].count, opened[-1].count
-    job = Job(max_memory, default_threads(kernel, n_threads), progress)
+    shape, home = (opened[0].count, opened[-1].count), opened[0].home or opened[-1].home
+    job = job_for(kernel, opened, device, max_memory, n_threads, progress)
     with job, _at_hand(opened, planner.product(opened[0], opened[-1], 0), job) as sides:
         job.require(planner.product(sides[0], sides[-1], 0), "the tiles of this matrix")
         if out is None:
-            out = np.empty(shape, sides[0].result_dtype)
-        elif isinstance(out, np.ndarray):
-            prepare_out(out, shape, sides, job)
+            result = tensors.blank(shape, sides[0].result_dtype, home, job)
+        elif isinstance(out, np.ndarray) or foreign.is_tensor(out):
+            result = prepare_out(out, shape, sides, job)
         else:
-            raise ValueError(f"out must be a NumPy array or memory map, but is a {type(out).__name__}")
-        if out.size:
-            settled = _settled(asked, sides, out.dtype == np.float32, job)
-            fill_matrix(settled, sides[0], None if B is None else sides[1], job, out)
-    return out
+            raise ValueError(
+                f"out must be a NumPy array, memory map or tensor, but is a {type(out).__name__}"
+            )
+        if all(shape):
+            settled = _settled(asked, sides, result.itemsize == 4, job)
+            fill_matrix(settled, sides[0], None if B is None else sides[1], job, result)
+    return tensors.delivered(result, home) if out is None else out
 
 
 def kernel_matmul(
@@ -74,7 +78,8 @@ def kernel_matmul(
     max_memory: int | str = DEFAULT_MEMORY,
     n_threads: int | None = None,
     progress: Progress = False,
-) -> Array:
+    device: object = None,
+) -> Data:
     """``k(A, B) @ V``, without ever holding k(A, B).
 
     Parameters
@@ -83,7 +88,7 @@ def kernel_matmul(
         ``B=None`` means `A`.
     V : array of shape (rows of B,) or (rows of B, columns)
         The result is float32 if `A`, `B` and `V` all are.
-    kernel, gamma, degree, coef0, max_memory, n_threads, progress
+    kernel, gamma, degree, coef0, max_memory, n_threads, progress, device
         As for the models. ``gamma=None`` is taken from the pooled rows.
     """
     asked = checked_kernel(kernel, gamma, degree, coef0)
@@ -91,16 +96,19 @@ def kernel_matmul(
     table, shape = open_vectors(V, "V")
     if table.count != opened[-1].count:
         raise ValueError(f"V has shape {shape}, but needs a row for each of the {opened[-1].count} of B")
-    out = np.zeros((opened[0].count, *shape[1:]), np.result_type(opened[0].result_dtype, table.result_dtype))
-    job = Job(max_memory, default_threads(kernel, n_threads), progress)
-    if out.size and table.count:
-        result = out.reshape(len(out), -1)
-        tiles = planner.product(opened[0], opened[-1], result.shape[1])
-        with job, _at_hand([*opened, table], tiles, job) as (*sides, vectors):
-            job.require(planner.product(sides[0], sides[-1], result.shape[1]), "the tiles of this product")
-            settled = _settled(asked, sides, out.dtype == np.float32, job)
-            multiply(settled, sides[0], sides[-1], vectors, job, result, "kernel product")
-    return out
+    shape, dtype = (opened[0].count, *shape[1:]), np.result_type(opened[0].result_dtype, table.result_dtype)
+    job = job_for(kernel, [*opened, table], device, max_memory, n_threads, progress)
+    home = opened[0].home or opened[-1].home or table.home
+    if not (all(shape) and table.count):
+        return tensors.delivered(np.zeros(shape, dtype), home)
+    tiles = planner.product(opened[0], opened[-1], table.layout.width)
+    with job, _at_hand([*opened, table], tiles, job) as (*sides, vectors):
+        job.require(planner.product(sides[0], sides[-1], table.layout.width), "the tiles of this product")
+        out = tensors.blank((shape[0], table.layout.width), dtype, home, job)
+        out[...] = 0
+        settled = _settled(asked, sides, dtype == np.float32, job)
+        multiply(settled, sides[0], sides[-1], vectors, job, out, "kernel product")
+    return tensors.delivered(out.reshape(shape), home)
 
 
 @contextmanager

@@ -18,13 +18,14 @@ from .._runtime import checks
 from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
-from .settings import DEFAULT_MEMORY, SETTINGS_DOC, default_threads
+from .portable import KeepsDeviceInCopies, portable_settings
+from .settings import DEFAULT_MEMORY, SETTINGS_DOC, job_for
 
 State = TypeVar("State", bound=Fitted)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Model(Generic[State]):
+class Model(KeepsDeviceInCopies, Generic[State]):
     kernel: str | KernelFunction = "rbf"
     gamma: float | None = None
     degree: int = 3
@@ -36,6 +37,7 @@ class Model(Generic[State]):
     tol: float | None = None
     random_state: Any = 0
     progress: Progress = False
+    device: Any = None
 
     _state_type: ClassVar[Any]
     _output = "default"
@@ -61,7 +63,7 @@ class Model(Generic[State]):
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_state": for_pickle(self._state)}
+        return portable_settings(vars(self), self._state is not None) | {"_state": for_pickle(self._state)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _state=from_pickle(state["_state"], self._state_type))
@@ -121,7 +123,7 @@ class Model(Generic[State]):
             next(cls for cls in type(self).__mro__ if cls.__module__ == "kcov"),
         )
         self._job(self.kernel)  # settings that load would refuse
-        settings = {item.name: getattr(self, item.name) for item in fields(public)}
+        settings = {item.name: getattr(self, item.name) for item in fields(public) if item.name != "device"}
         # Functions and generators are not data.
         settings["kernel"] = None if callable(self.kernel) else self.kernel
         settings["progress"] = self.progress is True
@@ -132,11 +134,12 @@ class Model(Generic[State]):
             settings["landmarks"] = None  # the state has them as they were at the fit
         write_model(path, public.__name__, settings, fitted)
 
-    def _job(self, kernel: object) -> Job:
-        return Job(self.max_memory, default_threads(kernel, self.n_threads), self.progress)
+    def _job(self, kernel: object, *inputs: Rows) -> Job:
+        """For passes over the `inputs`, which decide the device unless that is set."""
+        return job_for(kernel, inputs, self.device, self.max_memory, self.n_threads, self.progress)
 
     def _apply(self, scoring: KernelMap, rows: Rows, out: Data | None = None) -> Data:
-        return apply_map(scoring, rows, self._job(scoring.kernel.function), out)
+        return apply_map(scoring, rows, self._job(scoring.kernel.function, rows), out)
 
     def _transformed(self, scoring: KernelMap, rows: Rows, out: Data | None) -> Data:
         values = self._apply(scoring, rows, out)

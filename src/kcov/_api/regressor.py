@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from .._learning import on_device
 from .._learning.corrections import CORRECTIONS
 from .._learning.regression import Predictor, Regression, conformal_rank
 from .._learning.regression_training import RegressionTraining
 from .._learning.report import Report
 from .._learning.ridge import ridge_solver
-from .._rows import chunks
+from .._rows import chunks, foreign, tensors
 from .._rows.labels import read_targets
 from .._rows.rows import Rows
 from .._runtime import checks
@@ -103,7 +104,7 @@ class AlignedRegressor(Model[Regression]):
         number = domain_number(fitted.names, domain)
         predictor = fitted.target if number == len(fitted.correction.scale) - 1 else fitted.source
         rows = fitted.view.on(fitted.setup.open(X, "X"), number)
-        with self._job(fitted.setup.kernel.function) as job:
+        with self._job(fitted.setup.kernel.function, rows) as job:
             values = rows.map(partial(_predicted, predictor), predictor.outputs, job)
         return values[:, 0] if fitted.flat else values
 
@@ -116,7 +117,8 @@ class AlignedRegressor(Model[Regression]):
         fitted, level = self._fitted, checks.finite_number(coverage, "coverage")
         if not 0 < level < 1:
             raise ValueError(f"coverage must lie between 0 and 1, but is {coverage!r}")
-        predicted, errors = self.predict(X, domain), fitted.source_errors
+        rows = fitted.setup.open(X, "X")
+        predicted, errors = self.predict(rows, domain), fitted.source_errors
         if domain_number(fitted.names, domain) == len(fitted.correction.scale) - 1:
             if conformal_rank(count := len(fitted.labelled_errors), level) <= count:
                 errors = fitted.labelled_errors
@@ -126,7 +128,8 @@ class AlignedRegressor(Model[Regression]):
                     f"{level:g} there takes {np.ceil(level / (1 - level) - 1e-9):.0f} labelled target rows "
                     f"(X_labelled), and the fit had {count}"
                 )
-        reach = errors[min(conformal_rank(len(errors), level), len(errors)) - 1].astype(predicted.dtype)
+        reach = errors[min(conformal_rank(len(errors), level), len(errors)) - 1]
+        reach = tensors.delivered(reach.astype(rows.result_dtype), rows.home)
         return predicted - reach, predicted + reach
 
     def score(self, X: Data, y: Data, domain: Data = "target") -> float:
@@ -135,7 +138,9 @@ class AlignedRegressor(Model[Regression]):
         truth = _as_columns(read_targets(y, rows, "y"), "y", self._fitted.source.outputs)
         if not rows.count:
             raise ValueError("X has no rows to score")
-        errors = np.mean((np.asarray(self.predict(rows, domain)).reshape(truth.shape) - truth) ** 2, axis=0)
+        errors = np.mean(
+            (foreign.as_numpy(self.predict(rows, domain)).reshape(truth.shape) - truth) ** 2, axis=0
+        )
         varies, exact = np.ptp(truth, axis=0) > 0, errors <= (1e-12 * truth[0]) ** 2
         return float(np.mean(np.where(varies, 1 - errors / np.where(varies, truth.var(axis=0), 1), exact)))
 
@@ -145,7 +150,7 @@ class AlignedRegressor(Model[Regression]):
         rows = fitted.correction.on(fitted.setup.open(X, "X"), domain_number(fitted.names, domain))
         if rows.layout.storage == "samples":
             raise ValueError("transform corrects columns, but the fitted samples were not a table")
-        with self._job(fitted.setup.kernel.function) as job:
+        with self._job(fitted.setup.kernel.function, rows) as job:
             return rows.map(_corrected, rows.layout.width, job)
 
     def novelty(self, X: Data, domain: Data = "target") -> Data:
@@ -153,7 +158,7 @@ class AlignedRegressor(Model[Regression]):
         fitted = self._fitted
         seen = replace(fitted.view, bulk=None)  # a wild cell is news
         rows = seen.on(fitted.setup.open(X, "X"), domain_number(fitted.names, domain))
-        with self._job(fitted.setup.kernel.function) as job:
+        with self._job(fitted.setup.kernel.function, rows) as job:
             return rows.map(fitted.neighbours.distances, 1, job)[:, 0]
 
     def report(self) -> Report:
@@ -171,11 +176,13 @@ def _as_columns(values: Array, name: str, outputs: int | None = None) -> Array:
 
 
 def _predicted(predictor: Predictor, rows: Rows, job: Job) -> Array:
-    return predictor.values(rows, job, rows.result_dtype)
+    return predictor.values(rows, job, rows.blank(predictor.outputs, job))
 
 
 def _corrected(rows: Rows, job: Job) -> Chunk:
     tiling = Walk(rows).plan(job, 0)
+    if job.device is not None:
+        return on_device.copy_rows(rows, job)
     if rows.layout.storage == "sparse" and rows.count:
         return chunks.concatenate([chunk.astype(rows.result_dtype) for chunk in tiling.chunks()])
     out = np.empty((rows.count, rows.layout.width), rows.result_dtype)

@@ -1,6 +1,7 @@
 """The arguments that every model takes: their description, and their checks."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from .._methods.recipe import Recipe
 from .._operators.bandwidth import checked_kernel
 from .._operators.copies import snapshot
+from .._operators.placement import chosen_device
 from .._rows.opening import open_like, open_together, with_weights
 from .._rows.rows import Rows
 from .._runtime import checks
+from .._runtime.resources import Job
 from .._solvers.choice import chosen_solver
 from .._solvers.request import Request
-from .._typing import Data
+from .._typing import Data, Progress
 
 DEFAULT_MEMORY = "1GB"
 
@@ -40,12 +43,23 @@ kernel : str or callable, default "rbf"
     random_state : int, Generator or None, default 0
         Seeds the landmarks, the samples and the starting vectors.
     progress : bool or callable, default False
-        True shows a tqdm bar. A callable receives ``(stage, done, total)``."""
+        True shows a tqdm bar. A callable receives ``(stage, done, total)``.
+    device : str or torch.device, optional
+        Where the passes over the rows run: "cpu", "cuda", "cuda:1" and so on. None follows the rows.
+        A GPU needs the ``torch`` extra, and `max_memory` bounds its memory too."""
 
 
-def default_threads(kernel: object, n_threads: int | None) -> int | None:
+def job_for(
+    kernel: object,
+    inputs: Sequence[Rows],
+    device: object,
+    max_memory: object,
+    n_threads: object,
+    progress: Progress = False,
+) -> Job:
     """A user's function is not called from several threads unless they ask for it."""
-    return 1 if n_threads is None and callable(kernel) else n_threads
+    threads = 1 if n_threads is None and callable(kernel) else n_threads
+    return Job(max_memory, threads, progress, chosen_device(device, kernel, inputs))
 
 
 def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request:
@@ -63,7 +77,7 @@ def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request
         if not landmarks.count:
             raise ValueError("landmarks has no rows")
         landmarks = snapshot(landmarks)
-    seed, job = checks.seed(model.random_state), model._job(kernel.function)
+    seed, job = checks.seed(model.random_state), model._job(kernel.function, *domains)
     return Request(kernel, domains, chosen_solver(solver, domains), landmarks, tol, seed, job)
 
 

@@ -1,5 +1,6 @@
 """Moving and scaling each column by an amount that depends on the row's domain."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import scipy.sparse as sp
 
 from .._rows import chunks
 from .._rows.rows import Rows
-from .._typing import Array, Chunk
+from .._typing import Array, Chunk, Tensor
 
 _ALL_COLUMNS = 64  # sparse rows this narrow may be filled
 _TAIL = 50  # one row in so many, at either end, lies outside a column's bulk
@@ -34,8 +35,8 @@ class ColumnMap:
         values = block_of(chunk, self.columns)
         if self.bulk is not None:
             low, high = self.bulk
-            reach = np.where(high > low, _WILD * (high - low), np.inf)
-            if (wild := (values < low - reach) | (values > high + reach)).any():
+            least, most = _tame_range(low, high)
+            if (wild := (values < least) | (values > most)).any():
                 values = np.where(wild, np.clip(values, low, high), values)
         places = 0 if groups is None or len(self.scale) == 1 else groups
         values = values * self.scale[places]
@@ -46,6 +47,13 @@ class ColumnMap:
         return others + chunks.with_values(
             chunks.repeated_row(values[0], self.columns, chunk.shape), values.ravel()
         )
+
+    def on_device(self, chunk: Tensor, groups: Array | None, put: Callable[[Array], Tensor]) -> Tensor:
+        if self.bulk is not None:
+            low, high, least, most = put(np.vstack([self.bulk, *_tame_range(*self.bulk)]))
+            chunk = chunk.clamp(low, high).where((chunk < least) | (chunk > most), chunk)
+        places = 0 if groups is None or len(self.scale) == 1 else put(groups.astype(np.intp))
+        return (chunk * put(self.scale)[places]).add_(put(self.shift)[places])
 
     def of(self, domain: int) -> "ColumnMap":
         return replace(self, scale=self.scale[domain, None], shift=self.shift[domain, None])
@@ -65,6 +73,11 @@ class ColumnMap:
         )
         ordered = self.columns.dtype.kind == "i" and bool((np.diff(self.columns, prepend=-1) > 0).all())
         return shaped and ordered and (self.bulk is None or self.bulk.shape == (2, self.added))
+
+
+def _tame_range(low: Array, high: Array) -> tuple[Array, Array]:
+    reach = np.where(high > low, _WILD * (high - low), np.inf)
+    return low - reach, high + reach
 
 
 def block_of(chunk: Chunk, columns: Array) -> Array:

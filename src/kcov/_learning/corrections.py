@@ -12,6 +12,7 @@ from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk
 from .._typing import Array
+from . import on_device
 from .column_map import ColumnMap, block_of
 
 CORRECTIONS = ("none", "centre", "standardise")
@@ -47,6 +48,8 @@ def column_sums(centred: ColumnMap, rows: Rows, domains: int, own: int, job: Job
 def _sum_columns(columns: Array, domains: int, own: int, rows: Rows, job: Job) -> ColumnSums:
     totals = [np.zeros(domains), np.zeros(domains), *np.zeros((2, domains, len(columns)))]
     tiling = Walk(rows, fixed=Need(column_sums=64 * domains * len(columns))).plan(job, 0, share=0.5)
+    if job.device is not None and rows.count:
+        return ColumnSums(*on_device.sum_columns(domains, own, rows, job))
     size = tiling.chunk
     for start in range(0, rows.count, size):
         values = block_of(tiling.rows.read(start, start + size), columns)

@@ -9,7 +9,8 @@ from .._operators.kernels import Batch
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
-from .._typing import Array
+from .._typing import Array, Data
+from . import on_device
 
 _NEAREST = 5
 
@@ -28,11 +29,14 @@ class Neighbours:
         distances = _mean_nearest(gram, lengths, lengths)
         return Neighbours(sample, float(np.median(distances) or distances.max() or 1))
 
-    def distances(self, rows: Rows, job: Job) -> Array:
+    def distances(self, rows: Rows, job: Job) -> Data:
         """As one column."""
-        sample, out = self.sample, np.empty((rows.count, 1), rows.result_dtype)
+        sample = self.sample
         walk = planner.tile_walk(rows, sample.count, sample.kernel)
         tiling, lengths = walk.plan(job, sample.count * sample.cost), sample.diagonal()
+        if job.device is not None:
+            return on_device.mean_nearest(sample, _NEAREST, self.unit, rows, job)
+        out = np.empty((rows.count, 1), rows.result_dtype)
 
         def worker(starts: Iterator[int]) -> Iterator[int]:
             for start in starts:

@@ -25,8 +25,8 @@ class Predictor:
     def outputs(self) -> int:
         return self.members[0].columns
 
-    def values(self, rows: Rows, job: Job, dtype: Data = np.float64) -> Array:
-        out = np.empty((rows.count, self.outputs), dtype)
+    def values(self, rows: Rows, job: Job, out: Data = None) -> Data:
+        out = np.empty((rows.count, self.outputs)) if out is None else out
         for place, member in enumerate(self.members):
             member.write(rows, job, out, "predict", add=place > 0)
         return out

@@ -11,13 +11,12 @@ from .._linalg.symmetric import centre_in_place
 from .._operators.copies import gather
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
-from .._operators.products import matrix_of
+from .._operators.products import matrix_of, summed_products
 from .._rows.labels import indicators
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need, together
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk
 from .._solvers.features import Features, landmark_count, landmark_features, landmark_samples, linear_features
 from .._solvers.request import Request
 from .._typing import Array
@@ -113,15 +112,11 @@ def _in_features(features: Features, rows: Rows, mean: Array, rho: float, job: J
 
 def _sum_products(support: Batch, mean: Array, rows: Rows, job: Job) -> Array:
     """k(support, rows) @ the weighted, centred targets."""
-    assert rows.labels is not None
-    sums = np.zeros((support.count, len(mean)))
-    tiling = Walk(rows, fixed=Need(target_sums=24 * sums.size)).plan(job, 0, share=0.5)
-    size = min(tiling.chunk, max(16, job.spare // (64 * len(mean))))
-    for start in range(0, rows.count, size):
-        batch = support.kernel.batch(tiling.rows.read(start, start + size))
-        targets = _centred(rows.labels[start : start + size], mean)
-        if rows.weights is not None:
-            targets *= rows.weights[start : start + size, None] / rows.total_weight
-        sums += KernelMap.of(batch, targets).on(support, job)
-        job.report(f"targets of {rows.name}", start + batch.count, rows.count)
+
+    def targets(part: slice) -> Array:
+        assert rows.labels is not None
+        centred = _centred(rows.labels[part], mean)
+        return centred if rows.weights is None else centred * (rows.weights[part, None] / rows.total_weight)
+
+    sums = summed_products(support, rows, targets, len(mean), job, f"targets of {rows.name}")
     return sums if rows.weights is None else sums * rows.total_weight

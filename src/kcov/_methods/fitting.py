@@ -9,6 +9,7 @@ import numpy as np
 
 from .._operators.groups import apply_by_group, members
 from .._operators.survey import survey
+from .._rows.tensors import delivered
 from .._runtime.errors import warn
 from .._runtime.needs import Need
 from .._runtime.resources import Job
@@ -68,7 +69,7 @@ def fit_alignment(
             elif own is None or rows.is_remote:
                 outputs.append(alignment.domains[index].map.apply(rows, job, f"transform of {rows.name}"))
             else:
-                outputs.append(np.ascontiguousarray(own, rows.result_dtype))
+                outputs.append(delivered(np.ascontiguousarray(own, rows.result_dtype), rows.home))
     warn_if_fewer(alignment, recipe.count, existing, request.target.name)
     return replace(
         alignment, place=place, stream=alignment.stream and replace(alignment.stream, place=place)

@@ -14,6 +14,7 @@ from .._runtime import planner
 from .._runtime.resources import Job
 from .._runtime.tiling import cached_block, spans
 from .._typing import Array
+from .device_passes import DeviceGram
 from .kernels import Batch, refuse_overflow
 
 _PIECE = 2**16  # numbers
@@ -46,6 +47,7 @@ class Gram:
         self._passes = 0
         self._means: Array | None = None
         self._buffers: Array = np.empty(0)
+        self._on_device = None if job.device is None else DeviceGram(batch, job)
 
         walk = planner.tile_walk(rows, columns, batch.kernel, mirrored=True)
         longest = cached_block(rows, batch.kernel.dtype)
@@ -81,9 +83,9 @@ class Gram:
             yield slice(start, stop), None if values is None else values[start:stop], block
         strip.values = values
 
-    def _run(self, workers: list[Iterator[int]], total: int) -> None:
+    def _next_pass(self) -> str:
         self._passes += 1
-        self._job.run(f"kernel of {self.name}, pass {self._passes}", total, workers)
+        return f"kernel of {self.name}, pass {self._passes}"
 
     def _by_rows(self, work: Callable[[slice], object], columns: int) -> None:
         """In pieces whose temporaries stay in the cache."""
@@ -99,6 +101,8 @@ class Gram:
 
     def _multiply(self, vectors: Callable[[slice], Array], out: Array) -> None:
         """out = K @ the vectors, whose rows are asked for in pieces."""
+        if self._on_device is not None:
+            return self._on_device.multiply(vectors(slice(None)), out, self._next_pass())
         dtype, used = self._batch.kernel.dtype, out.shape[1]
         lanes = VECTOR_BYTES // dtype().itemsize
         shape = 1 + len(self._dealt), self.count, -(-used // lanes) * lanes
@@ -132,7 +136,7 @@ class Gram:
                 refuse_overflow(out[part].astype(dtype, copy=False))
 
         self._by_rows(load, used)
-        self._run(list(map(worker, self._dealt, sums)), self._load)
+        self._job.run(self._next_pass(), self._load, list(map(worker, self._dealt, sums)))
         self._by_rows(collect, used)
 
     def spread(self, vectors: Array) -> Array:
@@ -192,8 +196,10 @@ class Gram:
                         matrix[part, own], matrix[own, part] = values, values.T
                         yield values.size
 
-        self._run(
-            list(map(worker, self._dealt)), sum(strip.size for strips in self._dealt for strip in strips)
-        )
+        if self._on_device is None:
+            total = sum(strip.size for strips in self._dealt for strip in strips)
+            self._job.run(self._next_pass(), total, list(map(worker, self._dealt)))
+        else:
+            self._on_device.fill(matrix, self._next_pass())
         centre_in_place(matrix, self.shares)
         return matrix

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +17,6 @@ def members(rows: Rows, codes: Array, code: int) -> tuple[Array, Rows]:
     return places, rows.take(places, None if rows.weights is None else rows.weights[places])
 
 
-class _Scattered(NamedTuple):
-    out: Array
-    places: Array
-
-    def __setitem__(self, part: slice, values: Array) -> None:
-        self.out[self.places[part]] = values
-
-
 def write_by_group(
     maps: Mapping[int, tuple[KernelMap, Array | None]],
     codes: Array,
@@ -38,7 +29,7 @@ def write_by_group(
     for code, (scoring, translation) in maps.items():
         places, group = members(rows, codes, code)
         if group.count:
-            scoring.write(replace(group, translation=translation), job, _Scattered(out, places), stage)
+            scoring.write(replace(group, translation=translation), job, out, stage, places=places)
     return out
 
 
@@ -50,7 +41,7 @@ def apply_by_group(
 
     def transform(part: Rows, job: Job) -> Array:
         assert part.groups is not None
-        out = np.empty((part.count, width), part.result_dtype)
+        out = part.blank(width, job)
         return write_by_group(maps, part.groups, part, job, out, stage)
 
     return replace(rows, groups=codes).map(transform, width, job)

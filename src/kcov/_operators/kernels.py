@@ -38,6 +38,10 @@ class Kernel:
         """The relative rounding error of a kernel value."""
         return float(np.finfo(np.float32 if self.single or self.coarse else np.float64).eps)
 
+    @property
+    def formula(self) -> Formula:
+        return Formula(self.function, self.gamma or 0.0, self.degree, self.coef0, self.mode)
+
     def in_double(self) -> "Kernel":
         return replace(self, single=False)
 
@@ -89,8 +93,7 @@ class Batch:
     def __post_init__(self) -> None:
         kernel = self.kernel
         backend: Backend = CallableOperand if callable(kernel.function) else CpuOperand
-        formula = Formula(kernel.function, kernel.gamma or 0.0, kernel.degree, kernel.coef0, kernel.mode)
-        object.__setattr__(self, "operand", backend(formula, self.rows))
+        object.__setattr__(self, "operand", backend(kernel.formula, self.rows))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.kernel, self.rows)

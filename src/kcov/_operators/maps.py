@@ -13,6 +13,7 @@ from .._runtime import planner
 from .._runtime.resources import Job
 from .._runtime.tiling import Tiling, Walk, cached_block, spans
 from .._typing import Array, Chunk, Data
+from .device_passes import DeviceMap
 from .kernels import Batch, Kernel, refuse_overflow
 
 
@@ -95,8 +96,13 @@ class KernelMap:
             refuse_overflow(values)
             yield first, values if self.readout is None else self.readout.function(values)
 
-    def write(self, rows: Rows, job: Job, out: Data, stage: str = "", add: bool = False) -> None:
+    def write(
+        self, rows: Rows, job: Job, out: Data, stage: str = "", add: bool = False, places: Array | None = None
+    ) -> None:
+        """To the rows of `out` at `places`, or to all."""
         tiling = self.plan(rows, job)
+        if job.device is not None:
+            return DeviceMap(self, job).write(rows, out, stage, add, places)
         # Chunked formats such as Zarr lose writes when two threads share a chunk.
         writing = nullcontext() if isinstance(out, np.ndarray) else threading.Lock()
 
@@ -105,8 +111,9 @@ class KernelMap:
                 for first, values in self.blocks(tiling.rows.read(start, start + tiling.chunk), tiling.block):
                     if values is not None:
                         part = slice(start + first, start + first + len(values))
+                        index = part if places is None else places[part]
                         with writing:
-                            out[part] = out[part] + values if add else values
+                            out[index] = out[index] + values if add else values
                     yield 0 if values is None else len(values)
 
         job.run(stage, rows.count, [worker(starts) for starts in tiling.shared(rows.count)])
@@ -120,6 +127,8 @@ class KernelMap:
     def on(self, batch: Batch, job: Job) -> Array:
         """`values` for rows that are prepared already."""
         out = np.zeros((batch.count, self.columns), self.offset.dtype)
+        if job.device is not None:
+            return DeviceMap(self, job).on(batch, out)
 
         def fill(part: slice) -> None:
             for term in self.terms:
@@ -134,7 +143,7 @@ class KernelMap:
         """In the dtype that users get. Lazy if the rows are."""
 
         def transform(part: Rows, job: Job) -> Array:
-            out = np.empty((part.count, self.width), part.result_dtype)
+            out = part.blank(self.width, job)
             self.write(part, job, out, stage)
             return out
 

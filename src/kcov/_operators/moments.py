@@ -16,6 +16,7 @@ from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import Tiling
 from .._typing import Array, Chunk
+from . import device_passes
 from .kernels import Batch, refuse_overflow
 from .maps import KernelMap
 
@@ -44,6 +45,8 @@ def kernel_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job
     with job.holding(Need(covariance=8 * count**2)):
         cost = count * (support.cost + count // 2)
         tiling = walk.plan(job, cost).with_reserve(rows.count * cost, job.spare)
+    if job.device is not None:
+        return device_passes.kernel_moments(support, whitening, rows, job)
 
     def add_chunk(sums: KernelSums, chunk: Chunk, _: int, weights: Array) -> Iterator[int]:
         return sums.add(support.kernel.batch(chunk).operand, weights)
@@ -60,6 +63,8 @@ def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = 
 
     def summarise(part: Rows, job: Job) -> Moments:
         tiling = scoring.plan(part, job, summed=True)
+        if job.device is not None:
+            return device_passes.DeviceMap(scoring, job).score_moments(part, out)
         tiling = tiling.with_reserve(part.count * scoring.row_cost, job.spare)
 
         def add_chunk(sums: RunningSums, chunk: Chunk, start: int, weights: Array) -> Iterator[int]:

@@ -1,14 +1,17 @@
 """Delivering results: into a new array, a lazy one, or the caller's `out`."""
 
+from collections import deque
+
 import numpy as np
 
-from .._rows import chunks
+from .._rows import chunks, foreign, tensors
 from .._rows.bands import along_chunks
 from .._rows.rows import Rows
 from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk, is_small
 from .._typing import Data
+from .device_walks import DeviceWalk
 from .maps import KernelMap
 
 
@@ -16,9 +19,9 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
     if out is not None:
         with job:
             scoring.plan(rows, job)
-            prepare_out(out, (rows.count, scoring.columns), [rows], job)
+            sink = prepare_out(out, (rows.count, scoring.columns), [rows], job)
             room = job.spare - scoring.walk(rows).least().size
-            sink, size = along_chunks(out, max(0, room) // 2, job.threads)
+            sink, size = along_chunks(sink, max(0, room) // 2, job.threads)
             with job.holding(Need(chunks_of_out=size)):
                 scoring.write(rows, job, sink, "transform")
         return out
@@ -28,16 +31,18 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
         # Setting up threads and a plan would take longer than these rows do.
         *_, (_, values) = scoring.blocks(rows.read(0, rows.count), rows.count)
         assert values is not None
-        return values.astype(rows.result_dtype, copy=False)
+        return tensors.delivered(values.astype(rows.result_dtype, copy=False), rows.home)
     with job:
         return scoring.apply(rows, job, "transform")
 
 
-def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job) -> None:
-    """Check `out`, and then every input row, so that bad input leaves `out` as it was."""
+def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job) -> Data:
+    """What to write to. Checks `out` and then every input row, so that bad input leaves `out` as it was."""
     if any(rows.is_remote for rows in inputs):
         raise ValueError("out cannot be used with a Dask array: store the lazy result with dask.array.store")
     dtype = getattr(out, "dtype", None)
+    if foreign.is_tensor(out) and str(dtype) in ("torch.float32", "torch.float64"):
+        out, dtype = _writable(out, job), np.dtype(str(dtype).removeprefix("torch."))
     if not (isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype.itemsize >= 4) or chunks.is_sparse(
         out
     ):
@@ -49,11 +54,28 @@ def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job)
     for rows in inputs:
         if overlaps(out, rows.data.data if chunks.is_sparse(rows.data) else rows.data):
             raise ValueError(f"out shares memory with {rows.name}")
-        for _ in Walk(rows).plan(job, 0).chunks():
-            pass
+        if job.device is None:
+            deque(Walk(rows).plan(job, 0).chunks(), 0)
+        else:
+            deque((walk := DeviceWalk(job)).chunks(rows, walk.chunk_rows(rows.layout.width)), 0)
+    return out
+
+
+def _writable(tensor: Data, job: Job) -> Data:
+    if tensor.requires_grad:
+        raise ValueError("out requires gradients, which kcov does not give")
+    if not tensor.is_cpu and job.device is None:
+        raise ValueError(
+            f'out is on {tensor.device}, but the work is on the host: pass device="{tensor.device}"'
+        )
+    return tensor.numpy() if tensor.is_cpu else tensor
 
 
 def overlaps(out: Data, data: Data) -> bool:
     if isinstance(out, np.ndarray) and isinstance(data, np.ndarray):
         return bool(np.shares_memory(out, data))
-    return out is getattr(data, "array", data)
+    data = getattr(data, "array", data)
+    if foreign.is_tensor(out) and foreign.is_tensor(data):
+        (start, stop), (first, last) = tensors.extent(out), tensors.extent(data)
+        return out.device == data.device and start < last and first < stop
+    return out is data

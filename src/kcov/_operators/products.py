@@ -1,6 +1,6 @@
 """Kernel matrices and their products over whole arguments, tile by tile."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
@@ -9,10 +9,11 @@ from .._linalg.symmetric import make_symmetric
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need
-from .._runtime.resources import Job
-from .._runtime.tiling import cached_block, chunk_of
+from .._runtime.resources import Job, Shared
+from .._runtime.tiling import Walk, cached_block, chunk_of
 from .._typing import Array
-from .kernels import UNIT_DIAGONAL, Kernel, refuse_overflow
+from . import device_passes
+from .kernels import UNIT_DIAGONAL, Batch, Kernel, refuse_overflow
 from .maps import KernelMap
 
 
@@ -22,6 +23,8 @@ def multiply(
     """out += k(first, second) @ vectors."""
     columns, size = out.shape[1], max(16, second.count)
     job.require(planner.product(first, second, columns, kernel), "the tiles of this product")
+    if job.device is not None:
+        return device_passes.multiply(kernel, first, second, vectors, job, out, stage)
     per_row = Need(
         vectors=(26 if isinstance(vectors, Rows) else 8) * columns,
         row_terms=planner.tile_walk(second, 0, kernel).per_row.size // 64,
@@ -36,12 +39,30 @@ def multiply(
             del own
 
 
+def summed_products(
+    support: Batch, rows: Rows, vectors: Callable[[slice], Array], columns: int, job: Job, stage: str
+) -> Array:
+    """k(support, rows) @ vectors, which are made for each stretch of the rows."""
+    sums = np.zeros((support.count, columns))
+    tiling = Walk(rows, fixed=Need(target_sums=24 * sums.size)).plan(job, 0, share=0.5)
+    if job.device is not None:
+        return device_passes.summed_products(support, rows, vectors, columns, job, stage)
+    size = min(tiling.chunk, max(16, job.spare // (64 * columns)))
+    for start in range(0, rows.count, size):
+        batch = support.kernel.batch(tiling.rows.read(start, start + size))
+        sums += KernelMap.of(batch, vectors(slice(start, start + size))).on(support, job)
+        job.report(stage, start + batch.count, rows.count)
+    return sums
+
+
 def fill_matrix(
     kernel: Kernel, first: Rows, second: Rows | None, job: Job, out: Array, less: Array | None = None
 ) -> None:
     """out[i, j] = k(first[i], second[j]) - less[i] - less[j]. Without `second`, one triangle is copied."""
     other = first if second is None else second
     job.require(planner.product(first, other, 0, kernel), "the tiles of this matrix")
+    if job.device is not None:
+        return device_passes.fill_matrix(kernel, first, second, job, out, less)
     tilings = [
         planner.tile_walk(rows, 120, kernel).plan(  # a written tile is as large as 120 columns of products
             job, 64 * max(first.count, other.count), share=0.5, longest_block=cached_block(rows, kernel.dtype)
@@ -51,7 +72,7 @@ def fill_matrix(
     block_rows = min(tiling.block for tiling in tilings)
     size = min(tiling.chunk for tiling in tilings)
     direct = out.dtype == kernel.dtype and out.strides[1] == out.itemsize and out.flags.aligned
-    corners = iter(
+    corners = Shared(
         [
             (top, left)
             for top, left in product(range(0, first.count, size), range(0, other.count, size))

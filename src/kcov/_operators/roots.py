@@ -13,6 +13,7 @@ from .._rows.rows import Rows
 from .._runtime.planner import ROOT_ROWS
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
+from . import device_passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Root:
 
 
 def root_of(rows: Rows, job: Job) -> Root:
+    if job.device is not None:
+        return reduce(add, (Root(*part) for part in device_passes.roots(rows, job)))
     return reduce(add, map(_centred, rows.chunks(ROOT_ROWS)))
 
 

@@ -12,6 +12,7 @@ from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
+from .device_passes import sums_about
 
 
 class Located(Protocol):
@@ -109,7 +110,11 @@ def summarise(rows: Rows, job: Job) -> Summary:
                 sums.add(chunk, np.ones(count) if weights is None else weights)
             yield count
 
-    job.run(f"reading {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))
+    if job.device is None:
+        job.run(f"reading {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))
+    else:
+        own = parts[0]
+        own.weight, (own.first, own.second, own.varies) = rows.total_weight, sums_about(own.origin, rows, job)
     with np.errstate(over="ignore", invalid="ignore"):
         return reduce(add, (sums.summary() for sums in parts))
 

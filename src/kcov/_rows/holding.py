@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._typing import Array, Data
-from . import chunks, foreign
+from . import chunks, foreign, tensors
 from .readers import ListReader, Reader, SliceReader, StoreReader, TensorReader
 from .sparse import sparse_rows, stored_sparse_rows
 
@@ -23,6 +23,7 @@ class Held:
     names: tuple[Any, ...] | None = None  # of the columns
     index: Data = None
     part: slice | Array | None = None  # only these ascending rows count; messages then speak of X
+    home: str | None = None  # the PyTorch device that it came on
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -47,7 +48,7 @@ def unwrap(data: Data, name: str) -> Held:
         names = tuple(names) if names is not None and names.dtype.kind in "iuO" else None
         return Held(data.data if data.chunks else data.variable, names, index)
     if foreign.is_tensor(data):
-        return Held(_viewed(data.detach()))
+        return Held(_viewed(data.detach()), home=tensors.home_of(data))
     if foreign.is_dask(data):
         return Held(data)
     from .frames import frame_reader
@@ -75,6 +76,8 @@ def _viewed(tensor: Data) -> Data:
 def as_table(held: Held, name: str) -> Held:
     """With its values as a 2-D NumPy, CSR or Dask array of numbers, or as a `Reader` of them."""
     data = held.data
+    if isinstance(data, list | tuple) and data:
+        held = replace(held, home=tensors.home_of(data[0]))
     if foreign.is_dask(data) and not hasattr(data, "chunks"):
         raise ValueError(f"{name} is a Dask frame: pass {name}.to_dask_array(lengths=True)")
     if not hasattr(data, "shape") or isinstance(data, np.matrix):

@@ -52,7 +52,9 @@ def open_like(layout: Layout, data: Data, name: str) -> Rows:
         samples = list(samples)
     if (order := column_order(held.columns, layout.columns, name)) is not None:
         samples = samples[:, order]
-    return _part(Rows(samples, name, layout, len(samples), single=False, index=held.index), held.part)
+    return _part(
+        Rows(samples, name, layout, len(samples), single=False, index=held.index, home=held.home), held.part
+    )
 
 
 def with_weights(rows: Rows, weights: Data | None, name: str) -> Rows:
@@ -85,9 +87,9 @@ def open_vectors(data: Data, name: str) -> tuple[Rows, tuple[int, ...]]:
     if len(shape) not in (1, 2):
         raise ValueError(f"{name} has shape {shape}, but a vector or a 2-D table of them is needed")
     if shape[1:] == (0,):
-        values = np.zeros((shape[0], 1), values.dtype)
+        values = np.zeros((shape[0], 1), foreign.as_numpy(values).dtype)
     elif len(shape) == 1:
-        values = values[:, None] if foreign.is_dask(values) else ColumnReader(values)
+        values = values[:, None] if foreign.is_dask(values) or held.home else ColumnReader(values)
     return open_together({name: replace(held, data=values)}, None)[0], shape
 
 
@@ -144,7 +146,8 @@ def _open_table(layout: Layout, table: Held, name: str, reference: str) -> Rows:
         data = as_declared(data, name)
         data = data if order is None else data.map_blocks(chunks.with_columns, order, meta=data._meta)
         return _part(DaskRows(data, name, layout, count, single, index=table.index), table.part)
-    return _part(Rows(data, name, layout, count, single, column_order=order, index=table.index), table.part)
+    rows = Rows(data, name, layout, count, single, column_order=order, index=table.index, home=table.home)
+    return _part(rows, table.part)
 
 
 def _part(rows: Rows, part: slice | Array | None) -> Rows:

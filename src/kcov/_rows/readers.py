@@ -62,6 +62,15 @@ class TensorReader(SliceReader):
     def tensor(self) -> Data:
         return self.array
 
+    def picked(self, positions: Array) -> Data:
+        """Where the tensor is."""
+        import torch
+
+        return self.array.index_select(0, torch.tensor(positions, device="cpu").to(self.array.device))
+
+    def pick(self, positions: Array) -> Array:
+        return foreign.as_numpy(self.picked(positions))
+
 
 class ColumnReader(Reader):
     """Anything 1-D, as a table of one column."""

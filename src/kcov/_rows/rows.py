@@ -11,8 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.resources import Job
-from .._typing import Array, Chunk, Data, Result
-from . import chunks
+from .._typing import Array, Chunk, Data, Result, Tensor
+from . import chunks, tensors
 from .bands import Bands, fitted_bands
 from .readers import Reader
 
@@ -41,6 +41,9 @@ class Step(Protocol):
 
     def __call__(self, chunk: Chunk, groups: Array | None) -> Chunk: ...
 
+    def on_device(self, chunk: Tensor, groups: Array | None, put: Callable[[Array], Tensor]) -> Tensor:
+        """The same for dense rows in a float64 tensor, beside which `put` places an array."""
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -60,6 +63,7 @@ class Rows:
     bands: Bands | None = None
     step: Step | None = None
     groups: Array | None = None  # a number for each row, which `take` keeps
+    home: str | None = None  # the PyTorch device that the rows came on, to which their results go
     lock: Any = field(default_factory=threading.Lock)  # not every file format can be read by two threads
 
     @property
@@ -254,6 +258,10 @@ class Rows:
             passed = ends[-1]
         return np.minimum(indices, self.count - 1)
 
+    def blank(self, columns: int, job: Job) -> Data:
+        """Room for the result of a `map`, which the passes on a GPU get as a tensor."""
+        return tensors.blank((self.count, columns), self.result_dtype, self.home, job)
+
     def chunks(self, size: int) -> Iterator[Chunk]:
         return (self.read(start, start + size) for start in range(0, self.count, size))
 
@@ -270,7 +278,7 @@ class Rows:
         return summarise(self, job)
 
     def map(self, transform: Callable[["Rows", Job], Array], columns: int, job: Job) -> Data:
-        return transform(self, job)
+        return tensors.delivered(transform(self, job), self.home)
 
     def call(self, function: Callable[..., Result], samples: Sequence["Rows"], job: Job) -> Result:
         return function(*samples, job=job)

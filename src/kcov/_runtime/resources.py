@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 from .._typing import Progress, Result
 from . import checks
 from .blas_threads import limit_this_thread, single_threaded_blas
+from .device import Device
 from .errors import BudgetError
 from .needs import Need
 
@@ -37,7 +38,14 @@ class Shared(Iterator[Item]):
 class Job:
     """Runs on one thread until entered as a context manager, which small work can skip."""
 
-    def __init__(self, max_memory: object, n_threads: object = None, progress: Progress = False) -> None:
+    def __init__(
+        self,
+        max_memory: object,
+        n_threads: object = None,
+        progress: Progress = False,
+        device: Device | None = None,
+    ) -> None:
+        self.device = device  # where the passes over rows run; None is the core, on the host's threads
         self.budget = checks.byte_count(max_memory)
         self.arguments, self.threads = (max_memory, n_threads, progress), 1
         self._asked_threads = None if n_threads is None else checks.whole_number(n_threads, "n_threads")
@@ -51,18 +59,20 @@ class Job:
             self.threads = self._asked_threads or allowed
             pool = ThreadPoolExecutor(max(1, self.threads - 1), "kcov", limit_this_thread)
             self._pool = stack.enter_context(pool)
+            if self.device is not None:
+                self.copier = stack.enter_context(self.device.working())
             if self._progress is True:
                 self._report = stack.enter_context(_progress_bar())
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.__exit__(*error)
 
     @property
     def is_ample_and_quiet(self) -> bool:
-        """Whether a few rows can be done with no plan and no report."""
-        return self._progress is False and self.budget >= 2**26
+        """Whether a few rows can be done on the host with no plan and no report."""
+        return self._progress is False and self.budget >= 2**26 and self.device is None
 
     @property
     def spare(self) -> int:

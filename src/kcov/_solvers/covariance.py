@@ -127,7 +127,8 @@ class Regressable(Covariance, Protocol):
 
 def project_rows(rows: Rows, axes: Axes, request: Request) -> tuple[Coordinates, Array]:
     """`Covariance.project` in one pass, which needs no more of the covariance than that."""
-    keep = request.wants_scores and not rows.is_remote and rows.result_dtype == axes.map.kernel.dtype
+    on_the_host = not (rows.is_remote or rows.home)
+    keep = request.wants_scores and on_the_host and rows.result_dtype == axes.map.kernel.dtype
     scores = np.empty((rows.count, axes.map.columns), rows.result_dtype) if keep else None
     moments = score_moments(axes.map, rows, request.job, scores)
     return Coordinates(axes.map, scores, moments.mean), moments.covariance

@@ -13,14 +13,13 @@ from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import kernel_moments
+from .._operators.products import summed_products
 from .._rows import chunks
 from .._rows.labels import indicators
 from .._rows.rows import Rows, call_beside
 from .._runtime import planner
-from .._runtime.needs import Need
 from .._runtime.planner import REPORT_ROWS
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk
 from .._typing import Array
 from .covariance import SINGLE_RANGE
 from .request import Request
@@ -63,15 +62,9 @@ class Features:
 
 
 def _sum_classes(support: Batch, classes: int, rows: Rows, job: Job) -> Array:
-    assert rows.labels is not None
-    sums = np.zeros((support.count, classes))
-    size = Walk(rows, fixed=Need(class_sums=24 * sums.size)).plan(job, 0, share=0.5).chunk
-    size = min(size, max(16, job.spare // (64 * classes)))
-    for start in range(0, rows.count, size):
-        batch = support.kernel.batch(rows.read(start, start + size))
-        sums += KernelMap.of(batch, indicators(rows.labels[start : start + size], classes)).on(support, job)
-        job.report(f"class means of {rows.name}", start + batch.count, rows.count)
-    return sums
+    labels, stage = rows.labels, f"class means of {rows.name}"
+    assert labels is not None
+    return summed_products(support, rows, lambda part: indicators(labels[part], classes), classes, job, stage)
 
 
 def _times_upper(matrix: Array, upper: Array, job: Job) -> None:

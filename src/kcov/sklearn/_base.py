@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from .._api.portable import KeepsDeviceInCopies, portable_settings
 from .._rows import chunks
 from .._rows.holding import as_table, unwrap
 from .._runtime import checks
@@ -40,7 +41,7 @@ def wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
     return decorate
 
 
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     _core: ClassVar[Any]
     model_: Any
     _separate = False  # as it was at the fit
@@ -53,6 +54,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         tags.input_tags.positive_only = self.kernel == "chi2"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return portable_settings(super().__getstate__(), fitted=hasattr(self, "model_"))
 
     def transform(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
         """Aligned coordinates, in the rows' order.

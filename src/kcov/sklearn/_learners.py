@@ -1,5 +1,6 @@
 """The classifier and the regressor."""
 
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._api import classifier, regressor
 from .._learning.report import Report
+from .._rows import foreign
 from .._rows.labels import accuracy, read_targets
 from .._typing import Array, Data
 from ._base import APPLYING, FITTING, Estimator, wrapping
@@ -167,12 +169,14 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
 
     def predict_interval(
         self, X: Data, coverage: float = 0.9, *, sample_domain: Data | None = None
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Data, Data]:
         """The lower and the upper ends of intervals that hold each true value with probability `coverage`."""
 
-        def both_ends(rows: Data, domain: Any) -> Array:
-            ends = self.model_.predict_interval(rows, coverage, domain)
-            return np.stack([computed(end) for end in ends], axis=1)
+        def both_ends(rows: Data, domain: Any) -> Data:
+            lower, upper = map(computed, self.model_.predict_interval(rows, coverage, domain))
+            if foreign.is_tensor(lower):
+                return import_module("torch").stack([lower, upper], 1)
+            return np.stack([lower, upper], 1)
 
         ends = self._by_domain(both_ends, X, sample_domain)
         return ends[:, 0], ends[:, 1]
@@ -190,7 +194,7 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
         stack = self._stack(X, sample_domain, reset=False)
         predicted = stack.by_domain(self.model_.predict, self._separate, self._room())
         truth = read_targets(y, stack.rows, "y")
-        return float(r2_score(truth, predicted, sample_weight=stack.weights(sample_weight)))
+        return float(r2_score(truth, foreign.as_numpy(predicted), sample_weight=stack.weights(sample_weight)))
 
 
 def _plain(y: Array) -> Array:

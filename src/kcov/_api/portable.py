@@ -1,0 +1,33 @@
+"""Pickles that open on a machine with no GPU and no PyTorch."""
+
+import copy
+from typing import Any, Self
+
+from .._rows import foreign
+
+
+def portable_settings(values: dict[str, Any], fitted: bool) -> dict[str, Any]:
+    """A model that has yet to be fitted keeps its device, by name: it may be on its way to a worker."""
+    changes: dict[str, Any] = {
+        name: foreign.as_numpy(value) for name, value in values.items() if foreign.is_tensor(value)
+    }
+    if values.get("device") is not None:
+        changes["device"] = None if fitted else str(values["device"])
+    return values | changes
+
+
+class KeepsDeviceInCopies:
+    """The `copy` module goes through the pickled state, which has lost the device."""
+
+    device: Any
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin: Any = memo.setdefault(id(self), object.__new__(type(self)))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        twin.device = self.device
+        return twin

@@ -1,0 +1,128 @@
+"""A PyTorch device: its memory, the copies to and from it, and the settings under which kcov works on it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._typing import Array, Data, Tensor
+from .protocol import Formula
+from .torch_tiles import TensorSums, TorchOperand
+
+# Values in the longest tile: enough to hide a GPU's launch times, or few enough for a CPU's cache.
+# On CUDA, `torch.cdist` fails from 2**31.
+TILE_VALUES = {"cuda": 2**24, "cpu": 2**20}
+
+
+class DeviceFullError(torch.OutOfMemoryError, MemoryError):  # type: ignore[misc]
+    """Handlers of either kind catch it."""
+
+
+class TorchDevice:
+    def __init__(self, name: str) -> None:
+        self.place = _existing_gpu(name) if name.startswith("cuda") else torch.device(name)
+        self.tile_values, self._is_gpu = TILE_VALUES[self.place.type], self.place.type == "cuda"
+        # TF32 would cost three digits. Its switch is the whole process's, so it is only read: while it is
+        # on, float64, which it does not reach, stands in for float32.
+        library = torch.backends.cuda if self._is_gpu else torch.backends.mkldnn
+        self._rounds_single = library.matmul.fp32_precision not in ("none", "ieee")
+
+    @contextmanager
+    def working(self) -> Iterator[Executor]:
+        """Gradients and autocast are off for this thread only."""
+        copier = ThreadPoolExecutor(1, "kcov-copy")
+        try:
+            with copier, torch.no_grad(), torch.autocast(self.place.type, enabled=False):
+                yield copier
+        except RuntimeError as error:
+            # A GPU can also be too full for a context or a cuBLAS handle, which are plain errors.
+            if not any(sign in str(error) for sign in ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")):
+                raise
+            raise DeviceFullError(
+                f"{self.place} is out of memory: free some, lower max_memory, which bounds what kcov takes "
+                'beside the inputs and outputs, or pass device="cpu"'
+            ) from error
+
+    def precision(self, dtype: Any) -> Any:
+        return torch.float64 if self._rounds_single else _torch_type(dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, home: str | None = None) -> Tensor:
+        return torch.empty(shape, dtype=_torch_type(dtype), device=home or self.place)
+
+    def put(self, values: Data, dtype: Any = None) -> Tensor:
+        dtype = _torch_type(values.dtype if dtype is None else dtype)
+        if isinstance(values, np.ndarray):
+            return self.empty(values.shape, dtype).copy_(_as_tensor(values))
+        return values.to(self.place, dtype)
+
+    def get(self, values: Tensor) -> Array:
+        return values.cpu().numpy()
+
+    def store(self, out: Data, index: Any, values: Data, add: bool = False) -> None:
+        if isinstance(out, torch.Tensor):
+            values = _as_tensor(values).to(out.device) if isinstance(values, np.ndarray) else values
+            values = values.to(out.device, out.dtype)
+        elif not isinstance(values, np.ndarray):
+            values = self.get(values)
+        if add:
+            out[index] += values
+        else:
+            out[index] = values
+
+    def operand(self, formula: Formula, rows: Data, tile_values: int) -> TorchOperand:
+        return TorchOperand(formula, rows, self, tile_values)
+
+    def sums(self, width: int) -> TensorSums:
+        return TensorSums(width, self)
+
+    def streamed(self, read: Callable[[int], Array], starts: range, copier: Executor) -> Iterator[Tensor]:
+        if len(starts) < 2:
+            yield from (self.put(read(start)) for start in starts)
+            return
+        coming = copier.submit(self._sent, read, starts[0])
+        for start in starts:
+            chunk = coming.result()
+            if start != starts[-1]:
+                coming = copier.submit(self._sent, read, start + starts.step)
+            if self._is_gpu:  # or the next copy could reuse its memory under queued work
+                chunk.record_stream(torch.cuda.current_stream(self.place))
+            yield chunk
+
+    def _sent(self, read: Callable[[int], Array], start: int) -> Tensor:
+        """Only a copy from pinned memory, on a stream of its own, overlaps the work. Waits for it to end."""
+        values = read(start)
+        if not self._is_gpu:
+            return self.put(values)
+        with torch.cuda.device(self.place), torch.cuda.stream(copying_stream(self.place)):
+            staged = torch.empty(values.shape, dtype=_torch_type(values.dtype), device="cpu", pin_memory=True)
+            staged.numpy()[...] = values
+            return self.put(staged)
+
+
+def _existing_gpu(name: str) -> Any:
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"device={name!r} needs a GPU, but PyTorch {torch.__version__} finds none")
+    index = torch.device(name).index
+    if index is not None and index >= (count := torch.cuda.device_count()):
+        raise RuntimeError(f"device={name!r} does not exist: the last GPU is cuda:{count - 1}")
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+@cache
+def copying_stream(place: Any) -> Any:
+    """One for each GPU, as PyTorch keeps freed memory for the stream that used it."""
+    return torch.cuda.Stream(place)
+
+
+def _torch_type(dtype: Any) -> Any:
+    return dtype if isinstance(dtype, torch.dtype) else getattr(torch, np.dtype(dtype).name)
+
+
+def _as_tensor(array: Array) -> Tensor:
+    """PyTorch shares only memory that it may write, and that has no negative stride."""
+    shareable = array.flags.writeable and array.flags.aligned and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shareable else array.copy())

@@ -1,0 +1,45 @@
+"""The learners' own passes over all rows, for a job that has a device. Their callers describe them."""
+
+import numpy as np
+
+from .._operators.device_walks import DeviceWalk
+from .._operators.kernels import Batch
+from .._rows.rows import Rows
+from .._runtime.resources import Job
+from .._typing import Array, Data
+
+
+def sum_columns(domains: int, own: int, rows: Rows, job: Job) -> list[Array]:
+    """By a product with the groups' indicators, as `index_add` gives other bits at each run on CUDA."""
+    walk, width = DeviceWalk(job), rows.layout.width
+    device = walk.device
+    numbers, totals = device.put(np.arange(domains)[:, None]), [0, 0, 0, 0]
+    for part, chunk in walk.chunks(rows, walk.chunk_rows(width, domains), f"columns of {rows.name}"):
+        places = np.full(len(chunk), own) if rows.groups is None else rows.groups[part].astype(np.intp)
+        weights = device.put(np.ones(len(chunk)) if rows.weights is None else rows.weights[part])
+        summing, values = (numbers == device.put(places)) * weights, chunk.double()
+        terms = summing.sum(1), summing @ weights, summing @ values, summing @ values.square()
+        totals = [total + term for total, term in zip(totals, terms, strict=True)]
+    return list(map(device.get, totals))
+
+
+def mean_nearest(sample: Batch, count: int, unit: float, rows: Rows, job: Job) -> Data:
+    walk, out = DeviceWalk(job, held=2 * sample.rows.nbytes), rows.blank(1, job)
+    others = walk.operand(sample.kernel, sample.rows)
+    block, lengths = others.block(0, others.count), others.diagonal()
+    size = walk.chunk_rows(rows.layout.width, sample.count)
+    for part, operand in walk.operands(sample.kernel, rows, size, "novelty"):
+        products = walk.device.empty((operand.count, others.count), operand.dtype)
+        block.fill(operand, 0, products)
+        walk.refuse_overflow(products)
+        nearest = products.mul_(-2).add_(lengths).topk(min(count, others.count), largest=False)[0]
+        distances = nearest.add_(operand.diagonal()[:, None]).clamp_(min=0).sqrt_()
+        walk.device.store(out, part, distances.mean(1, keepdim=True) / unit)
+    return out
+
+
+def copy_rows(rows: Rows, job: Job) -> Data:
+    walk, out = DeviceWalk(job), rows.blank(rows.layout.width, job)
+    for part, chunk in walk.chunks(rows, walk.chunk_rows(rows.layout.width)):
+        walk.device.store(out, part, chunk)
+    return out

@@ -1,0 +1,40 @@
+"""Results go where their rows are. A `home` is the name of a PyTorch device, or None for the host."""
+
+from typing import Any
+
+import numpy as np
+
+from .._runtime.resources import Job
+from .._typing import Data
+from . import foreign
+
+
+def home_of(data: Data) -> str | None:
+    return str(data.device) if foreign.is_tensor(data) and not data.is_cpu else None
+
+
+def is_cuda(home: str | None) -> bool:
+    """Results go to no other kind of device, as Apple's has no float64."""
+    return home is not None and home.startswith("cuda")
+
+
+def blank(shape: tuple[int, ...], dtype: Any, home: str | None, job: Job) -> Data:
+    """Room for a result. The host's passes get an array, which has yet to be `delivered`."""
+    if job.device is None or not is_cuda(home):
+        return np.empty(shape, dtype)
+    return job.device.empty(shape, dtype, home)
+
+
+def delivered(result: Data, home: str | None) -> Data:
+    """Text and dates stay in NumPy, as no tensor can hold them."""
+    if not (is_cuda(home) and isinstance(result, np.ndarray) and result.dtype.kind in "biuf"):
+        return result
+    import torch
+
+    return torch.from_numpy(np.require(result, requirements=["C", "W"])).to(home)
+
+
+def extent(tensor: Data) -> tuple[int, int]:
+    """The addresses between which its numbers lie."""
+    last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize * bool(tensor.numel())

@@ -1,0 +1,38 @@
+"""What a pass may ask of the device that its job runs on. `_backends` has the implementation."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from .._typing import Array, Data, Tensor
+
+
+class Device(Protocol):
+    tile_values: int  # in the largest tile that is worth making
+
+    def working(self) -> AbstractContextManager[Executor]:
+        """Surrounds all work on the device, and says clearly if it is full. Yields a thread for copies."""
+
+    def precision(self, dtype: Any) -> Any:
+        """In which to multiply numbers of this type."""
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, home: str | None = None) -> Tensor:
+        """Here, unless it has another `home`."""
+
+    def put(self, values: Data, dtype: Any = None) -> Tensor:
+        """An array or a tensor, here. A tensor that is here already in that type is not copied."""
+
+    def get(self, values: Tensor) -> Array: ...
+
+    def store(self, out: Data, index: Any, values: Data, add: bool = False) -> None:
+        """out[index] = values, or +=, wherever each of them lives."""
+
+    def streamed(self, read: Callable[[int], Array], starts: range, copier: Executor) -> Iterator[Tensor]:
+        """`read(start)` for each start. The next is read and copied while the caller works on one."""
+
+    def operand(self, formula: Any, rows: Data, tile_values: int) -> Any:
+        """A back end's `Operand`, whose blocks also take tensors."""
+
+    def sums(self, width: int) -> Any:
+        """A `RunningSums` for tiles on the device."""

@@ -1,0 +1,81 @@
+"""The learners on a GPU: the real one if there is one, and else the imitation."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from support import assert_close, domains
+from tensors import cuda, home
+
+import kcov
+import kcov.sklearn
+
+pytestmark = pytest.mark.filterwarnings("ignore::kcov.KcovWarning")
+
+
+@pytest.mark.parametrize(("solver", "kernel"), [("exact", "poly"), ("landmarks", "laplacian")])
+def test_the_regressor_agrees_with_the_core(gpu, solver, kernel):
+    Xs, Xt = domains(200, 100)
+    y, groups, weights = np.sin(Xs[:, :2]), np.arange(200) % 2, 1.0 + np.arange(200) % 3
+    Xs[:, 3] += groups
+    Xt[7, 2] = 999999
+
+    def results(moved):
+        model = kcov.AlignedRegressor(kernel=kernel, solver=solver, landmarks=30)
+        extras = {
+            "source_groups": groups,
+            "source_weight": weights,
+            "X_labelled": Xt[20:32],
+            "y_labelled": y[:12],
+        }
+        model.fit(moved(Xs), moved(y), X := moved(Xt), **{name: moved(part) for name, part in extras.items()})
+        scores = np.array([model.score(X, moved(y[:100]))])
+        return (
+            moved(scores),
+            model.predict(X, 1),
+            *model.predict_interval(X),
+            model.transform(X),
+            model.novelty(X),
+        )
+
+    for result, expected in zip(results(cuda), results(np.asarray), strict=True):
+        assert_close(home(result), expected)
+
+
+@pytest.mark.parametrize("names", [[3, 8], ["cat", "dog"]])
+def test_the_classifier_agrees_with_the_core(gpu, names):
+    Xs, Xt = domains(120, 100)
+    y = np.array(names)[(Xs[:, 0] > 1).astype(int)]
+    expected, model = kcov.AlignedClassifier().fit(Xs, y, Xt), kcov.AlignedClassifier()
+    numeric = y.dtype.kind == "i"
+    labels = cuda(y) if numeric else y
+    model.fit(cuda(Xs), labels, cuda(Xt))
+    assert_close(home(model.predict_proba(cuda(Xt))), expected.predict_proba(Xt), 1e-5)
+    predicted = model.predict(cuda(Xt))
+    assert ((home(predicted) if numeric else predicted) == expected.predict(Xt)).all()
+    assert model.score(cuda(Xs), labels, "source") == expected.score(Xs, y, "source")
+
+
+@pytest.mark.parametrize("name", ["KOTAdapter", "AlignedRegressor"])
+def test_scikit_learn_estimators(gpu, name):
+    kind = getattr(kcov.sklearn, name)
+    X, ids = domains(150)[0], np.array([0, -1, 1] * 50)
+    X[ids < 0] += 0.05
+
+    def results(moved, **settings):
+        estimator, rows = kind(separate_sources=True, **settings), moved(X)
+        estimator.set_params(**({"n_components": 3} if name == "KOTAdapter" else {}))
+        outputs = [estimator.fit_transform(rows, moved(X[:, 0]), sample_domain=moved(ids))]
+        if name == "AlignedRegressor":
+            outputs += estimator.predict_interval(rows, sample_domain=ids)
+            outputs.append(moved(np.array([estimator.score(rows, moved(X[:, 0]))])))
+        return estimator, outputs
+
+    estimator, outputs = results(cuda, device="cuda:0")
+    for result, expected in zip(outputs, results(np.asarray)[1], strict=True):
+        assert_close(home(result), expected)
+    restored = pickle.loads(pickle.dumps(estimator))
+    assert (restored.device, restored.model_.device) == (None, None)
+    assert clone(estimator).device == copy.deepcopy(estimator).model_.device == estimator.device == "cuda:0"
