@@ -4,7 +4,7 @@
 
 cdef enum:
     MAX_DENSE_COLUMNS = 256
-    DENSE_SHARE = 14  # a column is cheaper dense once one row in this many has it
+    DENSE_SHARE = 10  # a column is cheaper dense once one row in this many has it
     ENTRIES_AT_ONCE = 256
 
 

@@ -3,6 +3,7 @@
 
 cdef enum:
     STRIP = 48
+    SPARSE_STRIP = 96
     BLAS_STRIP = 240
     BLAS_WIDTH = 512  # from this many features on, a panel outgrows the cache and GEMM does better
 
@@ -19,7 +20,7 @@ cdef int pack(Packed *left, const real *values) noexcept nogil:
     left.routines = kcov_path(active_path, sizeof(real))
     cdef Py_ssize_t width = panel_width(left)
     left.padded = round_up(left.rows.count, left.routines.lanes if left.rows.starts == NULL else width)
-    left.strip = BLAS_STRIP if uses_blas(left) else STRIP
+    left.strip = BLAS_STRIP if uses_blas(left) else STRIP if left.rows.starts == NULL else SPARSE_STRIP
     left.terms = allocate(left.padded, sizeof(real))
     left.scratch = allocate(left.strip * left.padded, sizeof(real))
     if left.terms == NULL or left.scratch == NULL:
