@@ -128,6 +128,8 @@ def csr_rows(matrix: Chunk, start: int, stop: int) -> Chunk:
 
 
 def with_values(matrix: Chunk, values: Array) -> Chunk:
+    if values is matrix.data and isinstance(matrix, sp.csr_array):  # SciPy's constructor is slow
+        return matrix
     return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
