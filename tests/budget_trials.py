@@ -1,0 +1,197 @@
+"""Every public entry point on rows that outweigh its budget, measured on the process's real memory.
+
+`python tests/budget_trials.py [WORD...]` runs each with every container, or the trials that have all the
+words in their name. `--quick`, which the test suite runs, takes the containers of one kind in turn.
+"""
+
+import copy
+import gc
+import os
+import pickle
+import sys
+import tempfile
+import time
+import warnings
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+# These allocators would keep freed pages, and so hide a copy that reuses them.
+os.environ |= {"ARROW_DEFAULT_MEMORY_POOL": "system", "_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}
+
+import numpy as np
+import pytest
+from containers import COLUMNS, TABLES, TEXT_COLUMNS
+from support import budget_that_would_do, resident_peak
+
+import kcov
+import kcov.sklearn
+from kcov._runtime.checks import byte_count
+
+COUNT, WIDTH, LEAST = 30_000, 48, 8_000_000  # the rows take 11.5 MB
+ROWS = np.random.default_rng(0).standard_normal((COUNT, WIDTH)) * 0.9 ** np.arange(WIDTH)
+FEW, VALUES, CLASSES = ROWS[:64] * 1.1, ROWS[:, 0].copy(), (ROWS[:, 0] > 0).astype(int)
+IDS, RARELY = 1 - np.arange(COUNT) % 3, np.arange(COUNT) % 150 == 0
+SMALL = {"solver": "landmarks", "landmarks": 16}
+
+KINDS = {
+    "arrays": ["array", "fortran", "strided", "read-only", "memory map", "masked", "tensor", "tensor with gradient"],
+    "lists": ["list", "list of arrays"],
+    "sparse": ["csr", "csc", "coo", "anndata csr"],
+    "frames": [name for name in TABLES if name.startswith(("pandas", "polars", "arrow"))] + ["xarray", "anndata"],
+    "lazy": ["dask", "xarray on dask"],
+    "files": [name for name in TABLES if name.startswith(("hdf5", "zarr", "anndata backed"))],
+}
+
+
+@cache
+def _fitted(name, wrapped):
+    X, y = ROWS[:128], (VALUES if "Regressor" in name else CLASSES)[:128]
+    model = getattr(kcov.sklearn if wrapped else kcov, name)(**SMALL)
+    if not name.startswith("Aligned"):
+        model.n_components = 2
+    if wrapped:
+        return model.fit(X, y, sample_domain=IDS[:128])
+    return model.fit(*{"KernelCovariance": (X,), "KOT": (X, FEW), "KWC": (X, FEW)}.get(name, (X, y, FEW)))
+
+
+def fitted(name, budget, wrapped=False):
+    model = copy.deepcopy(_fitted(name, wrapped))
+    model.max_memory = getattr(model, "model_", model).max_memory = budget
+    return model
+
+
+def into_out(X, budget):
+    return fitted("KOT", budget).transform(X, out=np.empty((COUNT, 2)))
+
+
+def block(name, X, budget):
+    blocks = fitted("KWC", budget).invariant_kernel(*((X, FEW[:2]) if name == "ts" else (FEW, X)))
+    getattr(blocks, "ts" if name == "ts" else "ss")
+    return blocks
+
+
+def applied(name, method, *arguments, wrapped=False, **more):
+    return lambda X, budget: getattr(fitted(name, budget, wrapped), method)(X, *arguments, **more)
+
+
+def stacked(name, method, *arguments):
+    return applied(name, method, *arguments, wrapped=True, sample_domain=IDS)
+
+
+def new(name, budget, module=kcov, **settings):
+    return getattr(module, name)(2, max_memory=budget, **SMALL | settings)
+
+
+# Those that read the rows in a way of their own meet every kind of container.
+READERS = {
+    "KOT.fit_transform": lambda X, b: new("KOT", b).fit_transform(X, FEW),
+    "KWC.fit, exact": lambda X, b: new("KWC", b, solver="exact").fit(FEW, X, target_weight=RARELY),
+    "KOT.fit, groups": lambda X, b: new("KOT", b, center=True).fit(X, FEW, source_groups=CLASSES),
+    "KWC.add_domain": applied("KWC", "add_domain", "later"),
+    "KOT.partial_fit": applied("KOT", "partial_fit", "source"),
+    "KernelCovariance.partial_fit": lambda X, b: new("KernelCovariance", b).partial_fit(X),
+    "KWC.transform": applied("KWC", "transform", "source"),
+    "KWC.invariant_kernel, InvariantKernel.ts": partial(block, "ts"),
+    "AlignedClassifier.score": applied("AlignedClassifier", "score", CLASSES),
+    "AlignedRegressor.score": applied("AlignedRegressor", "score", VALUES),
+    "kernel_matrix": lambda X, b: kcov.kernel_matrix(X, FEW[:2], max_memory=b),
+    "kernel_matmul": lambda X, b: kcov.kernel_matmul(FEW[:2], X, IDS.astype(np.int8), max_memory=b),
+    "mmd": lambda X, b: kcov.mmd(X, FEW, max_rows=200, n_permutations=9, max_memory=b),
+    "bures_distance": lambda X, b: kcov.bures_distance(FEW, X, "linear", max_rows=200, max_memory=b),
+    "sklearn.KOTAdapter.fit_transform": lambda X, b: new("KOTAdapter", b, kcov.sklearn).fit_transform(X, sample_domain=IDS),
+}
+# The others read through those, or cost too much to. They take the kinds in turn.
+OTHERS = {
+    "KernelCovariance.fit": lambda X, b: new("KernelCovariance", b).fit(X, sample_weight=np.abs(VALUES)),
+    "KernelCovariance.fit_transform": lambda X, b: new("KernelCovariance", b, kernel="linear").fit_transform(X),
+    "KernelCovariance.transform": applied("KernelCovariance", "transform"),
+    "KOT.transform, out": into_out,
+    "KWC.invariant_kernel, InvariantKernel.ss": partial(block, "ss"),
+    "wasserstein_distance": lambda X, b: kcov.wasserstein_distance(X, FEW, max_rows=200, max_memory=b),
+    "AlignedClassifier.fit": lambda X, b: kcov.AlignedClassifier(max_memory=b, **SMALL).fit(X, CLASSES, FEW),
+    "AlignedRegressor.fit": lambda X, b: kcov.AlignedRegressor(max_memory=b, **SMALL).fit(ROWS[:128], VALUES[:128], X),
+    "sklearn.KWCAdapter.fit": stacked("KWCAdapter", "fit"),
+    "sklearn.KWCAdapter.partial_fit": stacked("KWCAdapter", "partial_fit"),
+    "sklearn.KWCAdapter.transform": stacked("KWCAdapter", "transform"),
+    "sklearn.AlignedClassifier.score": stacked("AlignedClassifier", "score", CLASSES),
+    "sklearn.AlignedRegressor.score": stacked("AlignedRegressor", "score", VALUES),
+    "sklearn.AlignedRegressor.predict_interval": stacked("AlignedRegressor", "predict_interval"),
+} | {
+    f"{name}.{method}": applied(name, method)
+    for name in ("AlignedClassifier", "AlignedRegressor")
+    for method in ("predict", "predict_proba", "decision_function", "predict_interval", "transform", "novelty")
+    if hasattr(getattr(kcov, name), method)
+}
+
+
+def computed(result):
+    if isinstance(result, tuple):
+        return tuple(map(computed, result))
+    return result.compute(scheduler="synchronous") if hasattr(result, "dask") else result
+
+
+def size_of(result):
+    buffers = []
+    rest = pickle.dumps(result, 5, buffer_callback=buffers.append)
+    return len(rest) + sum(buffer.raw().nbytes for buffer in buffers)
+
+
+def trial(call, X):
+    """The budget that a refusal quotes, or LEAST if that is more, and what the call then takes."""
+    budget = max(LEAST, byte_count(budget_that_would_do(lambda budget: computed(call(X, budget)))))
+    for _ in range(2):  # the first may also load code, or the pages of a mapped file
+        result, peak = resident_peak(lambda: computed(call(X, budget)))
+        used = peak - size_of(result)
+        del result
+        if used <= budget:
+            break
+    return budget, used
+
+
+def pairs(quick):
+    if not quick:
+        return [(entry, name) for name in TABLES for entry in READERS | OTHERS]
+    kinds = list(KINDS.values())
+    chosen = [(entry, kind[turn % len(kind)]) for turn, entry in enumerate(READERS) for kind in kinds]
+    for turn, entry in enumerate(OTHERS):
+        kind = kinds[turn % len(kinds)]
+        chosen.append((entry, kind[turn // len(kinds) % len(kind)]))
+    return sorted(chosen, key=lambda pair: pair[1])
+
+
+def main(quick, words):
+    with suppress(ImportError):
+        import dask
+
+        dask.config.set(scheduler="synchronous")  # the budget is that of each task
+    held, X, failed = None, None, False
+    with tempfile.TemporaryDirectory() as folder:
+        for entry, name in pairs(quick):
+            if not all(word in f"{entry} on {name}" for word in words):
+                continue
+            try:
+                if held != name:
+                    held, X = name, TABLES[name](ROWS, Path(tempfile.mkdtemp(dir=folder)))
+            except pytest.skip.Exception:
+                continue
+            gc.freeze()  # else each collection walks over all the libraries
+            started = time.process_time()
+            try:
+                budget, used = trial((READERS | OTHERS)[entry], X)
+            except (Exception, pytest.fail.Exception) as error:
+                failed = True
+                print(f"FAIL {entry} on {name}: {error!r}", flush=True)
+                continue
+            failed |= used > budget
+            print(
+                f"{'OVER' if used > budget else 'fits'} {used / 1e6:6.1f} of {budget / 1e6:5.1f} MB",
+                f"{time.process_time() - started:5.2f} s  {entry} on {name}",
+                flush=True,
+            )
+    return failed
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", UserWarning)
+    sys.exit(main("--quick" in sys.argv, [word for word in sys.argv[1:] if word != "--quick"]))
