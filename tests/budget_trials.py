@@ -17,7 +17,10 @@ from functools import cache, partial
 from pathlib import Path
 
 # These allocators would keep freed pages, and so hide a copy that reuses them.
-os.environ |= {"ARROW_DEFAULT_MEMORY_POOL": "system", "_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}
+os.environ |= {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0",
+}
 
 import numpy as np
 import pytest
@@ -35,10 +38,20 @@ IDS, RARELY = 1 - np.arange(COUNT) % 3, np.arange(COUNT) % 150 == 0
 SMALL = {"solver": "landmarks", "landmarks": 16}
 
 KINDS = {
-    "arrays": ["array", "fortran", "strided", "read-only", "memory map", "masked", "tensor", "tensor with gradient"],
+    "arrays": [
+        "array",
+        "fortran",
+        "strided",
+        "read-only",
+        "memory map",
+        "masked",
+        "tensor",
+        "tensor with gradient",
+    ],
     "lists": ["list", "list of arrays"],
     "sparse": ["csr", "csc", "coo", "anndata csr"],
-    "frames": [name for name in TABLES if name.startswith(("pandas", "polars", "arrow"))] + ["xarray", "anndata"],
+    "frames": [name for name in TABLES if name.startswith(("pandas", "polars", "arrow"))]
+    + ["xarray", "anndata"],
     "lazy": ["dask", "xarray on dask"],
     "files": [name for name in TABLES if name.startswith(("hdf5", "zarr", "anndata backed"))],
 }
@@ -99,18 +112,24 @@ READERS = {
     "kernel_matmul": lambda X, b: kcov.kernel_matmul(FEW[:2], X, IDS.astype(np.int8), max_memory=b),
     "mmd": lambda X, b: kcov.mmd(X, FEW, max_rows=200, n_permutations=9, max_memory=b),
     "bures_distance": lambda X, b: kcov.bures_distance(FEW, X, "linear", max_rows=200, max_memory=b),
-    "sklearn.KOTAdapter.fit_transform": lambda X, b: new("KOTAdapter", b, kcov.sklearn).fit_transform(X, sample_domain=IDS),
+    "sklearn.KOTAdapter.fit_transform": lambda X, b: new("KOTAdapter", b, kcov.sklearn).fit_transform(
+        X, sample_domain=IDS
+    ),
 }
 # The others read through those, or cost too much to. They take the kinds in turn.
 OTHERS = {
     "KernelCovariance.fit": lambda X, b: new("KernelCovariance", b).fit(X, sample_weight=np.abs(VALUES)),
-    "KernelCovariance.fit_transform": lambda X, b: new("KernelCovariance", b, kernel="linear").fit_transform(X),
+    "KernelCovariance.fit_transform": lambda X, b: new("KernelCovariance", b, kernel="linear").fit_transform(
+        X
+    ),
     "KernelCovariance.transform": applied("KernelCovariance", "transform"),
     "KOT.transform, out": into_out,
     "KWC.invariant_kernel, InvariantKernel.ss": partial(block, "ss"),
     "wasserstein_distance": lambda X, b: kcov.wasserstein_distance(X, FEW, max_rows=200, max_memory=b),
     "AlignedClassifier.fit": lambda X, b: kcov.AlignedClassifier(max_memory=b, **SMALL).fit(X, CLASSES, FEW),
-    "AlignedRegressor.fit": lambda X, b: kcov.AlignedRegressor(max_memory=b, **SMALL).fit(ROWS[:128], VALUES[:128], X),
+    "AlignedRegressor.fit": lambda X, b: kcov.AlignedRegressor(max_memory=b, **SMALL).fit(
+        ROWS[:128], VALUES[:128], X
+    ),
     "sklearn.KWCAdapter.fit": stacked("KWCAdapter", "fit"),
     "sklearn.KWCAdapter.partial_fit": stacked("KWCAdapter", "partial_fit"),
     "sklearn.KWCAdapter.transform": stacked("KWCAdapter", "transform"),
@@ -120,7 +139,14 @@ OTHERS = {
 } | {
     f"{name}.{method}": applied(name, method)
     for name in ("AlignedClassifier", "AlignedRegressor")
-    for method in ("predict", "predict_proba", "decision_function", "predict_interval", "transform", "novelty")
+    for method in (
+        "predict",
+        "predict_proba",
+        "decision_function",
+        "predict_interval",
+        "transform",
+        "novelty",
+    )
     if hasattr(getattr(kcov, name), method)
 }
 

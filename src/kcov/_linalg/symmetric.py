@@ -7,6 +7,18 @@ from .._typing import Array
 from .lapack import all_pairs
 
 EPSILON = float(np.finfo(np.float64).eps)
+_STRIP_COST = 8 * 10**9  # multiplications
+
+
+def product(left: Array, right: Array) -> Array:
+    """left @ right, a strip of rows at a time where Ctrl-C would otherwise have to wait."""
+    step = max(256, _STRIP_COST // max(1, right.size))
+    if len(left) <= step:
+        return left @ right
+    out = np.empty((len(left), *right.shape[1:]), np.result_type(left, right))
+    for start in range(0, len(left), step):
+        np.matmul(left[start : start + step], right, out=out[start : start + step])
+    return out
 
 
 def noise_floor(size: int, largest: float, epsilon: float = EPSILON) -> float:
@@ -18,15 +30,15 @@ def power(matrix: Array, exponent: float, epsilon: float = EPSILON) -> Array:
     """The power on the eigenvalues above the noise floor, with zero elsewhere."""
     values, vectors = all_pairs(matrix)
     kept = values > noise_floor(len(values), values[0], epsilon)
-    return (vectors[kept].T * values[kept] ** exponent) @ vectors[kept]
+    return product(vectors[kept].T * values[kept] ** exponent, vectors[kept])
 
 
 def transport(source_root: Array, target_root: Array, epsilon: float = EPSILON) -> Array:
     """S (S Ss S)^+(-1/2) S for S = `target_root`, by an SVD, as the product would square the condition."""
-    left, singular, _ = svd(target_root @ source_root, lapack_driver="gesvd")
+    left, singular, _ = svd(product(target_root, source_root), lapack_driver="gesvd")
     largest = np.linalg.norm(target_root, 2) * np.linalg.norm(source_root, 2)
     kept = singular > noise_floor(len(singular), float(largest), epsilon)
-    half = target_root @ left[:, kept] / np.sqrt(singular[kept])
+    half = product(target_root, left[:, kept]) / np.sqrt(singular[kept])
     return half @ half.T
 
 

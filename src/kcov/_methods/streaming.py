@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import cast
 
 import numpy as np
@@ -14,8 +15,9 @@ from .._operators.survey import survey
 from .._rows.rows import Rows, call_beside, rows_of
 from .._runtime import planner
 from .._runtime.errors import NotFittedError
+from .._runtime.needs import in_turn
 from .._runtime.resources import Job
-from .._solvers.choice import require_room, solve
+from .._solvers.choice import least_room, require_room, solve
 from .._solvers.features import Features
 from .._solvers.landmarks import FiniteCovariance
 from .._solvers.request import Request
@@ -33,18 +35,22 @@ def fed(stream: Stream, index: int, rows: Rows, job: Job) -> Stream:
     if not rows.count:
         return stream
     if stream.features is None and _needs_no_rows(stream):
-        stream = _fixed_on_landmarks(stream, job)
+        stream = _fixed_on_landmarks(stream, rows, job)
     if stream.features is None:
         enough, part = max(_ENOUGH, 2 * stream.landmarks), stream.parts[index]
-        job.require(planner.holding_back(rows, _HELD * enough), "this batch")
-        if rows.count + part.count > _HELD * enough and rows.layout.storage != "samples":
+        fixing = min(p.count + rows.count * (p is part) for p in stream.parts) >= enough
+        most = (_HELD // 2 if fixing else _HELD) * enough
+        _require_room_to_hold(stream, part, rows, most, job)
+        if rows.count + part.count > most and rows.layout.storage != "samples":
             rows.reduce(summarise, job)  # checks the rows that the sample leaves out
         random = np.random.default_rng([stream.seed, index, part.count])
-        reservoir = with_rows(part.reservoir, rows, _HELD * enough, random)
+        reservoir = with_rows(part.reservoir, rows, most, random)
         holding = _with_part(stream, index, replace(part, count=part.count + rows.count, reservoir=reservoir))
-        if min(part.count for part in holding.parts) < enough:
+        if not fixing:
             return holding
-        stream = _fixed(holding, stream, job)  # so that all of this batch counts
+        with job.holding(planner.copy_of(rows_of(reservoir.rows, "", rows.layout))):
+            stream = _fixed(holding, stream, job)  # so that all of this batch counts
+        del holding, reservoir
     return _summed(stream, index, rows, rows.count, job)
 
 
@@ -79,6 +85,18 @@ def _with_part(stream: Stream, index: int, part: Part) -> Stream:
     return replace(stream, parts=(*stream.parts[:index], part, *stream.parts[index + 1 :]))
 
 
+def _require_room_to_hold(stream: Stream, part: Part, rows: Rows, most: int, job: Job) -> None:
+    """A refusal quotes enough to go on, until the landmarks are fixed on the longest of these rows."""
+    held = {p.name: rows_of(p.reservoir.rows, "", rows.layout) for p in stream.parts if p.reservoir}
+    need = planner.holding_back(rows, [held[part.name]] if part.name in held else [], most)
+    if need.size > job.spare:
+        longest = max(some.entries(1) for some in (rows, *held.values()))
+        outline = SimpleNamespace(starts=longest * np.arange(most + 1))  # all that a plan reads of the data
+        full = Rows(outline, rows.name, rows.layout, most, rows.single, np.ones(most))
+        later = planner.copy_of(full) + least_room(_request(stream, [full] * len(stream.parts), job))
+        job.require(in_turn(need, later), "this stream")
+
+
 def _needs_no_rows(stream: Stream) -> bool:
     kernel = stream.setup.kernel
     scaled = kernel.gamma is not None or callable(kernel.function) or kernel.function in ("linear", "cosine")
@@ -104,13 +122,13 @@ def _with_features(stream: Stream, request: Request) -> Stream:
     return replace(stream, setup=replace(stream.setup, kernel=features.support.kernel), features=features)
 
 
-def _fixed_on_landmarks(stream: Stream, job: Job) -> Stream:
+def _fixed_on_landmarks(stream: Stream, rows: Rows, job: Job) -> Stream:
     landmarks, kernel = (
         rows_of(stream.setup.given_landmarks, "landmarks", stream.setup.layout),
         stream.setup.kernel,
     )
     request = _request(stream, [landmarks], job)
-    require_room([request])
+    require_room([request], planner.stream_step(rows, landmarks))
     if callable(kernel.function):
         kernel = survey(kernel, [landmarks], stream.seed, job, must_vary=False).kernel
     else:

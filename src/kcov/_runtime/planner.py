@@ -17,6 +17,7 @@ PROPOSALS = 96  # of landmarks at once
 ROOT_ROWS = 256  # added to a QR factor at once
 ROTATED_COLUMNS = 1024  # of a Krylov basis at once
 SIGN_SAMPLE = 4096  # rows that decide the signs of the axes
+_SLOW_BLOCK = 2**21  # numbers on the left of a tile that is no matrix product, so that Ctrl-C is prompt
 
 
 class Plan(NamedTuple):
@@ -69,6 +70,8 @@ def tile_walk(
     strip = 32 * CALLABLE_ROWS if kernel is None or callable(kernel.function) else 8 * 320
     per_row = Need(tiles=strip, tile_products=32 * columns, centred_sparse_columns=SPARSE_ENTRY * filled)
     fixed = Need(gram_products=8 * rows.count * (columns + 8) * mirrored) + 2 * summed * _sums(columns)
+    if kernel is not None and kernel.function in ("laplacian", "chi2") and rows.layout.storage == "dense":
+        return Walk(rows, per_row, fixed, longest=_SLOW_BLOCK // rows.layout.width)
     return Walk(rows, per_row, fixed)
 
 
@@ -128,11 +131,13 @@ def exact_fit(target: Table, sources: Sequence[Table], asked: int, need: str) ->
         scores_and_coefficients=sum(8 * rows.count * (5 * count + 8) for rows in spanned), maps=64 * count**2
     )
     for rows in spanned:  # the model's own copy is not counted
-        resident += ((rows is not target and need == "axes") + rows.is_remote) * copy_of(rows)
-    stages = [Eigenproblem(target).least(count)]
-    stages += [Eigenproblem(rows).least(asked, function=need == "all") for rows in spanned[1:]]
+        resident += ((rows is not target and need == "axes") + rows.is_remote) * copy_of(
+            rows if rows.is_remote else rows.without_zero_weights()
+        )
+    own, *others = (Eigenproblem(rows.without_zero_weights()) for rows in spanned)
+    stages = [own.least(count), *(problem.least(asked, function=need == "all") for problem in others)]
     if need == "all" and not sources:  # a function of the only domain
-        stages.append(Eigenproblem(target).least(asked, function=True))
+        stages.append(own.least(asked, function=True))
     stages += [2 * tile_walk(rows, count, summed=True).least() for rows in (target, *sources)]
     if target.layout.storage == "sparse":
         stages.append(together(map(copy_of, spanned)))
@@ -206,10 +211,21 @@ def stream_solution(size: int) -> Need:
     return Need(covariances_and_eigenvectors=8 * size * (4 * size + 128), tiles=2**22)
 
 
-def holding_back(rows: Table, most: int) -> Need:
-    """Sampling a batch for a stream that has not fixed its landmarks."""
-    return (
-        Need(priorities=32 * (rows.count + most)) + 2 * chunk_of(rows, most) + 2 * summary_walk(rows).least()
+def holding_back(rows: Table, earlier: Sequence[Table], most: int) -> Need:
+    """Sampling a batch, and the rows held earlier, for a stream that has not fixed its landmarks."""
+    entry = 28 if rows.layout.storage == "sparse" else 8
+    pieces = Need(held_rows=entry * rows.entries(min(most, rows.count))) + together(map(copy_of, earlier))
+    reading = snapshot_of(rows, most) + 2 * summary_walk(rows).least()
+    return Need(priorities=48 * (rows.count + most)) + pieces + reading
+
+
+def snapshot_of(rows: Table, count: int) -> Need:
+    """Beside the copy that it makes of so many rows."""
+    entries = rows.entries(max(1, min(count, rows.count)))
+    again = 16 * (rows.layout.storage == "sparse") + 16 * rows.is_remote
+    ahead = 0 if rows.in_memory or rows.is_remote else max(2**22, 2 * entries)
+    return Need(copied_rows=again * entries + ahead) + chunk_of(
+        rows, 1 + 2**15 * min(count, rows.count) // max(1, entries)
     )
 
 

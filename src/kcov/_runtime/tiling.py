@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from .needs import Need
-from .resources import Job
+from .resources import Job, Shared
 
 # Multiples of 48 fill whole panels on every vector path.
 _BLOCKS = (480, 240, 96, 48, 16)
@@ -52,7 +52,7 @@ class Tiling:
 
     def shared(self, count: int) -> list[Iterator[int]]:
         """The chunks' starts, to whichever worker is free."""
-        return [iter(range(0, count, self.chunk))] * self.workers
+        return [Shared(range(0, count, self.chunk))] * self.workers
 
     def with_reserve(self, cost: int, spare: float) -> "Tiling":
         """One more worker, if a long sum of `cost` multiplications has room for it in `spare` bytes.
@@ -72,6 +72,7 @@ class Walk:
     rows: Table
     per_row: Need = field(default_factory=Need)  # for each row of a block
     fixed: Need = field(default_factory=Need)
+    longest: int = _BLOCKS[0]  # block
 
     def size(self, block: int, chunk: int) -> int:
         return (
@@ -90,7 +91,8 @@ class Walk:
         spare -= ahead
         if threads > 1:
             threads = max(1, min(threads, int(spare // self.size(48, 48))))
-        longest = min(longest_block, max(_BLOCKS[-1], count if threads == 1 else count // (2 * threads)))
+        longest = min(self.longest, count if threads == 1 else count // (2 * threads))
+        longest = min(longest_block, max(_BLOCKS[-1], longest))
         block = next(b for b in _BLOCKS if b <= longest and threads * self.size(b, b) <= spare)
 
         chunk = block

@@ -57,26 +57,36 @@ def _plan(request: Request, linear: bool) -> Plan:
     )
 
 
+def least_room(request: Request) -> Need:
+    return in_turn(together(_plan(request, _in_input_space(request))), planner.surveying(request.domains))
+
+
 def require_room(requests: list[Request], *other_stages: Need, beside: Need | None = None) -> None:
     """Refuse at once what cannot be done, with a size that will do for all of it."""
-    first = requests[0]
-    for rows in first.domains:
+    for rows in requests[0].domains:
         require_two_rows(rows)
 
     def need(**changes: Any) -> Need:
-        changed = [replace(request, **changes) for request in requests]
-        needs = [together(_plan(request, _in_input_space(request))) for request in changed]
-        return in_turn(*needs, planner.surveying(first.domains), *other_stages) + (beside or Need())
+        needs = [least_room(replace(request, **changes)) for request in requests]
+        return in_turn(*needs, *other_stages) + (beside or Need())
+
+    require_with_advice(requests[0], need)
+
+
+def require_with_advice(request: Request, need: Callable[..., Need]) -> None:
+    """`need` takes changes to the request's `solver` and `landmarks`, as keywords."""
 
     def ways_out() -> Iterator[tuple[str, Need]]:
-        if exact := first.solver == "exact":
+        if exact := request.solver == "exact":
             yield 'use solver="landmarks"', need(solver="landmarks")
-        for count in smaller_counts(landmark_count(first), max(32, first.count)):
+        for count in smaller_counts(landmark_count(request), max(32, request.count)):
             advice = 'use solver="landmarks" with' if exact else "use fewer landmarks, as with"
             yield f"{advice} landmarks={count}", need(solver="landmarks", landmarks=count)
 
-    if (asked := need()).size > (spare := first.job.spare):
-        first.job.require(asked, f"the {first.solver} solver on these rows", first_within(ways_out(), spare))
+    if (asked := need()).size > (spare := request.job.spare):
+        request.job.require(
+            asked, f"the {request.solver} solver on these rows", first_within(ways_out(), spare)
+        )
 
 
 def surveyed(request: Request) -> Request:

@@ -8,7 +8,7 @@ import numpy as np
 from .._linalg.lapack import top_pairs
 from .._linalg.moments import Moments
 from .._linalg.operator_functions import OperatorFunction
-from .._linalg.symmetric import leading_signs
+from .._linalg.symmetric import leading_signs, product
 from .._operators.maps import KernelMap
 from .._rows.rows import Rows, call_beside
 from .._runtime.planner import SIGN_SAMPLE
@@ -80,10 +80,10 @@ class FiniteCovariance:
 
     def _times(self, function: Callable[[Array], Array], directions: Directions) -> Array:
         variances, basis = self._pairs = self._pairs or self._top(self.features.support.count)
-        images = basis @ directions.vectors
+        images = product(basis, directions.vectors)
         images *= function(np.maximum(variances, 0))[:, None]
         images *= directions.lengths
-        return basis.T @ images
+        return product(basis.T, images)
 
     def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
         return self._along(self._times(function, directions))

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._linalg.lapack import top_pairs
 from .._linalg.operator_functions import OperatorFunction, resolvent_values
-from .._linalg.symmetric import centre_in_place
+from .._linalg.symmetric import centre_in_place, product
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap, Term
 from .._runtime.resources import Job
@@ -35,9 +35,9 @@ class StoredCovariance(NamedTuple):
         cross = self.support.against(other.support)
         cross -= (cross @ other.shares)[:, None]
         cross *= lengths
-        cross = vectors @ cross
+        cross = product(vectors, cross)
         cross *= resolvent_values(*function.resolvents(100 * variances[0]), variances)[:, None]
-        own = vectors.T @ cross
+        own = product(vectors.T, cross)
         del vectors, cross
 
         gains = lengths * function(np.zeros(1))
