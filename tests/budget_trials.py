@@ -13,28 +13,23 @@ import tempfile
 import time
 import warnings
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import product
 from pathlib import Path
-
-# These allocators would keep freed pages, and so hide a copy that reuses them.
-os.environ |= {
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0",
-}
 
 import numpy as np
 import pytest
-from containers import COLUMNS, TABLES, TEXT_COLUMNS
+from containers import TABLES, TEXT_COLUMNS
 from support import budget_that_would_do, resident_peak
 
 import kcov
-import kcov.sklearn
 from kcov._runtime.checks import byte_count
 
 COUNT, WIDTH, LEAST = 30_000, 48, 8_000_000  # the rows take 11.5 MB
 ROWS = np.random.default_rng(0).standard_normal((COUNT, WIDTH)) * 0.9 ** np.arange(WIDTH)
 FEW, VALUES, CLASSES = ROWS[:64] * 1.1, ROWS[:, 0].copy(), (ROWS[:, 0] > 0).astype(int)
 IDS, RARELY = 1 - np.arange(COUNT) % 3, np.arange(COUNT) % 150 == 0
+TEXT = np.array(["a rather long label", "another"])
 SMALL = {"solver": "landmarks", "landmarks": 16}
 
 KINDS = {
@@ -92,8 +87,8 @@ def stacked(name, method, *arguments):
     return applied(name, method, *arguments, wrapped=True, sample_domain=IDS)
 
 
-def new(name, budget, module=kcov, **settings):
-    return getattr(module, name)(2, max_memory=budget, **SMALL | settings)
+def new(name, budget, wrapped=False, **settings):
+    return getattr(kcov.sklearn if wrapped else kcov, name)(2, max_memory=budget, **SMALL | settings)
 
 
 # Those that read the rows in a way of their own meet every kind of container.
@@ -101,23 +96,23 @@ READERS = {
     "KOT.fit_transform": lambda X, b: new("KOT", b).fit_transform(X, FEW),
     "KWC.fit, exact": lambda X, b: new("KWC", b, solver="exact").fit(FEW, X, target_weight=RARELY),
     "KOT.fit, groups": lambda X, b: new("KOT", b, center=True).fit(X, FEW, source_groups=CLASSES),
-    "KWC.add_domain": applied("KWC", "add_domain", "later"),
-    "KOT.partial_fit": applied("KOT", "partial_fit", "source"),
     "KernelCovariance.partial_fit": lambda X, b: new("KernelCovariance", b).partial_fit(X),
     "KWC.transform": applied("KWC", "transform", "source"),
     "KWC.invariant_kernel, InvariantKernel.ts": partial(block, "ts"),
     "AlignedClassifier.score": applied("AlignedClassifier", "score", CLASSES),
-    "AlignedRegressor.score": applied("AlignedRegressor", "score", VALUES),
-    "kernel_matrix": lambda X, b: kcov.kernel_matrix(X, FEW[:2], max_memory=b),
     "kernel_matmul": lambda X, b: kcov.kernel_matmul(FEW[:2], X, IDS.astype(np.int8), max_memory=b),
     "mmd": lambda X, b: kcov.mmd(X, FEW, max_rows=200, n_permutations=9, max_memory=b),
-    "bures_distance": lambda X, b: kcov.bures_distance(FEW, X, "linear", max_rows=200, max_memory=b),
-    "sklearn.KOTAdapter.fit_transform": lambda X, b: new("KOTAdapter", b, kcov.sklearn).fit_transform(
+    "sklearn.KOTAdapter.fit_transform": lambda X, b: new("KOTAdapter", b, wrapped=True).fit_transform(
         X, sample_domain=IDS
     ),
 }
 # The others read through those, or cost too much to. They take the kinds in turn.
 OTHERS = {
+    "bures_distance": lambda X, b: kcov.bures_distance(FEW, X, "linear", max_rows=200, max_memory=b),
+    "kernel_matrix": lambda X, b: kcov.kernel_matrix(X, FEW[:2], max_memory=b),
+    "AlignedRegressor.score": applied("AlignedRegressor", "score", VALUES),
+    "KOT.partial_fit": applied("KOT", "partial_fit", "source"),
+    "KWC.add_domain": applied("KWC", "add_domain", "later"),
     "KernelCovariance.fit": lambda X, b: new("KernelCovariance", b).fit(X, sample_weight=np.abs(VALUES)),
     "KernelCovariance.fit_transform": lambda X, b: new("KernelCovariance", b, kernel="linear").fit_transform(
         X
@@ -130,6 +125,7 @@ OTHERS = {
     "AlignedRegressor.fit": lambda X, b: kcov.AlignedRegressor(max_memory=b, **SMALL).fit(
         ROWS[:128], VALUES[:128], X
     ),
+    "sklearn.AlignedClassifier.fit": stacked("AlignedClassifier", "fit", CLASSES),
     "sklearn.KWCAdapter.fit": stacked("KWCAdapter", "fit"),
     "sklearn.KWCAdapter.partial_fit": stacked("KWCAdapter", "partial_fit"),
     "sklearn.KWCAdapter.transform": stacked("KWCAdapter", "transform"),
@@ -149,6 +145,44 @@ OTHERS = {
     )
     if hasattr(getattr(kcov, name), method)
 }
+
+
+def many_rows():
+    X = np.resize(ROWS[:, :2].astype(np.float32), (5_000_000, 2))
+    model = kcov.AlignedClassifier(solver="landmarks", landmarks=4).fit(X[:128], CLASSES[:128] > 0, X[:128])
+
+    def call(X, budget):
+        model.max_memory = budget
+        return model.predict(X)
+
+    return call, X
+
+
+def many_labels(method, y):
+    X = np.resize(ROWS[:, :2], (1_000_000, 2))
+    model = kcov.AlignedClassifier(solver="landmarks", landmarks=4).fit(X[:128], TEXT[CLASSES[:128]], X[:128])
+
+    def call(y, budget):
+        model.max_memory = budget
+        return model.score(X, y) if method == "score" else copy.copy(model).fit(X, y, X[:128])
+
+    return call, y
+
+
+def trials(quick, folder):
+    """Each one's name, and what makes its call and its data."""
+    holding = lru_cache(1)(lambda name: TABLES[name](ROWS, Path(tempfile.mkdtemp(dir=folder))))
+    for entry, name in pairs(quick):
+        yield f"{entry} on {name}", lambda: ((READERS | OTHERS)[entry], holding(name))  # noqa: B023
+    yield "AlignedClassifier.predict on 5 million rows", many_rows
+    labels = TEXT[np.resize(CLASSES, 1_000_000)]
+    for method, name in (
+        [("score", "array"), ("fit", "list")] if quick else product(("score", "fit"), TEXT_COLUMNS)
+    ):
+        yield (
+            f"AlignedClassifier.{method} on a million text labels, {name}",
+            lambda: many_labels(method, TEXT_COLUMNS[name](labels, None)),  # noqa: B023
+        )
 
 
 def computed(result):
@@ -191,33 +225,34 @@ def main(quick, words):
         import dask
 
         dask.config.set(scheduler="synchronous")  # the budget is that of each task
-    held, X, failed = None, None, False
+    failed = False
     with tempfile.TemporaryDirectory() as folder:
-        for entry, name in pairs(quick):
-            if not all(word in f"{entry} on {name}" for word in words):
+        for name, make in trials(quick, folder):
+            if not all(word in name for word in words):
                 continue
             try:
-                if held != name:
-                    held, X = name, TABLES[name](ROWS, Path(tempfile.mkdtemp(dir=folder)))
+                call, X = make()
+                gc.freeze()  # else each collection walks over all the libraries
+                started = time.process_time()
+                budget, used = trial(call, X)
             except pytest.skip.Exception:
                 continue
-            gc.freeze()  # else each collection walks over all the libraries
-            started = time.process_time()
-            try:
-                budget, used = trial((READERS | OTHERS)[entry], X)
             except (Exception, pytest.fail.Exception) as error:
                 failed = True
-                print(f"FAIL {entry} on {name}: {error!r}", flush=True)
+                print(f"FAIL {name}: {error!r}", flush=True)
                 continue
             failed |= used > budget
             print(
                 f"{'OVER' if used > budget else 'fits'} {used / 1e6:6.1f} of {budget / 1e6:5.1f} MB",
-                f"{time.process_time() - started:5.2f} s  {entry} on {name}",
+                f"{time.process_time() - started:5.2f} s  {name}",
                 flush=True,
             )
     return failed
 
 
 if __name__ == "__main__":
+    # Arrow's and Polars' allocators would keep freed pages, and so hide a copy that reuses them.
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
+    os.environ["_RJEM_MALLOC_CONF"] = "dirty_decay_ms:0,muzzy_decay_ms:0"
     warnings.simplefilter("ignore", UserWarning)
     sys.exit(main("--quick" in sys.argv, [word for word in sys.argv[1:] if word != "--quick"]))

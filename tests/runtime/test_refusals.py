@@ -82,7 +82,8 @@ def test_a_fit_is_advised_of_a_solver_that_then_starts(solver, budget, expected)
     def fit(**settings):
         kcov.KOT(progress=start, **{"solver": solver} | settings).fit(X, X)
 
-    assert set(changes := advice(fit, budget)) == expected
+    changes = advice(fit, budget)
+    assert set(changes) == expected
     if changes:
         with pytest.raises(StartedError):
             fit(max_memory=budget, **changes)

@@ -24,7 +24,7 @@ from .._rows.rows import Layout, Rows, rows_of
 from .._rows.tensors import blank, delivered
 from .._runtime import checks, planner
 from .._runtime.errors import BudgetError
-from .._runtime.needs import Need
+from .._runtime.needs import Need, in_turn
 from .._runtime.resources import Job
 from .._solvers.stored import StoredCovariance
 from .._typing import Array, Data
@@ -64,7 +64,13 @@ class InvariantKernel:
             source = replace(source, translation=fitted.domains[0].translation)
         else:
             self._codes = source_codes(fitted, groups, source)
-        job.require(_tiles(fitted, source, target), "the invariant kernel")
+        tiles = _tiles(fitted, source, target)
+        least = in_turn(tiles, *(planner.snapshot_of(rows, rows.count) for rows in (source, target)))
+        if least.size > job.spare:  # then quote enough for the blocks that come from coordinates
+            for_ts = len(fitted.variances) * (source.count + target.count)
+            for_ss = _widest(fitted) * source.count * (4 * source.count**2 <= LARGEST_BLOCK)
+            coordinates = Need(coordinates=8 * max(for_ts, for_ss))
+            job.require(in_turn(least, tiles + coordinates), "the invariant kernel")
         self._fitted, self._idle_job, self._home = fitted, job, source.home or target.home
         self._source, self._target = snapshot(source), snapshot(target)
 
@@ -199,7 +205,12 @@ def _stored(domain: Domain, job: Job) -> StoredCovariance:
     return StoredCovariance(domain.support.converted(domain.map.kernel.in_double()), domain.mean, job)
 
 
+def _widest(fitted: Alignment) -> int:
+    return max((domain.untruncated or domain.map).columns for domain in fitted.domains)
+
+
 def _tiles(fitted: Alignment, source: Rows, target: Rows) -> Need:
-    widest = max((domain.untruncated or domain.map).columns for domain in fitted.domains)
     stored = sum(domain.support.count for domain in fitted.domains)
-    return 2 * planner.product(source, target, widest) + Need(tiles=2**22, mean_embedding=64 * stored)
+    return 2 * planner.product(source, target, _widest(fitted)) + Need(
+        tiles=2**22, mean_embedding=64 * stored
+    )

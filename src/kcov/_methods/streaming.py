@@ -94,7 +94,7 @@ def _require_room_to_hold(stream: Stream, part: Part, rows: Rows, most: int, job
         outline = SimpleNamespace(starts=longest * np.arange(most + 1))  # all that a plan reads of the data
         full = Rows(outline, rows.name, rows.layout, most, rows.single, np.ones(most))
         later = planner.copy_of(full) + least_room(_request(stream, [full] * len(stream.parts), job))
-        job.require(in_turn(need, later), "this stream")
+        job.require(in_turn(need, later, planner.stream_solution(stream.landmarks)), "this stream")
 
 
 def _needs_no_rows(stream: Stream) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from .._backends.cpu import CpuOperand
 from .._backends.protocol import Backend, Block, Formula, Operand
 from .._rows import chunks
+from .._runtime.tiling import spans
 from .._typing import Array, Chunk, KernelFunction
 from .callables import CallableOperand
 
@@ -123,7 +124,9 @@ class Batch:
         out = np.empty((self.count, other.count), self.kernel.dtype)
         for start in range(0, other.count, 240):
             stop = min(other.count, start + 240)
-            other.block(start, stop).fill(self.operand, 0, out[:, start:stop])
+            block = other.block(start, stop)
+            for first, last in spans(0, self.count, (stop - start) * self.cost):
+                block.fill(self.operand, first, out[first:last, start:stop])
         refuse_overflow(out)
         return out
 

@@ -131,10 +131,11 @@ class KernelMap:
             return DeviceMap(self, job).on(batch, out)
 
         def fill(part: slice) -> None:
+            block = batch.block(part.start, part.stop)
             for term in self.terms:
-                batch.block(part.start, part.stop).add_product(
-                    term.support.operand, 0, term.coefficients, out[part]
-                )
+                support = term.support
+                for start, stop in spans(0, support.count, len(out[part]) * (support.cost + self.columns)):
+                    block.add_product(support.operand, start, term.coefficients[start:stop], out[part])
 
         job.split(batch.count, fill, 1 + batch.count // 96)
         return out - self.offset

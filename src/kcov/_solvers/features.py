@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from .._linalg.lapack import multiply_by_upper, top_pairs
 from .._linalg.moments import Moments
-from .._linalg.symmetric import EPSILON, centre_in_place
+from .._linalg.symmetric import EPSILON, centre_in_place, product
 from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
@@ -38,7 +38,7 @@ class Features:
         return self.whitening is None or self.whitening.shape == (self.support.count,) * 2
 
     def coefficients(self, directions: Array) -> Array:
-        return directions if self.whitening is None else self.whitening @ directions
+        return directions if self.whitening is None else product(self.whitening, directions)
 
     def map(self, directions: Array, mean: Array) -> KernelMap:
         """x -> (psi(x) - mean) @ directions."""

@@ -1,0 +1,35 @@
+"""Ctrl-C waits for the longest stretch in which Python runs no signal handler."""
+
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import kcov
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+
+
+def longest_stretch(work):
+    """As a share of the processor time of the whole call, so that a slow or busy machine changes nothing."""
+    times = [time.thread_time()]
+    earlier = signal.signal(signal.SIGALRM, lambda *_: times.append(time.thread_time()))
+    signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+    try:
+        work()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+    stretches = np.diff([*times, time.thread_time()])
+    return stretches.max() / stretches.sum()
+
+
+def test_the_svd_of_a_large_bures_distance_is_not_one_call():
+    Xs, Xt = np.random.default_rng(0).normal(size=(2, 1620, 3))
+    assert longest_stretch(lambda: kcov.bures_distance(Xs, Xt, n_threads=1)) < 0.5
+
+
+def test_wide_rows_take_a_slow_kernel_in_short_steps():
+    X = np.random.default_rng(0).random((480, 20_000), np.float32)
+    assert longest_stretch(lambda: kcov.kernel_matrix(X, None, "chi2", gamma=1e-4, n_threads=1)) < 0.5
