@@ -47,7 +47,7 @@ class Gpus:
     def empty(self, *shape, device=None, pin_memory=False, **options):
         tensor = plain_empty(*shape, **options)
         tensor.pinned = pin_memory
-        return tensor if torch.device(device or "cpu").type == "cpu" else self.adopt(tensor, device)
+        return self.adopt(tensor, device) if torch.device(device or "cpu").type == "cuda" else tensor
 
     def adopt(self, tensor, device):
         with unwrapped():

@@ -132,6 +132,23 @@ def test_other_types_gradients_and_strides(gpu, dtype):
     assert_close(home(result), oracle.kernel("rbf", rows, rows, 0.1, 3, 1))
 
 
+def test_no_rows_and_lists_of_rows(gpu):
+    Xs, Xt = domains()
+    model, none = kcov.KOT(3).fit(Xs, Xt), cuda(Xs[:0])
+    assert home(model.transform(none)).shape == (0, 3)
+    assert home(kcov.kernel_matrix(Xs, none)).shape == (90, 0)
+    assert (home(kcov.kernel_matmul(Xs, none, none)) == np.zeros((90, 8))).all()
+    assert_close(home(model.transform(list(cuda(Xt)))), model.transform(Xt))
+
+
+def test_other_kinds_of_gpu_are_refused_unless_the_host_is_asked_for(monkeypatch):
+    rows = torch.eye(3, dtype=torch.bfloat16)
+    monkeypatch.setattr(kcov._rows.tensors, "home_of", lambda _: "mps:0")
+    with pytest.raises(ValueError, match=r'A is on mps:0, but .* pass device="cpu"'):
+        kcov.kernel_matrix(rows, kernel="linear")
+    assert (kcov.kernel_matrix(rows, kernel="linear", device="cpu") == np.eye(3)).all()
+
+
 def test_out_may_be_a_tensor(gpu):
     Xs, Xt = domains()
     model, out = kcov.KOT(3).fit(Xs, Xt), cuda(np.zeros((70, 3)))
@@ -145,6 +162,8 @@ def test_out_may_be_a_tensor(gpu):
         kcov.kernel_matrix(rows, out=rows.T)
     with pytest.raises(ValueError, match="out must be a float32 or float64"):
         model.transform(cuda(Xt), out=out.half())
+    with pytest.raises(ValueError, match="out is on cuda:0, but the work is on the host"):
+        model.transform(Xt, out=out)
     before, Xt[60, 1] = home(out).copy(), np.nan
     with pytest.raises(ValueError, match="row 60"):
         model.transform(cuda(Xt), out=out)
@@ -160,8 +179,8 @@ def test_bad_rows_are_named(gpu, value):
             kcov.KOT(2, kernel="chi2", device="cuda").fit(rows, Xt)
 
 
-def test_only_samples_and_support_rows_go_to_the_host(simulated, monkeypatch):
-    monkeypatch.setitem(kcov._backends.torch_device.TILE_VALUES, "cuda", 2**21)
+def test_only_samples_and_support_rows_go_to_the_host(simulated, small_tiles):
+    small_tiles["cuda"] = 2**21
     traffic = []
     for count in (5_000, 10_000):
         Xs, Xt, V = map(cuda, (*domains(count, count), np.ones((count, 3))))
@@ -209,8 +228,8 @@ def test_the_device_that_was_asked_for_works_and_results_follow_the_rows(simulat
     ],
     ids=["exact", "landmarks", "product", "matrix"],
 )
-def test_max_memory_bounds_the_device(simulated, monkeypatch, work):
-    monkeypatch.setitem(kcov._backends.torch_device.TILE_VALUES, "cuda", 2**24)
+def test_max_memory_bounds_the_device(simulated, small_tiles, work):
+    small_tiles["cuda"] = 2**24
     A, B = map(cuda, np.random.default_rng(0).random((2, 2000, 64)))
     budget = kcov._runtime.checks.byte_count(budget_that_would_do(lambda size: work(A, B, max_memory=size)))
     inputs = simulated.used

@@ -79,3 +79,16 @@ def test_scikit_learn_estimators(gpu, name):
     restored = pickle.loads(pickle.dumps(estimator))
     assert (restored.device, restored.model_.device) == (None, None)
     assert clone(estimator).device == copy.deepcopy(estimator).model_.device == estimator.device == "cuda:0"
+
+
+@pytest.mark.parametrize("kind", [kcov.AlignedRegressor])
+def test_the_rows_stay_on_the_device(simulated, small_tiles, kind):
+    small_tiles["cuda"], traffic = 2**20, []
+    for count in (12_000, 18_000):
+        Xs, Xt = np.random.default_rng(0).normal(size=(2, count, 24))
+        y, simulated.to_host = Xs[:, 0] > 0, 0
+        model = kind(kernel="rbf", solver="landmarks", landmarks=20).fit(cuda(Xs), y, X := cuda(Xt + 1))
+        for method in (model.predict, model.transform, model.novelty):
+            assert method(X).is_cuda
+        traffic.append(simulated.to_host)
+    assert 0 < traffic[1] < traffic[0] + 6000 * 8  # under a number for each further row

@@ -29,6 +29,7 @@ from .._runtime.resources import Job
 from .._solvers.stored import StoredCovariance
 from .._typing import Array, Data
 from .portable import portable_settings
+from .settings import job_for
 
 LARGEST_BLOCK = 8 * 10**9  # bytes, unless max_memory is more
 _SIDES = "_source", "_target"
@@ -85,10 +86,11 @@ class InvariantKernel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = plain_blocks(state)
         fitted = from_pickle(state["_fitted"], Alignment)
-        vars(self).update(state, _fitted=fitted, _idle_job=Job(*state["_idle_job"]))
+        vars(self).update(state, _fitted=fitted)
         for side in _SIDES:
             data, single = state[side]
             vars(self)[side] = replace(rows_of(data, f"X{side}", fitted.setup.layout), single=single)
+        self._idle_job = job_for(fitted.setup.kernel.function, [self._source], None, *state["_idle_job"])
 
     @property
     def _dtype(self) -> np.dtype[Any]:

@@ -26,10 +26,6 @@ class TorchDevice:
     def __init__(self, name: str) -> None:
         self.place = _existing_gpu(name) if name.startswith("cuda") else torch.device(name)
         self.tile_values, self._is_gpu = TILE_VALUES[self.place.type], self.place.type == "cuda"
-        # TF32 would cost three digits. Its switch is the whole process's, so it is only read: while it is
-        # on, float64, which it does not reach, stands in for float32.
-        library = torch.backends.cuda if self._is_gpu else torch.backends.mkldnn
-        self._rounds_single = library.matmul.fp32_precision not in ("none", "ieee")
 
     @contextmanager
     def working(self) -> Iterator[Executor]:
@@ -48,7 +44,12 @@ class TorchDevice:
             ) from error
 
     def precision(self, dtype: Any) -> Any:
-        return torch.float64 if self._rounds_single else _torch_type(dtype)
+        """TF32 would cost three digits. Its switch is the whole process's, so it is only read.
+
+        While it is on, float64, which it does not reach, stands in for float32.
+        """
+        library = torch.backends.cuda if self._is_gpu else torch.backends.mkldnn
+        return _torch_type(dtype) if library.matmul.fp32_precision in ("none", "ieee") else torch.float64
 
     def empty(self, shape: tuple[int, ...], dtype: Any, home: str | None = None) -> Tensor:
         return torch.empty(shape, dtype=_torch_type(dtype), device=home or self.place)
