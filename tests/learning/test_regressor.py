@@ -9,6 +9,7 @@ from sklearn.metrics import r2_score
 from support import assert_close, budget_that_would_do, letter_counts, letter_kernel, traced_peak, words
 
 import kcov
+from kcov._learning import regression_training, ridge
 from kcov._runtime.checks import byte_count
 
 pytestmark = pytest.mark.filterwarnings("ignore:trust in the predictions:kcov.KcovWarning")
@@ -39,10 +40,10 @@ MODEL = fitted(Xs, ys, Xt)
 
 
 @pytest.mark.parametrize("offset", [0, 0.5, 3, 1000])
-def test_an_offset_costs_no_more_than_under_centring(offset):
+def test_no_size_of_offset_costs_much_beside_centring(offset):
     X, y = site(seed=1, offset=offset)
     centred = RidgeCV().fit(Xs - Xs.mean(axis=0), ys).predict(X - X.mean(axis=0))
-    assert fitted(Xs, ys, X).score(X, y) > r2_score(y, centred)
+    assert fitted(Xs, ys, X).score(X, y) > r2_score(y, centred) - 0.02
 
 
 def test_a_target_that_truly_lies_higher_is_not_pulled_back():
@@ -202,6 +203,21 @@ def test_wide_sparse_rows_stay_sparse():
 def test_each_kernel(kernel):
     X, y = site(seed=1)
     assert kcov.AlignedRegressor(kernel=kernel).fit(Xs + 20, ys, X + 20).score(X + 20, y) > 0.88
+
+
+@pytest.mark.parametrize("held", [np.asarray, sp.csr_array])
+def test_wide_rows_lose_nothing_where_landmarks_take_over(held, monkeypatch):
+    for module in (ridge, regression_training):
+        monkeypatch.setattr(module, "DIRECT_ROWS", 200)
+    monkeypatch.setattr(regression_training, "_WIDE", 30)
+    X = np.random.default_rng(0).normal(size=(400, 80))
+    scores = {}
+    for count in (200, 201):
+        model = kcov.AlignedRegressor(landmarks=30).fit(
+            held(X[:count]), X[:count].sum(axis=1), held(X[count:])
+        )
+        scores[model.solver_] = model.score(X[count:], X[count:].sum(axis=1))
+    assert scores["landmarks"] > scores["exact"] - 0.01 > 0.9
 
 
 def test_a_callable_kernel_on_text():

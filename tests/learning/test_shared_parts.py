@@ -60,7 +60,8 @@ def test_held_out_errors_equal_refits(kernel):
             expected[out] = Y[out] - Ridge(rho).fit(features[~out], Y[~out], shares[~out]).predict(
                 features[out]
             )
-        assert_close(path.residuals(place, folds), expected)
+        assert_close(path.held_out(place, folds), expected)
+        assert_close(path.left_out(place)[:6], expected[:6])
 
 
 def test_neighbours_are_scikit_learns():

@@ -11,7 +11,6 @@ from .._learning.corrections import CORRECTIONS
 from .._learning.regression import Predictor, Regression, conformal_rank
 from .._learning.regression_training import RegressionTraining
 from .._learning.report import Report
-from .._learning.ridge import ridge_solver
 from .._rows import chunks, foreign, tensors
 from .._rows.labels import read_targets
 from .._rows.rows import Rows
@@ -75,18 +74,18 @@ class AlignedRegressor(Model[Regression]):
         request, names, labelled = pose_learning(
             self, X_source, X_target, source_weight, target_weight, source_groups, X_labelled, y_labelled
         )
-        source = request.domains[0]
-        request = replace(request, solver=ridge_solver(self.solver, source))
+        source, target = request.domains
         given = read_targets(y_source, source, "y_source")
         targets = _as_columns(given, "y_source")
-        answers = targets[:0]
+        request = replace(request, domains=[replace(source, labels=targets), target])
         if labelled is not None:
-            answers = _as_columns(
-                read_targets(y_labelled, labelled, "y_labelled"), "y_labelled", targets.shape[1]
-            )
+            answers = read_targets(y_labelled, labelled, "y_labelled")
+            answers = _as_columns(answers, "y_labelled", targets.shape[1])
+            labelled = replace(labelled, labels=answers) if labelled.count else None
         with request.job:
-            training = RegressionTraining(request, names, targets, correction)
-            self._state = training.run(labelled if len(answers) else None, answers, given.ndim == 1)
+            self._state = RegressionTraining(request, names, labelled, correction, self.solver).run(
+                given.ndim == 1
+            )
         self._fitted.findings.warn_if_doubtful()
         return self
 
@@ -151,7 +150,7 @@ class AlignedRegressor(Model[Regression]):
         if rows.layout.storage == "samples":
             raise ValueError("transform corrects columns, but the fitted samples were not a table")
         with self._job(fitted.setup.kernel.function, rows) as job:
-            return rows.map(_corrected, rows.layout.width, job)
+            return self._framed(rows.map(_corrected, rows.layout.width, job), rows, rows.layout.columns)
 
     def novelty(self, X: Data, domain: Data = "target") -> Data:
         """Each corrected row's distance from the nearest source rows: about 1 for a source's own."""

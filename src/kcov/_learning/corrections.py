@@ -16,6 +16,7 @@ from . import on_device
 from .column_map import ColumnMap, block_of
 
 CORRECTIONS = ("none", "centre", "standardise")
+PURE = np.eye(len(CORRECTIONS))  # the weights of each alone
 _FEW_ROWS = 10  # a domain of this size has half of its variances believed
 _LEAST_SOURCE = 5  # the mean of fewer rows is mostly those rows' own signal
 _VARIANCE_FLOOR = 0.05  # of a column's, so that a column which is constant in one domain is not blown up
@@ -90,9 +91,9 @@ class Corrections:
         self._gaps[too_few] = self._log_ratios[too_few] = 0
 
     def blend(self, weights: Array) -> ColumnMap:
-        """The map that goes each correction's way by its weight."""
-        scale = np.exp(weights[2] * self._log_ratios)
-        shift = self._means * (1 - scale) + (weights[1] + weights[2]) * self._gaps
+        """The map that goes each correction's way by its weight, which may differ from domain to domain."""
+        scale = np.exp(weights[..., 2, None] * self._log_ratios)
+        shift = self._means * (1 - scale) + (1 - weights[..., 0, None]) * self._gaps
         return ColumnMap(self._plain.columns, scale, shift, self._plain.bulk)
 
     def target_offset(self) -> float:
@@ -100,26 +101,22 @@ class Corrections:
         return float(np.sqrt(np.mean((self._gaps[-1] / self.spread) ** 2)))
 
 
-def remoteness(points: Array, count: int, width: int) -> float:
-    """The squared offset between the first `count` points and the others, per direction in which they vary.
+def remoteness(points: Array, shares: list[Array], width: int) -> float:
+    """The squared offset between the source's points and the target's after them, per direction of variance.
 
     It is in those directions' variances, so an offset along which the rows spread anyway counts for little.
     """
-    parts = points[:count], points[count:]
-    gap = parts[1].mean(axis=0) - parts[0].mean(axis=0)
-    share = len(parts[1]) / (len(parts[1]) + _FEW_ROWS) / 2
-    centred = np.vstack(
-        [
-            (part - part.mean(axis=0)) * np.sqrt(s / len(part))
-            for part, s in zip(parts, (1 - share, share), strict=True)
-        ]
+    parts = np.split(points, [len(shares[0])])
+    means, sizes = (
+        [own @ part for own, part in zip(shares, parts, strict=True)],
+        [1 / (s @ s) for s in shares],
     )
+    belief = sizes[1] / (sizes[1] + _FEW_ROWS) / 2
+    centred = np.vstack([parts[0] - means[0], parts[1] - means[1]])
+    centred *= np.sqrt(np.append(shares[0] * (1 - belief), shares[1] * belief))[:, None]
     if not centred.any():
         return 0.0
     variances, axes = all_pairs(centred.T @ centred)
-    variances = np.maximum(variances, 0)
-    floor = _NOISE_FLOOR * variances.sum() / width
-    if width >= len(points):  # the directions that the sample misses are not empty
-        floor = max(floor, float(np.median(variances)))
-    distance = np.sum((axes @ gap) ** 2 / (variances + floor)) / np.sum(variances / (variances + floor))
-    return max(0.0, float(distance) - 2 / len(parts[0]) - 2 / len(parts[1]))  # less what sampling gives
+    floored = np.maximum(variances, 0) + _NOISE_FLOOR * variances.sum() / width
+    distance = np.sum((axes @ (means[1] - means[0])) ** 2 / floored) / np.sum(variances / floored)
+    return max(0.0, float(distance) - 2 / sizes[0] - 2 / sizes[1])  # less what sampling gives

@@ -7,25 +7,14 @@ from .._linalg.lapack import top_pairs
 from .._linalg.symmetric import centre_in_place
 from .._typing import Array
 
-_LONGEST_TIE = 12  # more rows with one target value are a level of a coarse scale, not one item
 LEAST_ERROR = 1e-12  # of the targets' variance: round-off
+_ONE = 1 + 1e-13  # a leverage can round to 1
 
 
 def coordinates(gram: Array) -> Array:
     """Points with these inner products, in as few dimensions as will do."""
     factor, order, rank, _ = lapack.dpstrf(gram.T, tol=1e-13 * gram.diagonal().max(), lower=1)
     return np.tril(factor[:, :rank])[np.argsort(order)]
-
-
-def items(targets: Array) -> Array:
-    """A number for each row, shared by the few rows that have the same targets.
-
-    Those are often one item, measured twice or on two instruments, and one would give the other away.
-    """
-    _, codes, counts = np.unique(targets, axis=0, return_inverse=True, return_counts=True)
-    codes = codes.ravel()
-    tied = counts[codes] <= min(_LONGEST_TIE, len(targets) // 8)
-    return np.where(tied, codes, len(counts) + np.arange(len(codes)))
 
 
 class RidgePath:
@@ -35,7 +24,8 @@ class RidgePath:
         """Overwrites `gram`."""
         self._roots = np.sqrt(shares)[:, None]
         centre_in_place(gram, shares)
-        self.rhos: Array = penalties * (max(gram.trace(), 0) or 1) / len(gram)
+        self.variance = float(max(gram.trace(), 0) or 1)
+        self.rhos: Array = penalties * self.variance / len(gram)
         points = coordinates(gram)
         if 2 * points.shape[1] < len(gram):
             vectors, lengths, _ = np.linalg.svd(points, full_matrices=False)
@@ -52,17 +42,21 @@ class RidgePath:
         self._targets = self._roots * (targets - shares @ targets)
         self._along = self._vectors.T @ self._targets
 
-    def residuals(self, place: int, folds: Array) -> Array:
-        """Each row's targets, less their prediction by the fit without the row's fold."""
-        vectors, kept = self._vectors, self._kept[:, place]
-        residuals = self._targets - vectors @ (kept[:, None] * self._along)
-        order = np.argsort(folds, kind="stable")
-        sizes = np.bincount(folds)[folds[order]]
-        for size in np.unique(sizes):
-            members = order[sizes == size].reshape(-1, size)
-            parts = vectors[members]
-            leverages = (parts * kept) @ parts.transpose(0, 2, 1)
-            residuals[members] = np.linalg.solve((1 + 1e-13) * np.eye(size) - leverages, residuals[members])
+    def _residuals(self, place: int) -> Array:
+        return self._targets - self._vectors @ (self._kept[:, place, None] * self._along)
+
+    def left_out(self, place: int) -> Array:
+        """Each row's targets, less their prediction by the fit without that row."""
+        leverages = np.einsum("ij,ij,j->i", self._vectors, self._vectors, self._kept[:, place])
+        return self._residuals(place) / (_ONE - leverages)[:, None] / self._roots
+
+    def held_out(self, place: int, groups: Array) -> Array:
+        """The same, by the fit without the row's whole group."""
+        residuals = self._residuals(place)
+        for group in np.unique(groups):
+            part = self._vectors[members := groups == group]
+            leverages = (part * self._kept[:, place]) @ part.T
+            residuals[members] = np.linalg.solve(_ONE * np.eye(len(part)) - leverages, residuals[members])
         return residuals / self._roots
 
 

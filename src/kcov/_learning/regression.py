@@ -4,15 +4,19 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse as sp
 
+from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
+from .._rows import chunks, foreign
 from .._rows.rows import Rows
 from .._runtime.resources import Job
-from .._solvers.request import Setup
+from .._solvers.request import Request, Setup
 from .._typing import Array, Data
 from .column_map import ColumnMap
 from .neighbours import Neighbours
 from .report import Findings
+from .ridge import fit_ridge
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,17 @@ class Predictor:
             member.write(rows, job, out, "predict", add=place > 0)
         return out
 
+    def __add__(self, other: "Predictor") -> "Predictor":
+        return Predictor(self.members + other.members)
+
+    def refined(self, request: Request, rows: Rows, prior: float) -> "Predictor":
+        """Plus a ridge regression on what it misses of the rows' labels, with rho = `prior` / rows."""
+        assert rows.labels is not None
+        residuals = rows.labels
+        if self.members:
+            residuals = residuals - foreign.as_numpy(rows.map(self.values, self.outputs, request.job))
+        return self + Predictor((_compact(fit_ridge(request, rows, residuals, prior / rows.weighted_count)),))
+
     def times(self, factors: Array) -> "Predictor":
         """With one factor for each output."""
         return Predictor(tuple(member.then(lambda values: values * factors) for member in self.members))
@@ -41,6 +56,22 @@ class Predictor:
 
     def is_sound(self) -> bool:
         return len({member.columns for member in self.members}) == 1
+
+
+def _compact(member: KernelMap) -> KernelMap:
+    """A linear function is one row of slopes for each output."""
+    (term,) = member.terms
+    if member.kernel.function != "linear":
+        return member
+    if chunks.is_sparse(rows := term.support.rows):
+        columns, places = np.unique(rows.indices, return_inverse=True)  # all would take too much memory
+        used = sp.csr_array((rows.data, places, rows.indptr), shape=(rows.shape[0], len(columns)))
+        values = (used.T @ term.coefficients).T
+        slopes = chunks.repeated_row(values[0], columns, (len(values), rows.shape[1]))
+        slopes = chunks.with_values(slopes, values.ravel())
+    else:
+        slopes = term.coefficients.T @ rows
+    return KernelMap.of(Batch(member.kernel, slopes), np.eye(member.columns), member.offset)
 
 
 @dataclass(frozen=True, eq=False)

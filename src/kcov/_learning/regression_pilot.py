@@ -7,21 +7,24 @@ import scipy
 
 from .._operators.kernels import Kernel
 from .._operators.products import matrix_of
-from .._rows.rows import Rows
+from .._rows.rows import Rows, joined
 from .._runtime import planner
 from .._runtime.needs import Need, together
-from .._runtime.resources import Job
+from .._solvers.request import Request
 from .._typing import Array
-from .held_out import RidgePath, items, mean_squares, overall
+from .corrections import PURE, remoteness
+from .held_out import RidgePath, coordinates, mean_squares, overall
+from .regression_view import View
+from .sources import source_weights
 
 PILOT_ROWS = 1000
 GAUGE_ROWS = 400  # per domain, on which the offset between them is judged
 _PENALTIES = np.logspace(-7, 4, 23)
-_LEAST_KERNEL_PENALTY = 1e-4  # a kernel of full rank gains nothing below it
-_SLACK, _SLACK_REMOTENESS = 0.15, 0.2
-_MEMBER_POWER, _SOURCE_POWER = 2, 4
-_REMOTE = 2.0
-_DOUBT = 0.05
+_LEAST_KERNEL_PENALTY = 1e-4  # under it, a float32 kernel's round-off would break the solver
+_MEMBER_POWER = 2  # a member's weight falls with this power of its held-out error
+_SOURCE_POWER = 4  # and a correction's, with this power of its error on a source that is left out
+_REMOTE = 3.0  # the remoteness from which an offset is more likely the instrument's than real
+_DOUBT = 0.05  # the least weight of a correction before the evidence of labels
 
 
 class Trial(NamedTuple):
@@ -30,9 +33,8 @@ class Trial(NamedTuple):
     rhos: Array
     variances: Array  # of the rows, in each member's feature space
     weights: Array  # members x outputs
-    residuals: Array  # of the members' blend, with each item left out
+    residuals: Array  # of the members' blend, with each row left out
     residuals_abroad: Array  # and with each source left out, if there are several
-    error: float  # the better member's
 
 
 def pilot_plan(samples: list[Rows], sources: int, outputs: int) -> planner.Plan:
@@ -42,56 +44,93 @@ def pilot_plan(samples: list[Rows], sources: int, outputs: int) -> planner.Plan:
     columns = min(first.layout.width, max(64, 2 * copies.size // (8 * rows)))  # that can move
     largest = max(first.count, min(rows, 2 * GAUGE_ROWS))
     resident = Need(column_statistics=160 * (sources + 1) * columns, residuals=128 * rows * outputs)
-    working = Need(trial_matrices=48 * largest**2, mapped_samples=40 * rows * columns) + copies
+    working = Need(trial_matrices=48 * largest**2, mapped_samples=24 * rows * columns) + copies
     return planner.Plan(resident + copies, working + planner.product(first, first, 120))
 
 
-def run_trial(kernels: list[Kernel], sample: Rows, targets: Array, remoteness: float, job: Job) -> Trial:
-    """`sample` has its weights and groups. The more remote the target, the more accuracy goes for safety."""
-    shares, folds = sample.shares(), items(targets)
-    groups = sample.groups_of(0, sample.count)
-    slack = 1 + _SLACK * remoteness / (remoteness + _SLACK_REMOTENESS)
-    rhos, variances, residuals, abroad = [], [], [], []
-    for kernel in kernels:
+class RegressionPilot:
+    """`source` has groups, and the targets as its labels. The trials see those in their deviations."""
+
+    def __init__(self, request: Request, source: Rows, target: Rows, view: View) -> None:
+        assert source.labels is not None
+        assert source.groups is not None
+        self.source, self.target, self.view, self._request = source, target, view, request
+        self._groups, self._several = source.groups, bool(np.ptp(source.groups))
+        self.shares, targets = source.shares(), source.labels
+        self.middle = targets[0] + self.shares @ (targets - targets[0])  # exact for a constant
+        deviations = np.sqrt(self.shares @ (targets - self.middle) ** 2)
+        self.deviation = np.where(deviations > 0, deviations, 1)
+        self._targets = (targets - self.middle) / self.deviation
+        self._remoteness = self._gauge()
+        view.weigh_columns(source, self._targets)
+        self.kernels = view.kernels(source, target)
+        self._trials: dict[int, Trial] = {}
+
+    def _gauge(self) -> float:
+        request, unmoved = self._request, self.view.under(PURE[0])
+        samples = self.source.covering_sample(GAUGE_ROWS, request.seed), self.target
+        both = joined([unmoved.on(samples[0]), unmoved.on(samples[1], -1)])
+        kernel = request.kernel if callable(request.kernel.function) else Kernel("linear")
+        points = coordinates(matrix_of(kernel, both, None, request.job))
+        width = both.count if callable(kernel.function) else both.layout.width
+        return remoteness(points, [rows.shares() for rows in samples], width)
+
+    def trial(self, correction: int) -> Trial:
+        """A lone source is where every correction takes the target, so one trial serves."""
+        correction = correction if self._several and len(self.view.columns) else 0
+        if correction not in self._trials:
+            seen = self.view.under(PURE[correction]).on(self.source)
+            found = zip(*(self._try_member(kernel, seen) for kernel in self.kernels), strict=True)
+            rhos, variances, residuals, abroad = map(np.array, found)
+            errors = np.array([mean_squares(part, self.shares) for part in residuals])
+            weights = scipy.special.softmax(-_MEMBER_POWER * np.log(errors), axis=0)
+            blends = (np.einsum("mo,mro->ro", weights, parts) for parts in (residuals, abroad))
+            self._trials[correction] = Trial(rhos, variances, weights, *blends)
+        return self._trials[correction]
+
+    def _try_member(self, kernel: Kernel, seen: Rows) -> tuple[float, float, Array, Array]:
         penalties = _PENALTIES[(kernel.function == "linear") | (_PENALTIES >= _LEAST_KERNEL_PENALTY)]
-        path = RidgePath(matrix_of(kernel, sample, None, job), targets, shares, penalties)
-        errors = np.array(
-            [overall(mean_squares(path.residuals(p, folds), shares)) for p in range(len(penalties))]
-        )
-        place = int(np.flatnonzero(errors <= slack * errors.min())[-1])
-        rhos.append(path.rhos[place])
-        variances.append(path.rhos[0] / penalties[0] * sample.count)
-        residuals.append(path.residuals(place, folds))
-        abroad.append(
-            residuals[-1] if groups is None or not np.ptp(groups) else path.residuals(place, groups)
-        )
-        del path
-    errors = np.array([mean_squares(part, shares) for part in residuals])
-    weights = scipy.special.softmax(-_MEMBER_POWER * np.log(errors), axis=0)
-    blends = (np.einsum("mo,mro->ro", weights, np.array(parts)) for parts in (residuals, abroad))
-    return Trial(
-        np.array(rhos), np.array(variances), weights, next(blends), next(blends), overall(errors).min()
-    )
+        gram = matrix_of(kernel, seen, None, self._request.job)
+        path = RidgePath(gram, self._targets, self.shares, penalties)
+        tried = (path.left_out(place) for place in range(len(penalties)))
+        errors = np.array([overall(mean_squares(residuals, self.shares)) for residuals in tried])
+        best = int(np.flatnonzero(errors <= (1 + 1e-6) * errors.min())[-1])  # round-off breaks no tie
+        residuals = path.left_out(best)
+        abroad = path.held_out(best, self._groups) if self._several else residuals
+        return path.rhos[best], path.variance, residuals, abroad
 
+    def source_weights(self, count: int) -> Array:
+        if not self._several:
+            return np.ones(count)
+        return source_weights(self._targets - self.trial(2).residuals, self._targets, self._groups, count)
 
-def prior_weights(remoteness: float) -> Array:
-    """Of the corrections. A target that lies where the sources do needs none."""
-    unmoved = np.exp(-((remoteness / _REMOTE) ** 2))
-    return np.array([unmoved, (1 - unmoved) / 2, (1 - unmoved) / 2])
+    def correction_weights(self) -> Array:
+        """A target that lies where the sources do needs none. Several sources show what helps among them."""
+        unmoved = np.exp(-((self._remoteness / _REMOTE) ** 2))
+        weights = np.array([unmoved, (1 - unmoved) / 2, (1 - unmoved) / 2])
+        if not (self._several and len(self.view.columns)):
+            return weights
+        errors = [self._log_error_abroad(self.trial(place)) for place in range(len(PURE))]
+        return revised(weights, -_SOURCE_POWER * np.array(errors))
+
+    def _log_error_abroad(self, trial: Trial) -> float:
+        total = 0.0
+        for group in np.unique(self._groups):
+            residuals, shares = (
+                part[self._groups == group] for part in (trial.residuals_abroad, self.shares)
+            )
+            total += shares.sum() * np.log(overall(mean_squares(residuals, shares)))
+        return total
+
+    def error_quantiles(self, trial: Trial) -> Array:
+        """The sizes of the held-out errors, ascending for each output, as if all rows had one weight."""
+        marks, columns = (np.arange(len(self.shares)) + 0.5) / len(self.shares), []
+        for sizes in np.abs(trial.residuals).T:
+            order = np.argsort(sizes)
+            columns.append(sizes[order[np.searchsorted(self.shares[order].cumsum(), marks + 1e-9)]])
+        return np.column_stack(columns) * self.deviation
 
 
 def revised(weights: Array, log_evidence: Array) -> Array:
-    """Evidence from labels can overrule any weights."""
+    """Evidence from labels can overrule any weights of the corrections."""
     return scipy.special.softmax(np.log(_DOUBT + (1 - len(weights) * _DOUBT) * weights) + log_evidence)
-
-
-def evidence_abroad(trial: Trial, sample: Rows) -> float:
-    """How well the correction predicts each source from the others."""
-    groups, shares = sample.groups_of(0, sample.count), sample.shares()
-    assert groups is not None
-    present = np.unique(groups)
-    errors = [
-        overall(mean_squares(trial.residuals_abroad[groups == g], shares[groups == g])) for g in present
-    ]
-    sizes = np.bincount(groups, shares)[present]
-    return float(-_SOURCE_POWER * sizes @ np.log(errors) - _MEMBER_POWER * np.log(trial.error))

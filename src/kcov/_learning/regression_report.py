@@ -19,7 +19,7 @@ def regression_findings(
     source_errors: Array,
     labelled_errors: Array,
 ) -> Findings:
-    """`guesses` are (corrections, members, target rows, outputs). All is in the targets' deviations."""
+    """`guesses` are (corrections, target rows, outputs). All is in the targets' deviations."""
     moved = "The rows are no table of columns that can move, so only their mean prediction was compared."
     if offset is not None:
         moved = f"The target's columns lie {offset:.2g} standard deviations from the sources', on average."
@@ -36,9 +36,8 @@ def regression_findings(
 
 def _trust(weights: Array, guesses: Array, source_errors: Array, labelled_errors: Array) -> float:
     """The correlation to expect between predictions and truth, if every error were noise."""
-    each = guesses.sum(axis=1)
-    blend = np.tensordot(weights, each, 1)
-    errors = source_errors + weights @ np.mean((each - blend) ** 2, axis=1)
+    blend = np.tensordot(weights, guesses, 1)
+    errors = source_errors + weights @ np.mean((guesses - blend) ** 2, axis=1)
     errors = (_WORTH * errors + np.sum(labelled_errors**2, axis=0)) / (_WORTH + len(labelled_errors))
     signal = blend.var(axis=0) + 1e3 * LEAST_ERROR
     return float(np.mean(np.sqrt(signal / (signal + errors))))

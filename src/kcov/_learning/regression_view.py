@@ -10,21 +10,23 @@ from .._rows.rows import Rows
 from .._solvers.request import Request
 from .._typing import Array
 from .column_map import ColumnMap, block_of, bulk_of, movable_columns
-from .corrections import Corrections, column_sums
+from .corrections import PURE, Corrections, column_sums
 
 _WIDER = 3  # than the aligners' default bandwidth: a smoother function survives a shift better
-_LEAST_RELEVANCE = 0.02
+_LEAST_RELEVANCE = 0.02  # of the mean, so that `novelty` still sees every column
 
 
 class View:
     """`samples` are of the source and of the target, as read. Reads all rows of the domains once."""
 
     def __init__(self, request: Request, samples: list[Rows], labelled: Rows | None, sources: int) -> None:
-        self._request, self._samples, kernel = request, samples, request.kernel
+        self._request, kernel = request, request.kernel
         movable = not callable(kernel.function) and kernel.function != "chi2"
         self.columns = columns = movable_columns(samples) if movable else np.arange(0)
         self._rescaled = kernel.function in ("linear", "rbf", "laplacian", "poly") and kernel.gamma is None
         self._centred = self._rescaled or kernel.function in ("linear", "rbf", "laplacian")
+
+        self._unit = _unit_beside(samples[0], columns)
 
         ones = np.ones((1, len(columns)))
         self._plain = ColumnMap(columns, ones, 0 * ones)
@@ -47,16 +49,7 @@ class View:
         """Start again, with each source counting so much."""
         self.corrections = found = Corrections(self._plain, self._origin, self._sums, weights)
         self.centre = found.centre * self._centred
-        self.scale = self._unit() / found.spread if self._rescaled else np.ones(len(self.columns))
-
-    def _unit(self) -> float:
-        """Beside sparse columns that cannot move, the others get the size of a typical entry of those."""
-        source = self._samples[0]
-        if source.layout.storage != "sparse":
-            return 1.0
-        chunk = source.read(0, source.count)
-        others = chunk.data[~np.isin(chunk.indices, self.columns)]
-        return float(np.median(np.abs(others[others != 0]))) if others.any() else 1.0
+        self.scale = self._unit / found.spread if self._rescaled else np.ones(len(self.columns))
 
     def under(self, weights: Array) -> ColumnMap:
         """For these weights of the corrections."""
@@ -65,13 +58,13 @@ class View:
     def weigh_columns(self, sample: Rows, targets: Array) -> None:
         """`sample` is of the sources. With few rows for each column, relevance would be noise."""
         if self._rescaled and 2 * len(self.columns) == 2 * sample.layout.width <= sample.count:
-            values = self.under(np.array([0, 0, 1])).on(sample).read(0, sample.count)
+            values = self.under(PURE[2]).on(sample).read(0, sample.count)
             self.scale = self.scale * _relevance(block_of(values, self.columns), targets)
 
-    def kernels(self) -> list[Kernel]:
+    def kernels(self, source: Rows, target: Rows) -> list[Kernel]:
         """The members': the one that was asked for, settled on the rows as seen, and the linear one."""
-        asked, seen = self._request.kernel, self.under(np.array([0, 0, 1]))
-        samples = [seen.on(self._samples[0]), seen.on(self._samples[1], -1)]
+        asked, seen = self._request.kernel, self.under(PURE[2])
+        samples = [seen.on(source), seen.on(target, -1)]
         kernel = survey(
             asked, samples, self._request.seed, self._request.job, must_vary=False
         ).kernel.in_double()
@@ -82,6 +75,15 @@ class View:
             if callable(kernel.function) or kernel.function == "linear"
             else [kernel, Kernel("linear")]
         )
+
+
+def _unit_beside(sample: Rows, columns: Array) -> float:
+    """Beside sparse columns that cannot move, the others get the size of a typical entry of those."""
+    if sample.layout.storage != "sparse":
+        return 1.0
+    chunk = sample.read(0, sample.count)
+    others = chunk.data[~np.isin(chunk.indices, columns)]
+    return float(np.median(np.abs(others[others != 0]))) if others.any() else 1.0
 
 
 def _relevance(values: Array, targets: Array) -> Array:
