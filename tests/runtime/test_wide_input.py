@@ -70,3 +70,13 @@ def test_dense_rows_of_8192_columns():
     assert peak < 10**9
     expected = kcov.KernelCovariance(3).fit(distinct, sample_weight=np.bincount(np.arange(10_001) % 8))
     assert_close(model.eigenvalues_, expected.eigenvalues_)
+
+
+def test_a_large_corpus_in_as_many_columns():
+    """Its entries are too many for a summary of the used columns alone."""
+    random, count = np.random.default_rng(0), 22_000
+    columns = np.sort(random.integers(0, 2**24, (count, 100)), axis=1).ravel()
+    X = sp.csr_array((np.ones(len(columns)), columns, 100 * np.arange(count + 1)), (count, 2**24))
+    model, peak = traced_peak(lambda: kcov.KOT(2, landmarks=8, center=True).fit(X, X))
+    assert peak < 0.85e9
+    assert model.gamma_ == pytest.approx(1 / 200, 1e-3)  # the rows hardly overlap

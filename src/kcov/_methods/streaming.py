@@ -27,6 +27,7 @@ from .stream import Part, Stream
 
 _ENOUGH = 1024  # rows of each domain, and twice the landmarks, before these and the bandwidth are fixed
 _HELD = 4  # times as many are held while another domain has too few
+_FIXED_ON = 2  # times as many are sampled from the batch that completes them, which suits the candidates
 _JUDGED = 64  # rows of a batch, on which the captured variance is estimated
 
 
@@ -39,7 +40,7 @@ def fed(stream: Stream, index: int, rows: Rows, job: Job) -> Stream:
     if stream.features is None:
         enough, part = max(_ENOUGH, 2 * stream.landmarks), stream.parts[index]
         fixing = min(p.count + rows.count * (p is part) for p in stream.parts) >= enough
-        most = (_HELD // 2 if fixing else _HELD) * enough
+        most = (_FIXED_ON if fixing else _HELD) * enough
         _require_room_to_hold(stream, part, rows, most, job)
         if rows.count + part.count > most and rows.layout.storage != "samples":
             rows.reduce(summarise, job)  # checks the rows that the sample leaves out
@@ -91,8 +92,9 @@ def _require_room_to_hold(stream: Stream, part: Part, rows: Rows, most: int, job
     need = planner.holding_back(rows, [held[part.name]] if part.name in held else [], most)
     if need.size > job.spare:
         longest = max(some.entries(1) for some in (rows, *held.values()))
-        outline = SimpleNamespace(starts=longest * np.arange(most + 1))  # all that a plan reads of the data
-        full = Rows(outline, rows.name, rows.layout, most, rows.single, np.ones(most))
+        count = _FIXED_ON * max(_ENOUGH, 2 * stream.landmarks)
+        outline = SimpleNamespace(starts=longest * np.arange(count + 1))  # all that a plan reads of the data
+        full = Rows(outline, rows.name, rows.layout, count, rows.single, np.ones(count))
         later = planner.copy_of(full) + least_room(_request(stream, [full] * len(stream.parts), job))
         job.require(in_turn(need, later, planner.stream_solution(stream.landmarks)), "this stream")
 

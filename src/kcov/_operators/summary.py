@@ -34,10 +34,14 @@ def _widened(values: Array, own: Located, other: Located) -> Array:
     return wide
 
 
+def _union(*columns: Array) -> Array:
+    """`np.unique` hashes, which takes ten times as long."""
+    ordered = np.sort(np.concatenate(columns))
+    return ordered[np.diff(ordered, prepend=-1) > 0]
+
+
 def _columns_of(first: Located, second: Located) -> Array | None:
-    return (
-        None if first.columns is None or second.columns is None else np.union1d(first.columns, second.columns)
-    )
+    return None if first.columns is None or second.columns is None else _union(first.columns, second.columns)
 
 
 def mean_gap(origin: Located, destination: Located) -> tuple[Array, Array | None]:
@@ -93,7 +97,7 @@ def summarise(rows: Rows, job: Job) -> Summary:
     row = tiling.rows.read(heaviest, heaviest + 1)
     columns = None
     if planner.leaves_most_columns_empty(rows):
-        columns = np.unique(np.concatenate([chunk.indices for chunk in tiling.chunks()]))
+        columns = _union(*(chunk.indices for chunk in tiling.chunks()))
     parts = [
         _SparseSums(row, columns) if sparse else _Sums(row[0].astype(np.float64), width)
         for _ in range(tiling.workers)

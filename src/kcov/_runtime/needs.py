@@ -1,25 +1,34 @@
 """Amounts of memory that say which arrays they count."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 
 class Need:
     """Bytes, by the name of the arrays that take them."""
 
+    __slots__ = "_terms", "size"
+
     def __init__(self, **arrays: int) -> None:
-        self.arrays, self.size = arrays, sum(arrays.values())
+        self._terms, self.size = [*arrays.items()], sum(arrays.values())
 
     def __add__(self, other: "Need") -> "Need":
-        return Need(
-            **self.arrays | {name: size + self.arrays.get(name, 0) for name, size in other.arrays.items()}
-        )
+        """A small fit adds hundreds of them, so names are matched only for a refusal."""
+        total = Need.__new__(Need)
+        total._terms, total.size = self._terms + other._terms, self.size + other.size
+        return total
 
     def __rmul__(self, copies: int) -> "Need":
-        return Need(**{name: copies * size for name, size in self.arrays.items()})
+        total = Need.__new__(Need)
+        total._terms, total.size = [(name, copies * size) for name, size in self._terms], copies * self.size
+        return total
 
     @property
     def largest(self) -> str:
-        return max(self.arrays, key=self.arrays.__getitem__).replace("_", " ")
+        sizes = Counter[str]()
+        for name, size in self._terms:
+            sizes[name] += size
+        return sizes.most_common(1)[0][0].replace("_", " ")
 
 
 def together(needs: Iterable[Need]) -> Need:
