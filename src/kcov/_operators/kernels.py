@@ -1,6 +1,7 @@
 """Kernels with their parameters settled, and batches of rows prepared for them."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -39,7 +40,7 @@ class Kernel:
         """The relative rounding error of a kernel value."""
         return float(np.finfo(np.float32 if self.single or self.coarse else np.float64).eps)
 
-    @property
+    @cached_property
     def formula(self) -> Formula:
         return Formula(self.function, self.gamma or 0.0, self.degree, self.coef0, self.mode)
 
@@ -143,7 +144,7 @@ class Batch:
 
 
 def refuse_overflow(values: Array) -> None:
-    if not np.isfinite(values).all():
+    if np.count_nonzero(np.isfinite(values)) < values.size:  # on one row, far quicker than all()
         raise ValueError(
             f"kernel values overflow {values.dtype}: rescale the data, or lower gamma or the degree"
         )

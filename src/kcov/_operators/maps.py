@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ class KernelMap:
     def width(self) -> int:
         return self.columns if self.readout is None else self.readout.width
 
-    @property
+    @cached_property
     def row_cost(self) -> int:
         return sum(term.support.count * (term.support.cost + self.columns) for term in self.terms)
 
@@ -92,9 +93,23 @@ class KernelMap:
                     if start:
                         yield first, None
                     block.add_product(support.operand, start, term.coefficients[start:stop], values)
-            values -= self.offset
-            refuse_overflow(values)
-            yield first, values if self.readout is None else self.readout.function(values)
+            yield first, self._finished(values)
+
+    def at_once(self, chunk: Chunk) -> Array:
+        """For a few rows, whose work takes less time than dividing it would."""
+        operand = self.kernel.batch(chunk).operand
+        block, values = (
+            operand.block(0, operand.count),
+            np.zeros((operand.count, self.columns), self.offset.dtype),
+        )
+        for term in self.terms:
+            block.add_product(term.support.operand, 0, term.coefficients, values)
+        return self._finished(values)
+
+    def _finished(self, values: Array) -> Array:
+        values -= self.offset
+        refuse_overflow(values)
+        return values if self.readout is None else self.readout.function(values)
 
     def write(
         self, rows: Rows, job: Job, out: Data, stage: str = "", add: bool = False, places: Array | None = None

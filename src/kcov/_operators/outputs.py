@@ -29,8 +29,7 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
         return scoring.apply(rows, job, "")
     if 0 < rows.count <= 16 and is_small(rows.count * scoring.row_cost) and job.is_ample_and_quiet:
         # Setting up threads and a plan would take longer than these rows do.
-        *_, (_, values) = scoring.blocks(rows.read(0, rows.count), rows.count)
-        assert values is not None
+        values = scoring.at_once(rows.read(0, rows.count))
         return tensors.delivered(values.astype(rows.result_dtype, copy=False), rows.home)
     with job:
         return scoring.apply(rows, job, "transform")

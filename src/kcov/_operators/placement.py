@@ -41,12 +41,14 @@ def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Dev
 def _home(inputs: Sequence[Rows]) -> str:
     """Where the rows are. Those on the host follow the others."""
     homes = {rows.home: rows.name for rows in inputs if rows.home}
+    if not homes:
+        return "cpu"
     places = " and ".join(f"{name} is on {home}" for home, name in homes.items())
     if len(homes) > 1:
         raise ValueError(f"{places}: pass device= to say where to compute")
     if not all(map(tensors.is_cuda, homes)):
         raise ValueError(f"{places}, but the only GPUs that kcov runs on are CUDA's: {_WAY_OUT}")
-    return next(iter(homes), "cpu")
+    return next(iter(homes))
 
 
 def _not_covered(kernel: object, inputs: Sequence[Rows]) -> str | None:

@@ -14,6 +14,8 @@ _NOT_NUMBERS = {
 }  # fmt: skip
 
 
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+
 is_sparse: Callable[[Data], bool] = sp.issparse
 
 
@@ -56,6 +58,8 @@ def check_dtype(dtype: np.dtype[Any], name: str) -> None:
 
 def as_floats(values: Data, name: str) -> Array:
     """float32 stays, other numbers become float64, and missing values become NaN."""
+    if type(values) is np.ndarray and values.dtype in _FLOATS:
+        return values
 
     def as_float(entry: int, value: Any) -> float:
         if value is None or type(value).__name__ == "NAType":

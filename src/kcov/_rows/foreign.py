@@ -23,8 +23,8 @@ def is_narrow(tensor: Data) -> bool:
 
 
 def is_dask(data: Data) -> bool:
-    wraps = is_instance(data, "xarray", "DataArray", "Dataset", "Variable")
-    return hasattr(type(data), "__dask_graph__") and not wraps
+    lazy = hasattr(type(data), "__dask_graph__")
+    return lazy and not is_instance(data, "xarray", "DataArray", "Dataset", "Variable")
 
 
 def index_of(data: Data) -> Any:

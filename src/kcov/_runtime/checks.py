@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 import numpy as np
 
@@ -56,6 +57,11 @@ def seed(random_state: object) -> int:
 def byte_count(max_memory: object) -> int:
     if not isinstance(max_memory, str):
         return int(positive_number(max_memory, "max_memory"))
+    return _bytes_in(max_memory)
+
+
+@lru_cache(maxsize=16)
+def _bytes_in(max_memory: str) -> int:
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", max_memory.lower())
     if match is None or match[2] not in _UNITS:
         raise ValueError(
