@@ -43,7 +43,7 @@ def test_given_axes_are_used_and_labels_stay_text():
     figure.savefig(io.BytesIO())
     shown = {text.get_text() for text in axes[1].get_legend().get_texts()}
     assert shown == {"target", *(f"source: {label}" for label in labels)}
-    with pytest.raises(ValueError, match="y_target has 90 labels"):
+    with pytest.raises(ValueError, match=r"y_target has shape \(90,\), but X_target has 70 rows"):
         kcov.plot.joint_embedding(model, Xs, Xt, labels, labels)
 
 

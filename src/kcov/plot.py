@@ -16,6 +16,8 @@ from ._linalg.lapack import top_pairs
 from ._linalg.symmetric import centre_in_place, leading_signs
 from ._operators.groups import members
 from ._operators.products import matrix_of
+from ._rows.foreign import as_numpy
+from ._rows.labels import paired
 from ._rows.opening import open_like
 from ._rows.rows import Rows, joined
 from ._runtime import checks
@@ -209,10 +211,8 @@ def _groups(
     """(legend text, positions in the joint matrix, style) for each domain and class."""
     names = []
     for domain, rows, sample, y in zip(_DOMAINS, domains, samples, labels, strict=True):
-        if y is not None and np.size(y) != rows.count:
-            raise ValueError(f"y_{domain} has {np.size(y)} labels, but {rows.name} has {rows.count} rows")
         chosen = slice(None) if sample.selection is None else sample.selection
-        names.append(None if y is None else np.ravel(y)[chosen].astype(str))
+        names.append(None if y is None else _as_text(y, rows, f"y_{domain}", chosen))
     classes = sorted({name for part in names if part is not None for name in part}, key=_numbers_first)
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
 
@@ -239,6 +239,13 @@ def _groups(
                 style = _style(None if origin == "target" else index, colour)
                 groups.append((str(origin) if name is None else f"{origin}: {name}", places, style))
     return groups
+
+
+def _as_text(y: Data, rows: Rows, name: str, chosen: Array | slice) -> Array:
+    labels = as_numpy(paired(y, rows, name))
+    if labels.size != rows.count:
+        raise ValueError(f"{name} has {labels.size} labels, but {rows.name} has {rows.count} rows")
+    return np.ma.filled(labels.ravel()[chosen].astype(str).astype(object), "nan").astype(str)
 
 
 def _style(source: int | None, colour: Any) -> dict[str, Any]:

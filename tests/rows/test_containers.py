@@ -1,7 +1,5 @@
 """The same data gives the same numbers in every container and layout."""
 
-import itertools
-
 import numpy as np
 import oracle
 import pytest
@@ -10,22 +8,6 @@ from containers import COLUMNS, TABLES
 from support import METHODS, aligner, assert_close, domains
 
 import kcov
-from kcov._rows import holding, readers, sparse
-
-
-@pytest.fixture
-def hold(tmp_path, monkeypatch):
-    """Puts an array in a container. Even small ones then take the routes of large ones."""
-    monkeypatch.setattr(sparse, "_AT_ONCE", 100)
-    monkeypatch.setattr(holding, "_LISTED_AT_ONCE", 100)
-    monkeypatch.setattr(readers, "SPAN_BYTES", 2000)
-    folders = (tmp_path / str(number) for number in itertools.count())
-
-    def hold(make, X):
-        (folder := next(folders)).mkdir()
-        return make(X, folder)
-
-    return hold
 
 
 @pytest.mark.filterwarnings("ignore:.*paired with it by position")

@@ -111,3 +111,23 @@ def test_set_output_keeps_the_names_of_cells_and_of_grouped_rows():
     )
     assert list(scores.index) == list(aligned[0].index) == list(cells.obs_names)
     assert (list(aligned[1].index), set(scores.dtypes)) == (list(range(70)), {np.dtype(np.float32)})
+
+
+def test_an_index_that_arrow_stores_as_a_column_is_no_feature():
+    X = domains(width=3)[0]
+    frame, expected = pd.DataFrame(X, columns=list("abc")), kcov.KernelCovariance(2).fit_transform(X)
+    for index in (frame.index, np.arange(90) ** 2, pd.Index(np.arange(90) ** 2, name="id")):
+        table = pa.Table.from_pandas(frame.set_index(index))
+        assert_close(kcov.KernelCovariance(2).fit_transform(table), expected)
+
+
+def test_polars_integers_of_128_bits():
+    X = np.round(9 * domains(width=3)[0])
+    assert_close(kcov.kernel_matrix(pl.DataFrame(X).cast(pl.Int128), kernel="linear"), X @ X.T)
+
+
+@pytest.mark.parametrize("function", [kcov.whitening_coloring_map, kcov.optimal_transport_map])
+def test_covariance_frames_are_matched_by_name(function):
+    source, target = (pd.DataFrame(X, columns=list("abc")) for X in domains(width=3))
+    T = function(source.cov(), target[list("cab")].cov())
+    assert_close(T @ np.cov(source.T) @ T.T, np.cov(target.T))

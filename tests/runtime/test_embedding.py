@@ -31,6 +31,8 @@ import kcov
 assert state() == before
 added = {name.split(".")[0] for name in set(sys.modules) - loaded if "cython" not in name}
 assert added - set(sys.stdlib_module_names) <= {"kcov", "numpy", "scipy"}, added
+slow = {f"scipy.{name}" for name in scipy.submodules} & set(sys.modules) - loaded
+assert not slow, slow
 """)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from .._linalg.lapack import all_pairs, top_pairs
 from .._linalg.symmetric import leading_signs, power, transport
-from .._rows.opening import finite_array
+from .._rows.holding import unwrap
+from .._rows.opening import column_order, finite_array
 from .._runtime import checks
 from .._typing import Array, Data
 
@@ -87,9 +88,12 @@ def _symmetric(data: Data, name: str) -> Array:
 
 
 def _covariances(cov_source: Data, cov_target: Data) -> tuple[Array, Array]:
-    source, target = _symmetric(cov_source, "cov_source"), _symmetric(cov_target, "cov_target")
+    first, second = unwrap(cov_source, "cov_source"), unwrap(cov_target, "cov_target")
+    source, target = _symmetric(first, "cov_source"), _symmetric(second, "cov_target")
     if source.shape != target.shape:
         raise ValueError(f"cov_source has shape {source.shape}, but cov_target has shape {target.shape}")
+    if (order := column_order(second.columns, first.columns, "cov_target")) is not None:
+        target = target[np.ix_(order, order)]
     for name, matrix in (("cov_source", source), ("cov_target", target)):
         values = all_pairs(matrix)[0]
         if values[-1] < -np.sqrt(_epsilon(matrix)) * values[0]:

@@ -15,9 +15,13 @@ _REPAYS_A_COLUMN = 4096  # rows, where each column is converted by a call of its
 
 
 class FrameReader(Reader):
+    in_memory = True
+
     def __init__(self, frame: Any, names: tuple[Any, ...], name: str) -> None:
         self.frame, self.names, self.name, self.shape = frame, names, name, frame.shape
         kinds = frame.schema.dtypes()
+        if too_wide := [place for place, kind in enumerate(kinds) if kind in (nw.Int128, nw.UInt128)]:
+            self.frame = frame.with_columns(nw.nth(too_wide).cast(nw.Float64))  # NumPy has no such integers
         plain = np.array([kind.is_float() or kind.is_integer() or kind == nw.Boolean for kind in kinds], bool)
         self._plain, self._others = np.flatnonzero(plain).tolist(), np.flatnonzero(~plain).tolist()
         single = nw.Float32 in set(kinds) and all(kind in _EXACT_IN_SINGLE for kind in set(kinds))
@@ -77,14 +81,16 @@ def frame_reader(data: Data, name: str) -> FrameReader | None:
     if foreign.is_instance(data, "pandas", "DataFrame"):
         names, data = tuple(data.columns), data.copy(deep=False)
         data.columns = range(len(names))  # narwhals refuses repeated names
-    elif foreign.is_instance(data, "pyarrow", "RecordBatch"):
-        data = nw.from_arrow(data, backend="pyarrow")
+    elif foreign.is_instance(data, "pyarrow", "Table", "RecordBatch"):
+        # A table that pandas wrote keeps its index in columns, which are no features.
+        index = (data.schema.pandas_metadata or {}).get("index_columns", ())
+        data = nw.from_arrow(data, backend="pyarrow").drop([c for c in index if c in data.schema.names])
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
-    return (
-        FrameReader(frame, names or tuple(frame.columns), name) if isinstance(frame, nw.DataFrame) else None
-    )
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    return FrameReader(frame, names or tuple(frame.columns), name)
 
 
 def as_frame(values: Data, library: Any, columns: Sequence[str], index: Data) -> Data:

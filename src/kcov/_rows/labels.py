@@ -73,6 +73,19 @@ def read_targets(y: Data, rows: Rows, name: str) -> Array:
     return values
 
 
+def require_given(y: Array, places: Array | slice, name: str) -> None:
+    """Where only some rows need a value, and the others may hold anything."""
+    part = y[places]
+    absent = np.ma.getmaskarray(part)
+    if part.dtype.kind == "O":
+        absent = absent | np.fromiter(map(_is_missing, np.asarray(part).flat), bool).reshape(part.shape)
+    elif part.dtype.kind in "fmM":
+        absent = absent | ~np.isfinite(np.asarray(part))
+    if absent.any():
+        row = np.arange(len(y))[places][np.argwhere(absent)[0, 0]]
+        raise ValueError(f"{name} has a missing or infinite value in row {row}")
+
+
 def warn_if_reordered(data: Data, rows: Rows, name: str) -> None:
     """Values are paired with rows by position, where pandas would have gone by the index."""
     given = foreign.index_of(data)
