@@ -12,6 +12,7 @@ from .._operators.outputs import prepare_out
 from .._operators.products import fill_matrix, multiply
 from .._operators.summary import summarise
 from .._rows import foreign, tensors
+from .._rows.labels import warn_if_reordered
 from .._rows.opening import open_together, open_vectors
 from .._rows.rows import Rows
 from .._runtime import planner
@@ -96,6 +97,7 @@ def kernel_matmul(
     table, shape = open_vectors(V, "V")
     if table.count != opened[-1].count:
         raise ValueError(f"V has shape {shape}, but needs a row for each of the {opened[-1].count} of B")
+    warn_if_reordered(V, opened[-1], "V")
     shape, dtype = (opened[0].count, *shape[1:]), np.result_type(opened[0].result_dtype, table.result_dtype)
     job = job_for(kernel, [*opened, table], device, max_memory, n_threads, progress)
     home = opened[0].home or opened[-1].home or table.home

@@ -8,10 +8,11 @@ import numpy as np
 
 from .._typing import Array, Data
 from . import chunks, foreign
-from .readers import Reader
+from .readers import Reader, split_by
 
 _EXACT_IN_SINGLE = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
 _REPAYS_A_COLUMN = 4096  # rows, where each column is converted by a call of its own
+_TAKEN_AMONG = 2**16  # rows
 
 
 class FrameReader(Reader):
@@ -52,7 +53,13 @@ class FrameReader(Reader):
         return self._numbers(self.frame[int(start) : int(stop)])
 
     def pick(self, positions: Array) -> Array:
-        return self._numbers(self.frame[positions])
+        if self.grain == 1:
+            return self._numbers(self.frame[positions])
+        # Arrow joins all the pieces of a column to take rows from it.
+        groups = split_by(positions, positions // _TAKEN_AMONG)
+        return chunks.concatenate(
+            [self._numbers(self.frame[int(g[0]) : int(g[-1]) + 1][g - g[0]]) for g in groups]
+        )
 
     def _numbers(self, part: Any) -> Array:
         if not self._others:

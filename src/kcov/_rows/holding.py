@@ -1,6 +1,8 @@
 """Taking a user's container apart into its values and the names of its rows and columns."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,9 @@ from . import chunks, foreign, tensors
 from .readers import ListReader, Reader, SliceReader, StoreReader, TensorReader
 from .sparse import sparse_rows, stored_sparse_rows
 
+_ONE_DIMENSION = (
+    "; one row is X[None, :], one feature is X[:, None], and a column of vectors is numpy.stack(X)"
+)
 _MAX_WIDTH = 2**31 - 2
 _LISTED_AT_ONCE = 2**17  # numbers
 
@@ -83,7 +88,9 @@ def as_table(held: Held, name: str) -> Held:
     if not hasattr(data, "shape") or isinstance(data, np.matrix):
         data = _listed(data, name)
     if len(data.shape) != 2:
-        hint = "; one row is X[None, :], and one feature is X[:, None]" if len(data.shape) == 1 else ""
+        hint = _ONE_DIMENSION if len(data.shape) == 1 else ""
+        if isinstance(held.data, Mapping | Iterator | str | PathLike):
+            hint = f", not a {type(held.data).__name__}"
         raise ValueError(
             f"{name} is {len(data.shape)}-D with shape {tuple(data.shape)}, "
             f"but a 2-D table of rows by features is needed{hint}"

@@ -15,6 +15,7 @@ class Reader:
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     grain = 1  # rows that take about as long to read as any one of them
+    in_memory = False  # if so, short reads cost no more, and stay in the cache
     overhead = 0  # bytes that a read takes beyond its result
     starts: Array | None = None  # of sparse rows, as in CSR's indptr
 
@@ -35,11 +36,11 @@ class Reader:
     def pick(self, positions: Array) -> Data:
         """The rows at ascending positions."""
         passed = positions * self.shape[1] if self.starts is None else self.starts[positions]
-        groups = _split(positions, passed // (SPAN_BYTES // (8 if self.starts is None else 32)))
+        groups = split_by(positions, passed // (SPAN_BYTES // (8 if self.starts is None else 32)))
         return chunks.concatenate([chunks.pick(self.read(g[0], g[-1] + 1), g - g[0]) for g in groups])
 
 
-def _split(positions: Array, keys: Array) -> list[Array]:
+def split_by(positions: Array, keys: Array) -> list[Array]:
     return np.split(positions, np.flatnonzero(np.diff(keys)) + 1)
 
 
@@ -114,7 +115,7 @@ class StoreReader(Reader):
 
     def pick(self, positions: Array) -> Array:
         out, done = np.empty((len(positions), self.shape[1]), self.dtype), 0
-        for group in _split(positions, positions // self.grain):
+        for group in split_by(positions, positions // self.grain):
             first, last = int(group[0]), int(group[-1]) + 1
             wanted = slice(None) if (np.diff(group) == 1).all() else group - first
             for left in range(0, self.shape[1], self._step):

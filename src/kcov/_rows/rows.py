@@ -68,6 +68,8 @@ class Rows:
 
     @property
     def in_memory(self) -> bool:
+        if isinstance(self.data, Reader):
+            return self.data.in_memory
         return isinstance(self.data, np.ndarray | list) or chunks.is_sparse(self.data)
 
     @property

@@ -88,12 +88,13 @@ def _distinct(positions: Array) -> tuple[Array, Array | None]:
 
 def _stored_lines(dataset: Data, name: str) -> tuple[Array, Callable[[int, int], Chunk]]:
     """Where each row of a CSR dataset or column of a CSC one starts, and a reader of them as CSR rows."""
-    values, indices, starts = (dataset.group[key] for key in ("data", "indices", "indptr"))
-    starts, length = starts[...], dataset.shape[dataset.format == "csr"]
+    group = dataset.group
+    starts, length = group["indptr"][...], dataset.shape[dataset.format == "csr"]
 
     def lines(first: int, last: int) -> Chunk:
         entries = slice(int(starts[first]), int(starts[last]))
-        arrays = values[entries], indices[entries], starts[first : last + 1] - starts[first]
+        # Opened for each read, since HDF5 fills a cache of megabytes for an array that stays open.
+        arrays = group["data"][entries], group["indices"][entries], starts[first : last + 1] - starts[first]
         return chunks.checked_csr(sp.csr_array(arrays, shape=(last - first, length)), name)
 
     return starts, lines

@@ -91,7 +91,9 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
             return Stack(unwrap(indexable(X)[0], "X"), self.kernel, sample_domain)
         is_array = isinstance(X, np.ndarray) or chunks.is_sparse(X)
         if is_array and (X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf"):
-            X = check_array(X, accept_sparse="csr", dtype=np.float64)  # with scikit-learn's messages
+            # With scikit-learn's messages. Missing values are left to the core, which names their place.
+            X = X.filled(np.nan) if np.ma.is_masked(X) and X.dtype.kind == "O" else X
+            X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
         held = as_table(unwrap(X, "X"), "X")
         if reset:
             self.__dict__.pop("feature_names_in_", None)

@@ -6,17 +6,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._api import classifier, regressor
 from .._learning.report import Report
 from .._rows import foreign
-from .._rows.labels import accuracy, read_targets
+from .._rows.labels import accuracy, read_targets, require_given
 from .._typing import Array, Data
 from ._base import APPLYING, FITTING, Estimator, wrapping
-from ._stack import Stack, computed, stretch
+from ._stack import Stack, computed, plain, stretch
 
 _SKADA_MASK = -1
 _CHECKED_LABELS = 4096  # for their kind; the core checks them all
@@ -61,9 +60,11 @@ class _Learner(Estimator):
             stack = self._stack(X, sample_domain, reset=True)
             y = self._shaped(stack.column(y, "y"))
             source, target, arguments = self._split(stack, sample_domain, sample_weight)
-            y_source = self._checked(_plain(y[source]))
+            require_given(y, source, "y")
+            y_source = self._checked(plain(y[source]))
             if len(known := _labelled_places(stack, labelled, sample_domain)):
-                _require_unmasked(y_labelled := _plain(y[known]), y_source)
+                _require_unmasked(y_labelled := plain(y[known]), y_source)
+                require_given(y, known, "y")
                 arguments |= {"X_labelled": stack.part(stretch(known)), "y_labelled": y_labelled}
             self.model_ = self._new_model().fit(stack.part(source), y_source, stack.part(target), **arguments)
         return self
@@ -145,11 +146,11 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
         return accuracy(predicted, y, stack.rows, stack.weights(sample_weight))
 
     def _shaped(self, y: Array) -> Array:
-        return y if y.ndim == 1 else column_or_1d(y, warn=True)
+        if y.ndim != 1:
+            column_or_1d(y, warn=True)  # its result would have lost a mask
+        return y.ravel()
 
     def _checked(self, y: Array) -> Array:
-        if y.dtype.kind == "f":
-            assert_all_finite(y, input_name="y")
         if y.dtype.kind != "O":
             check_classification_targets(y[:: 1 + len(y) // _CHECKED_LABELS])
         return y
@@ -195,13 +196,6 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
         predicted = stack.by_domain(self.model_.predict, self._separate, self._room())
         truth = read_targets(y, stack.rows, "y")
         return float(r2_score(truth, foreign.as_numpy(predicted), sample_weight=stack.weights(sample_weight)))
-
-
-def _plain(y: Array) -> Array:
-    """Numbers as numbers, where `None` in the target's rows has made objects of them."""
-    if y.dtype.kind == "O" and all(isinstance(value, int | float | np.number | np.bool_) for value in y.flat):
-        return np.array(y.tolist())
-    return y
 
 
 def _labelled_places(stack: Stack, labelled: Data | None, sample_domain: Data | None) -> Array:

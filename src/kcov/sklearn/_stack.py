@@ -20,14 +20,16 @@ class Stack:
     def __init__(self, held: Held, kernel: object, sample_domain: Data | None) -> None:
         self.held, self.rows = held, open_together({"X": held}, kernel)[0]
         self.count = self.rows.count
-        ids = np.asarray(foreign.as_numpy(-1 if sample_domain is None else sample_domain))
-        if ids.dtype.kind not in "iuf" or not np.isfinite(ids).all():
+        ids = -1 if sample_domain is None else sample_domain
+        is_one = np.isscalar(ids) or getattr(ids, "ndim", 1) == 0
+        ids = foreign.as_numpy(ids) if is_one else plain(self.column(ids, "sample_domain"))
+        if ids.dtype.kind not in "iuf" or np.ma.is_masked(ids) or not np.isfinite(ids).all():
             raise ValueError(
                 "sample_domain must hold numbers: 0 or more for source rows, negative for target rows"
             )
-        if ids.shape not in ((), (self.count,)):
-            raise ValueError(f"sample_domain has shape {ids.shape}, but X has {self.count} rows")
-        self.ids = np.broadcast_to(ids, self.count)
+        if ids.shape[1:] not in ((), (1,)):
+            raise ValueError(f"sample_domain has shape {ids.shape}, but one number for each row is needed")
+        self.ids = np.broadcast_to(ids.reshape(-1), self.count)
 
     def part(self, places: Array | slice) -> Held:
         whole = isinstance(places, slice) and places == slice(0, self.count)
@@ -101,6 +103,13 @@ def stretch(places: Array) -> Array | slice:
     """Neighbouring rows as a slice, which is read with no copy."""
     first, last = int(places[0]), int(places[-1])
     return slice(first, last + 1) if last - first + 1 == len(places) else places
+
+
+def plain(y: Array) -> Array:
+    """Numbers as numbers, where `None` in the target's rows has made objects of them."""
+    if y.dtype.kind == "O" and all(isinstance(value, int | float | np.number | np.bool_) for value in y.flat):
+        return np.array(y.tolist())
+    return y
 
 
 def computed(result: Data) -> Data:

@@ -1,0 +1,62 @@
+"""The learners, `kcov.sklearn` and the plots take every container, as rows and beside them."""
+
+import itertools
+
+import numpy as np
+import pytest
+from containers import COLUMNS, TABLES
+from support import assert_close
+
+import kcov
+import kcov.sklearn
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*paired with it by position", "ignore:A column-vector y")
+random = np.random.default_rng(0)
+DOMAIN = random.choice([1, -1], 80)
+X = random.normal(size=(80, 3)) + (DOMAIN < 0)[:, None] / 2
+Y, WEIGHTS = (X[:, 0] + X[:, 1] > 0).astype(int), random.integers(1, 4, 80)
+SOURCE, TARGET = DOMAIN > 0, DOMAIN < 0
+LEARNERS = ["AlignedClassifier", "AlignedRegressor"]
+# Every kind of table beside one kind of column, which also reaches every kind of column.
+PAIRS = list(zip(TABLES, itertools.cycle(COLUMNS)))
+
+
+@pytest.mark.parametrize(("table", "column"), PAIRS)
+def test_scikit_learn_adapters(table, column, hold):
+    weights = {"source_weight": WEIGHTS[SOURCE], "target_weight": WEIGHTS[TARGET]}
+    expected = kcov.KOT(2).fit_transform(X[SOURCE], X[TARGET], **weights)
+    domain, weight = (hold(COLUMNS[column], values) for values in (DOMAIN, WEIGHTS))
+    Z = kcov.sklearn.KOTAdapter(2).fit_transform(
+        hold(TABLES[table], X), sample_domain=domain, sample_weight=weight
+    )
+    assert_close((Z[SOURCE], Z[TARGET]), expected)
+
+
+def test_masked_cells_through_scikit_learn_are_missing():
+    masked = np.ma.array(X)
+    masked[41, 2] = np.ma.masked
+    for held in (masked, list(masked), masked.astype(object)):
+        with pytest.raises(ValueError, match="column 2 of X has NaN or infinity in row 41"):
+            kcov.sklearn.KOTAdapter(2).fit(held, sample_domain=DOMAIN)
+    with pytest.raises(ValueError, match="sample_domain must hold numbers"):
+        kcov.sklearn.KOTAdapter(2).fit(X, sample_domain=np.ma.array(DOMAIN, mask=masked.mask[:, 2]))
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_scikit_learn_names_a_missing_label_by_its_row_in_y(name):
+    pd, row = pytest.importorskip("pandas"), np.flatnonzero(SOURCE)[20]
+    gap = np.arange(80) == row
+    labels, masked = np.where(gap | TARGET, None, Y), np.ma.array(Y, mask=gap)
+    for y in (labels, labels.tolist(), pd.array(labels, "Int64"), masked, masked[:, None]):
+        with pytest.raises(ValueError, match=f"y has a missing or infinite value in row {row}$"):
+            getattr(kcov.sklearn, name)().fit(X, y, sample_domain=DOMAIN)
+
+
+@pytest.mark.parametrize("column", ["polars lazy", "arrow", "tensor with gradient"])
+def test_plots_take_labels_in_any_container(column, hold):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    plt.switch_backend("Agg")
+    model, y = kcov.KOT(2).fit(X, X), hold(COLUMNS[column], Y)
+    ax = kcov.plot.joint_embedding(model, hold(TABLES["anndata"], X), X, y)[1]
+    assert [len(line.get_xdata()) for line in ax.lines] == [*np.bincount(Y), 80]
+    plt.close(ax.figure)
