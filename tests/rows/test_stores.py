@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from containers import TABLES, hdf5, zarr
+from containers import TABLES, backed, hdf5, zarr
 from support import assert_close, domains, traced_peak
 
 import kcov
@@ -72,3 +72,15 @@ def test_kernel_matmul_holds_neither_a_dask_array_nor_its_vectors_whole(storage)
     assert_close(
         kcov.kernel_matrix(few, gamma=0.3, max_memory="3MB"), oracle.kernel("rbf", *[B[3900:4100]] * 2, 0.3)
     )
+
+
+@pytest.mark.parametrize("storage", [sp.csr_matrix, sp.csc_matrix])
+@pytest.mark.parametrize("key", ["indices", "indptr"])
+def test_a_damaged_sparse_file_is_refused(storage, key, tmp_path):
+    backed(storage(domains()[0]), tmp_path).file.close()
+    with pytest.importorskip("h5py").File(tmp_path / "X.h5ad", "r+") as file:
+        file["X"][key][3] = 10**6
+    with pytest.raises(ValueError, match=r"X is a malformed CS. matrix"):
+        kcov.KernelCovariance(2).fit(
+            pytest.importorskip("anndata").read_h5ad(tmp_path / "X.h5ad", backed="r")
+        )

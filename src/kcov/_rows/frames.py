@@ -17,6 +17,7 @@ _TAKEN_AMONG = 2**16  # rows
 
 class FrameReader(Reader):
     in_memory = True
+    copies = 3  # Arrow joins the pieces of each column, converts it, and then stacks them
 
     def __init__(self, frame: Any, names: tuple[Any, ...], name: str) -> None:
         self.frame, self.names, self.name, self.shape = frame, names, name, frame.shape

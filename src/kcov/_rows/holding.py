@@ -99,8 +99,6 @@ def as_table(held: Held, name: str) -> Held:
         raise ValueError(f"{name} has chunks of unknown size: call {name}.compute_chunk_sizes() first")
     if not 0 < data.shape[1] <= _MAX_WIDTH:
         raise ValueError(f"{name} has {data.shape[1]} features, but from 1 to {_MAX_WIDTH} are needed")
-    if isinstance(getattr(data, "dtype", None), np.dtype):
-        chunks.check_dtype(data.dtype, name)
     data = _readable(data, name)
     chunks.check_dtype(data.dtype, name)
     if isinstance(data, Reader):
@@ -125,6 +123,7 @@ def _readable(data: Data, name: str) -> Data:
     if isinstance(data, np.ndarray | Reader) or foreign.is_dask(data):
         return data
     if chunks.is_sparse(data):
+        chunks.check_dtype(data.dtype, name)
         return sparse_rows(data, name)
     if foreign.is_instance(data, "anndata.abc", "CSRDataset", "CSCDataset"):
         return stored_sparse_rows(data, name)

@@ -16,6 +16,7 @@ class Reader:
     dtype: np.dtype[Any]
     grain = 1  # rows that take about as long to read as any one of them
     in_memory = False  # if so, short reads cost no more, and stay in the cache
+    copies = 1  # of its result that a read holds at once
     overhead = 0  # bytes that a read takes beyond its result
     starts: Array | None = None  # of sparse rows, as in CSR's indptr
 

@@ -141,7 +141,7 @@ class Rows:
         def size_of(count: int) -> int:
             if reader.starts is not None:
                 return _BAND_ENTRY * (self._stored_entries(count) + count)
-            return count * (reader.shape[1] * reader.dtype.itemsize + 32)
+            return count * (reader.copies * reader.shape[1] * reader.dtype.itemsize + 32)
 
         room = max(allowance - reader.overhead, allowance // 4)
         edges, kept, size = fitted_bands(edges, size_of, room, threads + (threads > 1))
