@@ -131,15 +131,11 @@ def spectra(
     whole, target = _open(model, X_source, X_target)
     codes, grams, aligned = source_codes(model._fitted, source_groups, whole), {}, {}
     for code in np.unique(codes):
-        name, source = (
-            model._fitted.domains[code].name,
-            members(whole, codes, code)[1].distinct_sample(size, 0).local(),
-        )
-        Z = model._apply(
-            model._fitted.domains[code].map,
-            replace(source, translation=model._fitted.domains[code].translation),
-        )
-        grams[str(name)], aligned[f"aligned {name}"] = _plain_gram(model, [source]), np.asarray(Z, np.float64)
+        domain = model._fitted.domains[code]
+        source = members(whole, codes, code)[1].distinct_sample(size, 0).local()
+        Z = model._apply(domain.map, replace(source, translation=domain.translation))
+        grams[str(domain.name)] = _plain_gram(model, [source])
+        aligned[f"aligned {domain.name}"] = np.asarray(as_numpy(Z), np.float64)
     grams["target"] = _plain_gram(model, [target.distinct_sample(size, 0)])
     grams |= {label: Z @ Z.T for label, Z in aligned.items()}
     ax = ax or plt.subplots(layout="constrained")[1]
@@ -163,10 +159,12 @@ def _legend(ax: Axes, handles: list[Any], labels: list[str], **options: Any) -> 
 
 def _source_names(model: KWC | KOT, groups: Data, rows: Rows, sample: Rows) -> Array:
     """The domain of each sampled source row."""
-    codes = source_codes(model._fitted, groups, rows)[
-        slice(None) if sample.selection is None else sample.selection
-    ]
+    codes = source_codes(model._fitted, groups, rows)[_chosen(sample)]
     return np.fromiter((model._fitted.domains[code].name for code in codes), object, len(codes))
+
+
+def _chosen(sample: Rows) -> Array | slice:
+    return slice(None) if sample.selection is None else sample.selection
 
 
 def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
@@ -209,43 +207,32 @@ def _groups(
     domains: list[Rows], samples: list[Rows], labels: tuple[Data, Data], sources: Array
 ) -> list[tuple[str, Array, dict[str, Any]]]:
     """(legend text, positions in the joint matrix, style) for each domain and class."""
-    names = []
-    for domain, rows, sample, y in zip(_DOMAINS, domains, samples, labels, strict=True):
-        chosen = slice(None) if sample.selection is None else sample.selection
-        names.append(None if y is None else _as_text(y, rows, f"y_{domain}", chosen))
-    classes = sorted({name for part in names if part is not None for name in part}, key=_numbers_first)
+    sides = zip(labels, domains, samples, _DOMAINS, strict=True)
+    names = np.concatenate([_as_text(y, rows, sample, f"y_{side}") for y, rows, sample, side in sides])
+    classes = sorted(set(names) - {None}, key=_numbers_first)
     palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
-
     origins = np.array([*map(str, sources), *["target"] * samples[1].count])
-    colours = np.concatenate(
-        [
-            np.full(s.count, None) if part is None else part.astype(object)
-            for s, part in zip(samples, names, strict=True)
-        ]
-    )
+    ordered = [*sorted(set(map(str, sources)), key=_numbers_first), "target"]
+
     groups = []
-    for index, origin in enumerate(
-        dict.fromkeys([*sorted(origins[: len(sources)], key=_numbers_first), "target"])
-    ):
-        for place, name in enumerate([None, *classes], start=-1):
-            if (places := np.flatnonzero((origins == origin) & (colours == name))).size:
-                colour = (
-                    palette(place % palette.N)
-                    if name is not None
-                    else "grey"
-                    if classes
-                    else palette(index % palette.N)
-                )
+    for index, origin in enumerate(ordered):
+        colours = {None: "grey" if classes else palette(index % palette.N)}
+        colours |= {name: palette(place % palette.N) for place, name in enumerate(classes)}
+        for name, colour in colours.items():
+            if (places := np.flatnonzero((origins == origin) & (names == name))).size:
                 style = _style(None if origin == "target" else index, colour)
-                groups.append((str(origin) if name is None else f"{origin}: {name}", places, style))
+                groups.append((origin if name is None else f"{origin}: {name}", places, style))
     return groups
 
 
-def _as_text(y: Data, rows: Rows, name: str, chosen: Array | slice) -> Array:
+def _as_text(y: Data, rows: Rows, sample: Rows, name: str) -> Array:
+    """The sampled rows' labels, or None for each."""
+    if y is None:
+        return np.full(sample.count, None)
     labels = as_numpy(paired(y, rows, name))
     if labels.size != rows.count:
         raise ValueError(f"{name} has {labels.size} labels, but {rows.name} has {rows.count} rows")
-    return np.ma.filled(labels.ravel()[chosen].astype(str).astype(object), "nan").astype(str)
+    return np.ma.filled(labels.ravel()[_chosen(sample)].astype(str).astype(object), "nan")
 
 
 def _style(source: int | None, colour: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import kcov
 UNBUDGETED = {"load", "save", "report", "set_output", "get_feature_names_out"} | {
     "top_eigenpairs", "optimal_transport_map", "whitening_coloring_map",
 }  # fmt: skip
-NOT_YET = ("backed cs", "arrow", "5 million", "score on a million", "on list")
+NOT_YET = ("5 million", "score on a million")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -69,13 +69,12 @@ def fill_matrix(
         )
         for rows in (first, other)
     ]
-    block_rows = min(tiling.block for tiling in tilings)
-    size = min(tiling.chunk for tiling in tilings)
+    block_rows, height, width = tilings[1].block, tilings[0].chunk, tilings[1].chunk
     direct = out.dtype == kernel.dtype and out.strides[1] == out.itemsize and out.flags.aligned
     corners = Shared(
         [
             (top, left)
-            for top, left in product(range(0, first.count, size), range(0, other.count, size))
+            for top, left in product(range(0, first.count, height), range(0, other.count, width))
             if second is not None or left <= top
         ]
     )
@@ -83,7 +82,7 @@ def fill_matrix(
     def worker() -> Iterator[int]:
         for top, left in corners:
             right, columns = (
-                kernel.batch(t.rows.read(s, s + size)) for t, s in zip(tilings, (top, left), strict=True)
+                kernel.batch(t.rows.read(s, s + t.chunk)) for t, s in zip(tilings, (top, left), strict=True)
             )
             for begin in range(0, columns.count, block_rows):
                 end = min(columns.count, begin + block_rows)
@@ -107,7 +106,7 @@ def fill_matrix(
                         out[left + begin : left + end, rows] = tile.T
                     yield tile.size
             if second is None and left == top:
-                make_symmetric(out[top : top + size, top : top + size])
+                make_symmetric(out[top : top + height, top : top + height])
 
     workers = min(tiling.workers for tiling in tilings)
     job.run("kernel matrix", out.size // (1 + (second is None)), [worker() for _ in range(workers)])
