@@ -21,6 +21,7 @@ LEARNERS = ["AlignedClassifier", "AlignedRegressor"]
 PAIRS = list(zip(TABLES, itertools.cycle(COLUMNS)))
 
 
+@pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize(("table", "column"), PAIRS)
 def test_scikit_learn_adapters(table, column, hold):
     weights = {"source_weight": WEIGHTS[SOURCE], "target_weight": WEIGHTS[TARGET]}
@@ -30,6 +31,8 @@ def test_scikit_learn_adapters(table, column, hold):
         hold(TABLES[table], X), sample_domain=domain, sample_weight=weight
     )
     assert_close((Z[SOURCE], Z[TARGET]), expected)
+    unnamed = kcov.sklearn.KOTAdapter(2).fit(X, sample_domain=DOMAIN, sample_weight=WEIGHTS)
+    assert_close(unnamed.transform(hold(TABLES[table], X[TARGET])), expected[1])
 
 
 def test_masked_cells_through_scikit_learn_are_missing():

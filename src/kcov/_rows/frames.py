@@ -1,6 +1,8 @@
 """pandas, Polars and Arrow frames, in and out. This loads on first use, to keep `import kcov` quick."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,7 +14,6 @@ from .readers import Reader, split_by
 
 _EXACT_IN_SINGLE = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
 _REPAYS_A_COLUMN = 4096  # rows, where each column is converted by a call of its own
-_TAKEN_AMONG = 2**16  # rows
 
 
 class FrameReader(Reader):
@@ -29,14 +30,19 @@ class FrameReader(Reader):
         single = nw.Float32 in set(kinds) and all(kind in _EXACT_IN_SINGLE for kind in set(kinds))
         self.dtype = np.dtype(np.float32 if single else np.float64)
         self._is_pandas = frame.implementation.is_pandas()
-        in_blocks = self._is_pandas and all(isinstance(k, np.dtype) for k in set(frame.to_native().dtypes))
-        self.grain = 1 if in_blocks or frame.implementation.is_polars() else _REPAYS_A_COLUMN
+        stored = set(frame.to_native().dtypes) if self._is_pandas else set()
+        is_array = len(stored) == 1 and isinstance(stored.pop(), np.dtype)
+        self.grain = 1 if is_array or frame.implementation.is_polars() else _REPAYS_A_COLUMN
+
+    @property
+    def native(self) -> Data:
+        return self.frame.to_native()
 
     def head(self) -> Array:
         return np.asarray(self.frame.head(1).to_native())
 
     def whole(self) -> Array:
-        return np.asarray(self.frame.to_native())
+        return np.asarray(self.native)
 
     def require_numbers(self) -> None:
         """As far as the first row tells."""
@@ -54,13 +60,22 @@ class FrameReader(Reader):
         return self._numbers(self.frame[int(start) : int(stop)])
 
     def pick(self, positions: Array) -> Array:
-        if self.grain == 1:
-            return self._numbers(self.frame[positions])
-        # Arrow joins all the pieces of a column to take rows from it.
-        groups = split_by(positions, positions // _TAKEN_AMONG)
-        return chunks.concatenate(
-            [self._numbers(self.frame[int(g[0]) : int(g[-1]) + 1][g - g[0]]) for g in groups]
-        )
+        # Arrow would join all the pieces of a column to take rows from several.
+        groups = split_by(positions, np.searchsorted(self._piece_ends, positions, side="right"))
+        parts = [self._numbers(self.frame[int(g[0]) : int(g[-1]) + 1][g - g[0]]) for g in groups]
+        return parts[0] if len(parts) == 1 else chunks.concatenate(parts)
+
+    @cached_property
+    def _piece_ends(self) -> list[int]:
+        """Of the columns that Arrow holds."""
+        native = self.native
+        columns = native.columns if self.frame.implementation.is_pyarrow() else []
+        if self._is_pandas:
+            places = (
+                p for p, kind in native.dtypes.items() if foreign.is_instance(kind, "pandas", "ArrowDtype")
+            )
+            columns = [native[place].array.__arrow_array__() for place in places]
+        return sorted({end for column in columns for end in accumulate(map(len, column.chunks))})
 
     def _numbers(self, part: Any) -> Array:
         if not self._others:

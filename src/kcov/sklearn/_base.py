@@ -101,7 +101,9 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
             if held.names and all(isinstance(name, str) for name in held.names):
                 self.feature_names_in_ = np.array(held.names, object)
         elif not (held.names and self.model_._state.setup.layout.columns):  # else the core matches them
-            validate_data(self, X if held.names else held.data, reset=False, skip_check_array=True)
+            # A frame as it was opened, unless it is pandas', whose columns were renamed.
+            opened = getattr(held.data, "native", held.data) if held.index is None else X
+            validate_data(self, opened, reset=False, skip_check_array=True)
         return Stack(held, self.kernel, sample_domain)
 
     def _split(self, stack: Stack, sample_domain: Data | None, sample_weight: Data | None) -> Split:
