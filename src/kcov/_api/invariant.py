@@ -32,6 +32,7 @@ from .portable import portable_settings
 from .settings import job_for
 
 LARGEST_BLOCK = 8 * 10**9  # bytes, unless max_memory is more
+_COLUMNS = 2**15  # of a block at once
 _SIDES = "_source", "_target"
 _STAGE = "invariant kernel"
 
@@ -193,7 +194,8 @@ class InvariantKernel:
 
         def fill(part: slice) -> None:
             if target_map is not None:
-                block[part] = left[part] @ right.T
+                for start in range(0, len(right), _COLUMNS):  # as even one row may be too long
+                    block[part, start : start + _COLUMNS] = left[part] @ right[start : start + _COLUMNS].T
             else:
                 block[part, : part.start] = strip = left[part] @ right[: part.start].T
                 block[: part.start, part], block[part, part] = strip.T, left[part] @ left[part].T
