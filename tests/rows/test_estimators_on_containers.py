@@ -63,3 +63,9 @@ def test_plots_take_labels_in_any_container(column, hold):
     ax = kcov.plot.joint_embedding(model, hold(TABLES["anndata"], X), X, y)[1]
     assert [len(line.get_xdata()) for line in ax.lines] == [*np.bincount(Y), 80]
     plt.close(ax.figure)
+
+
+def test_a_refusal_counts_the_row_numbers_of_mixed_domains():
+    tall, domain = np.broadcast_to(X[:, None], (80, 25_000, 3)).reshape(-1, 3), np.tile(DOMAIN, 25_000)
+    with pytest.raises(ValueError, match=r"too small.*above all its row numbers"):
+        kcov.sklearn.KOTAdapter(2, landmarks=16, max_memory="20MB").fit(tall, sample_domain=domain)

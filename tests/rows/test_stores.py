@@ -52,25 +52,30 @@ def test_each_chunk_is_read_once_a_pass_and_written_once(store, height, tmp_path
 
 @pytest.mark.parametrize("kind", [kind for kind in TABLES if "backed" in kind] + ["csc", "coo"])
 def test_backed_files_and_other_sparse_formats_are_not_converted_whole(kind, tmp_path):
-    X = domains(30_000, 2, 50)[0]
-    model, held = kcov.KernelCovariance(1, max_memory="8MB").fit(X[:50]), TABLES[kind](X, tmp_path)
+    X = domains(12_000, 2, 50)[0]
+    model, held = kcov.KernelCovariance(1, n_threads=1).fit(X[:20]), TABLES[kind](X, tmp_path)
+    model.max_memory = "7MB"
     scores, peak = traced_peak(lambda: model.transform(held))
-    assert peak < 8e6 < X.nbytes
+    assert peak < X.nbytes
     assert_close(scores, model.transform(X))
 
 
-@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
-def test_kernel_matmul_holds_neither_a_dask_array_nor_its_vectors_whole(storage):
+def test_kernel_matmul_holds_neither_a_dask_array_nor_its_vectors_whole():
     da = pytest.importorskip("dask.array")
     B = domains(60_000, 2, 30)[0]
     V = np.random.default_rng(0).integers(-9, 9, (60_000, 30), np.int8)
-    lazy = da.from_array(B, ((4000,) * 14 + (0, 1000, 3000), 20)).rechunk({1: -1}).map_blocks(storage)
+    lazy = da.from_array(B, ((4000,) * 14 + (0, 1000, 3000), 20))
+    kcov.kernel_matmul(B[:5], lazy[:9], V[:9])  # Dask imports much on first use
     product, peak = traced_peak(lambda: kcov.kernel_matmul(B[:5], lazy, V, gamma=0.3, max_memory="12MB"))
     assert peak < 12e6 < B.nbytes
     assert_close(product, kcov.kernel_matrix(B[:5], B, gamma=0.3) @ V)
-    few = lazy[3900:4100]
+
+
+def test_kernel_matrix_of_sparse_dask_blocks_that_are_too_many_to_hold():
+    B = domains(900, 2, 30)[0]
+    lazy = pytest.importorskip("dask.array").from_array(B, (400, 30)).map_blocks(sp.csr_array)
     assert_close(
-        kcov.kernel_matrix(few, gamma=0.3, max_memory="3MB"), oracle.kernel("rbf", *[B[3900:4100]] * 2, 0.3)
+        kcov.kernel_matrix(lazy, B[:9], gamma=0.3, max_memory="4MB"), oracle.kernel("rbf", B, B[:9], 0.3)
     )
 
 

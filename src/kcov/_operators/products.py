@@ -1,7 +1,6 @@
 """Kernel matrices and their products over whole arguments, tile by tile."""
 
 from collections.abc import Callable, Iterator
-from itertools import product
 
 import numpy as np
 
@@ -72,11 +71,9 @@ def fill_matrix(
     block_rows, height, width = tilings[1].block, tilings[0].chunk, tilings[1].chunk
     direct = out.dtype == kernel.dtype and out.strides[1] == out.itemsize and out.flags.aligned
     corners = Shared(
-        [
-            (top, left)
-            for top, left in product(range(0, first.count, height), range(0, other.count, width))
-            if second is not None or left <= top
-        ]
+        (top, left)
+        for top in range(0, first.count, height)
+        for left in range(0, top + 1 if second is None else other.count, width)
     )
 
     def worker() -> Iterator[int]:

@@ -103,7 +103,7 @@ def as_table(held: Held, name: str) -> Held:
     chunks.check_dtype(data.dtype, name)
     if isinstance(data, Reader):
         data.require_numbers()
-    return replace(held, data=data)
+    return held if data is held.data else replace(held, data=data)
 
 
 def _listed(data: Data, name: str) -> Array | Reader:

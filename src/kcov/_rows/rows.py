@@ -181,7 +181,7 @@ class Rows:
             raw.sum_duplicates()  # on a copy
         values = chunks.as_floats(raw.data if sparse else raw, self.name)
         chunk: Chunk = chunks.with_values(raw, values) if sparse else values
-        if not np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) < values.size:  # for one row, quicker than all()
             raise chunks.bad_value(self.name, "has NaN or infinity in row {row}", chunk, ~np.isfinite(values))
         if self.layout.nonnegative and values.min(initial=0) < 0:
             complaint = 'has a negative value in row {row}, but the "chi2" kernel needs non-negative data'
@@ -239,7 +239,7 @@ class Rows:
         if self.weights is None or self.weighted_count <= size:
             return self.sample(size, seed) if self.weights is None else self.without_zero_weights()
         odds = self.weights / self.total_weight
-        odds[self.weights > 0] += 1 / self.weighted_count
+        np.add(odds, 1 / self.weighted_count, out=odds, where=self.weights > 0)
         indices, times = np.unique(replace(self, weights=odds).sample_indices(size, seed), return_counts=True)
         return self.take(indices, times * self.weights[indices] / odds[indices])
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from heapq import heappop, heappush
 from typing import Any, Self, TypeVar
 
@@ -22,6 +23,17 @@ Item = TypeVar("Item")
 
 # The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
 _PLANNED_SHARE = 0.85
+_RESERVED, _NOTHING = ContextVar[Need]("reserved"), Need()
+
+
+@contextmanager
+def reserving(need: Need) -> Iterator[None]:
+    """Count a caller's own arrays against the budget of each job that it starts meanwhile."""
+    token = _RESERVED.set(_RESERVED.get(_NOTHING) + need)
+    try:
+        yield
+    finally:
+        _RESERVED.reset(token)
 
 
 class Shared(Iterator[Item]):
@@ -51,7 +63,7 @@ class Job:
         self._asked_threads = None if n_threads is None else checks.whole_number(n_threads, "n_threads")
         self._progress = progress if callable(progress) else checks.flag(progress, "progress")
         self._report: Callable[[str, int, int], object] | None = progress if callable(progress) else None
-        self._held = Need()
+        self._held = _RESERVED.get(_NOTHING)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

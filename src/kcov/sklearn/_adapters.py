@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._api import aligners
 from .._api.growing import resumed
 from .._runtime import checks
+from .._runtime.needs import Need
+from .._runtime.resources import reserving
 from .._typing import Data
 from ._base import FITTING, Estimator, wrapping
-from ._stack import computed, empty_like, stretch
+from ._stack import computed, empty_like, marked
 
 
 class _NoStreamError(ValueError, AttributeError):
@@ -82,10 +83,13 @@ class _Adapter(Estimator):
             stack = self._stack(X, sample_domain, reset=first)
             model._state, weights = None if first else self.model_._state, stack.weights(sample_weight)
             for name, mask in stack.domains(self._separate):
-                places = stretch(np.flatnonzero(mask))
+                places = marked(mask)
                 own = None if weights is None or not weights[places].any() else weights[places]
                 if weights is None or own is not None or name == "target":
-                    model.partial_fit(stack.part(places), name, sample_weight=own)
+                    with reserving(
+                        stack.row_numbers(places) + Need(weights=16 * stack.count * (own is not None))
+                    ):
+                        model.partial_fit(stack.part(places), name, sample_weight=own)
             self.model_ = model
         return self
 
@@ -104,15 +108,18 @@ class _Adapter(Estimator):
     def _fit(self, X: Data, sample_domain: Data, sample_weight: Data, outputs: bool) -> Data:
         with self._whole_or_not_at_all():
             stack, self.model_ = self._stack(X, sample_domain, reset=True), self._new_model()
-            source, target, arguments = self._split(stack, sample_domain, sample_weight)
+            source, target, arguments, held = self._split(stack, sample_domain, sample_weight)
             domains = stack.part(source), stack.part(target)
             columns = checks.whole_number(self.n_components, "n_components")
             if not outputs or 8 * columns * stack.count > self._room():
-                self.model_.fit(*domains, **arguments)
+                with reserving(held):
+                    self.model_.fit(*domains, **arguments)
+                del source, target, domains, arguments
                 return (
                     stack.by_domain(self.model_.transform, self._separate, self._room()) if outputs else None
                 )
-            parts = [computed(part) for part in self.model_.fit_transform(*domains, **arguments)]
+            with reserving(held):
+                parts = [computed(part) for part in self.model_.fit_transform(*domains, **arguments)]
         out = empty_like(parts[0], stack.count)
         out[source], out[target] = parts
         return out

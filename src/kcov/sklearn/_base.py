@@ -15,8 +15,9 @@ from .._rows import chunks
 from .._rows.holding import as_table, unwrap
 from .._runtime import checks
 from .._runtime.errors import warn
+from .._runtime.needs import Need
 from .._typing import Array, Data, Result
-from ._stack import Stack, stretch
+from ._stack import Stack, marked
 
 FITTING = {"sample_domain": True, "sample_weight": True}
 APPLYING = {"sample_domain": True, "allow_source": True}
@@ -26,6 +27,7 @@ class Split(NamedTuple):
     source: Array | slice
     target: Array | slice
     arguments: dict[str, Data]  # the weights and the groups, as the core takes them
+    held: Need
 
 
 def wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
@@ -118,13 +120,14 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
             missing = "target row (negative)" if is_source.any() else "source row (0 or more)"
             raise ValueError(f"sample_domain marks no {missing}, but fit needs both domains")
         else:
-            source, target = stretch(np.flatnonzero(is_source)), stretch(np.flatnonzero(~is_source))
+            source, target = marked(is_source), marked(~is_source)
         arguments: dict[str, Data] = {"source_groups": stack.ids[source]} if self._separate else {}
         if weights is not None:
             arguments["source_weight"] = weights[source]
             # skada's reweighters weigh the source, and leave zeros in the target.
             arguments["target_weight"] = weights[target] if weights[target].any() else None
-        return Split(source, target, arguments)
+        held = stack.row_numbers(source, target) + Need(weights_and_groups=8 * stack.count * len(arguments))
+        return Split(source, target, arguments, held)
 
     def _room(self) -> int:
         """Bytes for results that wait to be put in the rows' order, from what no plan counts."""

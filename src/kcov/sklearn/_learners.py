@@ -13,6 +13,8 @@ from .._api import classifier, regressor
 from .._learning.report import Report
 from .._rows import foreign
 from .._rows.labels import accuracy, read_targets, require_given
+from .._runtime.needs import Need
+from .._runtime.resources import reserving
 from .._typing import Array, Data
 from ._base import APPLYING, FITTING, Estimator, wrapping
 from ._stack import Stack, computed, plain, stretch
@@ -59,14 +61,16 @@ class _Learner(Estimator):
         with self._whole_or_not_at_all():
             stack = self._stack(X, sample_domain, reset=True)
             y = self._shaped(stack.column(y, "y"))
-            source, target, arguments = self._split(stack, sample_domain, sample_weight)
+            source, target, arguments, held = self._split(stack, sample_domain, sample_weight)
             require_given(y, source, "y")
             y_source = self._checked(plain(y[source]))
             if len(known := _labelled_places(stack, labelled, sample_domain)):
                 _require_unmasked(y_labelled := plain(y[known]), y_source)
                 require_given(y, known, "y")
                 arguments |= {"X_labelled": stack.part(stretch(known)), "y_labelled": y_labelled}
-            self.model_ = self._new_model().fit(stack.part(source), y_source, stack.part(target), **arguments)
+            with reserving(held + Need(labels=y_source.nbytes * y_source.flags.owndata)):
+                model = self._new_model()
+                self.model_ = model.fit(stack.part(source), y_source, stack.part(target), **arguments)
         return self
 
     def fit_transform(
@@ -88,6 +92,11 @@ class _Learner(Estimator):
         """What moved, what was corrected, and how far to trust the result."""
         check_is_fitted(self, "model_")
         return self.model_.report()
+
+    def _to_score(self, stack: Stack, row_bytes: int) -> Data:
+        """Predictions that are no output, and so count against the budget."""
+        with reserving(Need(predictions=(row_bytes + 3) * stack.count)):
+            return stack.by_domain(self.model_.predict, self._separate, self._room())
 
     def _shaped(self, y: Array) -> Array:
         return y
@@ -142,7 +151,7 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
     ) -> float:
         """The accuracy of `predict`."""
         stack = self._stack(X, sample_domain, reset=False)
-        predicted = stack.by_domain(self.model_.predict, self._separate, self._room())
+        predicted = self._to_score(stack, self.classes_.itemsize + 8 * (sample_weight is not None))
         return accuracy(predicted, y, stack.rows, stack.weights(sample_weight))
 
     def _shaped(self, y: Array) -> Array:
@@ -193,8 +202,9 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
     ) -> float:
         """The R² of `predict`."""
         stack = self._stack(X, sample_domain, reset=False)
-        predicted = stack.by_domain(self.model_.predict, self._separate, self._room())
         truth = read_targets(y, stack.rows, "y")
+        # The predictions, the truth, and the arrays of differences in r2_score.
+        predicted = self._to_score(stack, 32 * truth[:1].size + 8 * (sample_weight is not None))
         return float(r2_score(truth, foreign.as_numpy(predicted), sample_weight=stack.weights(sample_weight)))
 
 

@@ -11,6 +11,7 @@ from .._rows import foreign
 from .._rows.holding import Held
 from .._rows.labels import paired
 from .._rows.opening import open_together, with_weights
+from .._runtime.needs import Need
 from .._typing import Array, Data
 
 _FIRST_ROWS = 1024  # whose results show how many rows fit in the room
@@ -34,6 +35,11 @@ class Stack:
     def part(self, places: Array | slice) -> Held:
         whole = isinstance(places, slice) and places == slice(0, self.count)
         return self.held if whole else replace(self.held, part=places)
+
+    def row_numbers(self, *parts: Array | slice) -> Need:
+        """What views of these parts hold. Only an array is sliced with no list of its rows."""
+        sliced = isinstance(self.held.data, np.ndarray) and all(isinstance(part, slice) for part in parts)
+        return Need(row_numbers=self.count * (3 if sliced else 11))
 
     def column(self, values: Data, name: str) -> Array:
         """A value for each row."""
@@ -103,6 +109,12 @@ def stretch(places: Array) -> Array | slice:
     """Neighbouring rows as a slice, which is read with no copy."""
     first, last = int(places[0]), int(places[-1])
     return slice(first, last + 1) if last - first + 1 == len(places) else places
+
+
+def marked(mask: Array) -> Array | slice:
+    """As `stretch`, for the rows that are true."""
+    first, count = int(mask.argmax()), int(np.count_nonzero(mask))
+    return slice(first, first + count) if mask[first : first + count].all() else np.flatnonzero(mask)
 
 
 def plain(y: Array) -> Array:
