@@ -37,7 +37,7 @@ kernel : str or callable, default "rbf"
     max_memory : int or str, default "1GB"
         The peak beyond inputs, outputs and the fitted model, in bytes or as text such as "512MB".
     n_threads : int, optional
-        None follows the BLAS thread limit and CPU affinity, and is 1 for a callable kernel.
+        None follows the BLAS thread limit, CPU affinity and CPU quota, and is 1 for a callable kernel.
     tol : float, optional
         The relative residual at which the exact solver stops. None is 1e-8, or 1e-5 in float32.
     random_state : int, Generator or None, default 0
