@@ -6,7 +6,7 @@ Vectors are rows. Both iterations stop on residuals, and raise if they run out o
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from .._typing import Array
 from .lapack import all_pairs, top_pairs
 from .symmetric import EPSILON
 
-_THREADED_SWEEP = 10**6  # multiplications that repay waking the threads
-_SWEEP_PARTS = 3  # each needs a block of its own
+_THREAD_COST = 2 * 10**6  # multiplications that repay waking a thread
 
 
 class Eigenpairs(NamedTuple):
@@ -111,7 +110,6 @@ class _Basis:
         self._plan, self.size = plan, 0
         self.random = np.random.default_rng(plan.seed)
         self.vectors = np.empty((plan.capacity + plan.block, plan.length))
-        self._scratch = np.empty((min(_SWEEP_PARTS, plan.job.threads), plan.block, plan.length))
         self.coupling = np.zeros((plan.block, plan.block))
         self._lower = np.zeros((plan.capacity, plan.capacity))
 
@@ -123,18 +121,19 @@ class _Basis:
         lower = self._lower[: self.size, : self.size]
         return np.where(np.tri(self.size, dtype=bool), lower, lower.T)
 
+    def _by_columns(self, work: Callable[[slice], Any], cost: int) -> list[Any]:
+        """The results for equal parts of the columns, each of which takes `cost` multiplications."""
+        length, job = self._plan.length, self._plan.job
+        parts = max(1, min(job.threads, length * cost // _THREAD_COST))
+        return job.map(work, [slice(i * length // parts, (i + 1) * length // parts) for i in range(parts)])
+
+    def _multiply(self, weights: Array, rows: Array, out: Array) -> Array:
+        self._by_columns(lambda part: np.matmul(weights, rows[:, part], out=out[:, part]), weights.size)
+        return out
+
     def combined(self, weights: Array) -> Array:
         """weights @ V."""
-        length, rows = self._plan.length, self.vectors[: self.size]
-        out = np.empty((len(weights), length))
-
-        def fill(part: slice) -> None:
-            np.matmul(weights, rows[:, part], out=out[:, part])
-
-        self._plan.job.split(
-            length, fill, min(self._plan.job.threads, out.size * self.size // _THREADED_SWEEP)
-        )
-        return out
+        return self._multiply(weights, self.vectors[: self.size], np.empty((len(weights), self._plan.length)))
 
     def begin(self, block: Array) -> Array:
         """Returns the block's coordinates in the first block of the basis."""
@@ -158,23 +157,17 @@ class _Basis:
         self._lower[:kept, :kept] = np.diag(values)
         self.size = kept
 
-    def _remove(self, basis: Array, block: Array) -> Array:
-        """Take from the block its part along these rows, and return that part's coordinates."""
-        along, job = np.empty((len(block), len(basis))), self._plan.job
-        shares = self._scratch if along.size * block.shape[1] > _THREADED_SWEEP else self._scratch[:1]
+    def _remove(self, basis: Array, block: Array, scratch: Array) -> tuple[Array, Array]:
+        """Take from the block its part along these rows. That part's coordinates, and the rest's products."""
+        cost = len(block) * len(basis)
+        along = sum(self._by_columns(lambda part: block[:, part] @ basis[:, part].T, cost))
 
-        def project(index: int) -> None:
-            rows = slice(index * len(basis) // len(shares), (index + 1) * len(basis) // len(shares))
-            along[:, rows] = block @ basis[rows].T
-            np.matmul(along[:, rows], basis[rows], out=shares[index])
+        def subtract(part: slice) -> Array:
+            rest = block[:, part]
+            rest -= np.matmul(along, basis[:, part], out=scratch[:, part])
+            return rest @ rest.T
 
-        if len(shares) == 1:
-            project(0)
-        else:
-            job.map(project, range(len(shares)))
-        for share in shares:
-            block -= share
-        return along
+        return along, sum(self._by_columns(subtract, cost))
 
     def _absorb(self, block: Array) -> Array:
         """Split the block into coordinates in the basis, which are returned, and the next block.
@@ -188,15 +181,16 @@ class _Basis:
         # Nearly all of the block lies along the last two blocks, so one sweep of the rest usually does.
         first, following = max(0, self.size - 2 * height), self.vectors[self.size : self.size + height]
         for sweep in range(20):
-            coordinates[:, first:] += coupling @ self._remove(basis[first:], block)
-            squares, directions = np.linalg.eigh(block @ block.T)
+            along, products = self._remove(basis[first:], block, following)
+            coordinates[:, first:] += coupling @ along
+            squares, directions = np.linalg.eigh(products)
             lengths = np.sqrt(np.maximum(squares, max(1e-14 * squares[-1], 1e-60)))
             coupling = coupling @ directions * lengths
+            self._multiply((directions / lengths).T, block, following)
             if sweep and squares[0] > 0.25 and squares[-1] < 4:
-                np.matmul((directions / lengths).T, block, out=following)
                 self.coupling = coupling * scale
                 return coordinates * scale
-            block[...] = np.matmul((directions / lengths).T, block, out=following)
+            block[...] = following
             # Where the operator offers no new direction, a random one goes on to find repeated eigenvalues.
             spent = np.linalg.norm(coupling, axis=0) < EPSILON
             spent &= squares < max(1e-14 * squares[-1], 1e-30)
