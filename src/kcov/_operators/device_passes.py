@@ -18,17 +18,17 @@ from .kernels import UNIT_DIAGONAL, Batch, Kernel, refuse_overflow
 
 
 class DeviceMap:
-    """A `KernelMap` for the length of one pass."""
+    """A `KernelMap` for the length of one pass, with a `share` of the room for supports."""
 
-    def __init__(self, scoring: Any, job: Job) -> None:
+    def __init__(self, scoring: Any, job: Job, share: float = 1) -> None:
         self._map, self._walk = scoring, DeviceWalk(job)
         self._offset = self._walk.device.put(scoring.offset)
         self._supports = [
-            Support(self._walk, term.support, term.coefficients, 1 / len(scoring.terms))
+            Support(self._walk, term.support, term.coefficients, share / len(scoring.terms))
             for term in scoring.terms
         ]
 
-    def _values(self, operand: Any) -> Tensor:
+    def values(self, operand: Any) -> Tensor:
         values, block = self._offset.neg().repeat(operand.count, 1), operand.block(0, operand.count)
         for support in self._supports:
             for _, piece, coefficients in support.pieces():
@@ -40,7 +40,7 @@ class DeviceMap:
         walk, readout = self._walk, self._map.readout
         size = walk.chunk_rows(rows.layout.width, self._map.columns + (readout.working if readout else 0))
         for part, operand in walk.operands(self._map.kernel, rows, size, stage):
-            values = self._values(operand)
+            values = self.values(operand)
             yield part, values if readout is None else readout.function(walk.device.get(values))
 
     def write(self, rows: Rows, out: Data, stage: str, add: bool, places: Array | None) -> None:
@@ -51,7 +51,7 @@ class DeviceMap:
         size = self._walk.chunk_rows(batch.rows.shape[1], self._map.columns)
         for start in range(0, batch.count, size):
             operand = self._walk.operand(batch.kernel, batch.rows[start : start + size])
-            self._walk.device.store(out, slice(start, start + size), self._values(operand))
+            self._walk.device.store(out, slice(start, start + size), self.values(operand))
         return out
 
     def score_moments(self, rows: Rows, out: Array | None) -> Moments:

@@ -1,7 +1,7 @@
 """How rows and supports reach a device, in pieces that fit the budget."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -73,16 +73,22 @@ class DeviceWalk:
     def operands(
         self, kernel: Kernel, rows: Rows, size: int, stage: str = "", stop: int | None = None
     ) -> Iterator[tuple[slice, Any]]:
-        """`Kernel.batch` for each chunk."""
+        prepare = self.preparer(kernel)
+        return ((part, prepare(chunk)) for part, chunk in self.chunks(rows, size, stage, stop))
+
+    def preparer(self, kernel: Kernel) -> Callable[[Tensor], Any]:
+        """`Kernel.batch`, from a chunk to its operand."""
         centre = None if kernel.centre is None else self.device.put(kernel.centre, kernel.dtype)
-        for part, chunk in self.chunks(rows, size, stage, stop):
+
+        def prepare(chunk: Tensor) -> Any:
             if kernel.function == "cosine":
-                chunk = self.device.put(chunk, np.float64)
-                chunk = chunk / _nonzero(chunk.abs().amax(1, keepdim=True))
+                chunk = chunk.double() / _nonzero(chunk.abs().amax(1, keepdim=True))
                 chunk /= _nonzero(chunk.square().sum(1, keepdim=True).sqrt_())
             elif centre is not None:
                 chunk = chunk - centre
-            yield part, self.operand(kernel, self.device.put(chunk, kernel.dtype))
+            return self.operand(kernel, self.device.put(chunk, kernel.dtype))
+
+        return prepare
 
     def operand(self, kernel: Kernel, prepared: Data) -> Any:
         return self.device.operand(kernel.formula, prepared, self.tile_values)
