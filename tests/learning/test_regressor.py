@@ -103,6 +103,18 @@ def test_leaving_a_source_out_tells_drift_from_real_change(moved):
     assert model.score(X[:80], y[:80], "a") > 0.92
 
 
+@pytest.mark.parametrize("offset", [3, 1000])
+def test_sources_that_agree_do_not_vouch_for_a_far_target(offset):
+    X, y = site(seed=1, offset=offset)
+    assert fitted(Xs, ys, X, source_groups=np.arange(150) % 3).score(X, y) > 0.92
+
+
+def test_a_column_that_only_names_the_domain_is_no_drift():
+    X, y = site(seed=1, level=0.8)
+    X = np.insert(X, 0, 2021, axis=1)
+    assert fitted(np.insert(Xs, 0, 2020, axis=1), ys, X).score(X, y) > 0.9
+
+
 def test_a_shuffled_source_is_left_out():
     X, y, groups = sites({}, {"offset": 1}, {"offset": -1})
     clean = fitted(X, y, Xt, source_groups=groups)
@@ -239,7 +251,9 @@ def test_a_refusal_quotes_a_budget_that_is_kept():
     budget = budget_that_would_do(fit)
     model, peak = traced_peak(lambda: fit(budget))
     assert byte_count(budget) / 3 < peak < byte_count(budget)
-    assert model.score(X, y) > 0.95
+    model.max_memory = "2MB"  # so that it scores in pieces
+    assert model.score(X, y) == pytest.approx(r2_score(y, model.predict(X)))
+    assert model.score(X[:999], y[:999]) > 0.95
 
 
 @pytest.mark.parametrize(

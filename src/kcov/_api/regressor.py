@@ -11,7 +11,7 @@ from .._learning.corrections import CORRECTIONS
 from .._learning.regression import Predictor, Regression, conformal_rank
 from .._learning.regression_training import RegressionTraining
 from .._learning.report import Report
-from .._rows import chunks, foreign, tensors
+from .._rows import chunks, tensors
 from .._rows.labels import read_targets
 from .._rows.rows import Rows
 from .._runtime import checks
@@ -100,9 +100,7 @@ class AlignedRegressor(Model[Regression]):
             Where the rows come from.
         """
         fitted = self._fitted
-        number = domain_number(fitted.names, domain)
-        predictor = fitted.target if number == len(fitted.correction.scale) - 1 else fitted.source
-        rows = fitted.view.on(fitted.setup.open(X, "X"), number)
+        predictor, rows = fitted.predicting(fitted.setup.open(X, "X"), domain_number(fitted.names, domain))
         with self._job(fitted.setup.kernel.function, rows) as job:
             values = rows.map(partial(_predicted, predictor), predictor.outputs, job)
         return values[:, 0] if fitted.flat else values
@@ -129,19 +127,22 @@ class AlignedRegressor(Model[Regression]):
                 )
         reach = errors[min(conformal_rank(len(errors), level), len(errors)) - 1]
         reach = tensors.delivered(reach.astype(rows.result_dtype), rows.home)
-        return predicted - reach, predicted + reach
+        high = predicted + reach
+        predicted -= reach
+        return predicted, high
 
     def score(self, X: Data, y: Data, domain: Data = "target") -> float:
         """R², as a mean over the outputs. For a constant `y`, 1 if it is predicted and otherwise 0."""
-        rows = self._fitted.setup.open(X, "X")
-        truth = _as_columns(read_targets(y, rows, "y"), "y", self._fitted.source.outputs)
+        fitted = self._fitted
+        predictor, rows = fitted.predicting(fitted.setup.open(X, "X"), domain_number(fitted.names, domain))
+        truth = _as_columns(read_targets(y, rows, "y"), "y", predictor.outputs)
         if not rows.count:
             raise ValueError("X has no rows to score")
-        errors = np.mean(
-            (foreign.as_numpy(self.predict(rows, domain)).reshape(truth.shape) - truth) ** 2, axis=0
-        )
+        with self._job(fitted.setup.kernel.function, rows) as job:
+            sums = partial(predictor.squares, truth.mean(axis=0))
+            errors, total = replace(rows, labels=truth).reduce(sums, job) / rows.count
         varies, exact = np.ptp(truth, axis=0) > 0, errors <= (1e-12 * truth[0]) ** 2
-        return float(np.mean(np.where(varies, 1 - errors / np.where(varies, truth.var(axis=0), 1), exact)))
+        return float(np.mean(np.where(varies, 1 - errors / np.where(varies, total, 1), exact)))
 
     def transform(self, X: Data, domain: Data = "target") -> Data:
         """The corrected rows, as the sources would have measured them. Sparse rows stay sparse."""

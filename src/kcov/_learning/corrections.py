@@ -78,8 +78,8 @@ class Corrections:
         shares = np.append(shares * (sizes[:-1] @ counted), sizes[-1])
         shares /= shares.sum()
         within, between = shares @ variances, shares @ (means - shares @ means) ** 2
-        # A column that moved counts for less, but however far it moved, for no less than half.
-        spread = np.sqrt(np.where(within > 1e-12 * between, within + np.minimum(between, within), between))
+        self.varies: Array = within > 1e-12 * between  # a column such as the year only names its domain
+        spread = np.sqrt(np.where(self.varies, within, between))  # so that no offset mutes a column
         self.spread: Array = np.where(spread > 1e-15 * np.abs(origin), spread, np.inf)
         self.centre: Array = origin + middle
 

@@ -10,6 +10,7 @@ from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
 from .._rows import chunks, foreign
 from .._rows.rows import Rows
+from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._solvers.request import Request, Setup
 from .._typing import Array, Data
@@ -34,6 +35,18 @@ class Predictor:
         for place, member in enumerate(self.members):
             member.write(rows, job, out, "predict", add=place > 0)
         return out
+
+    def squares(self, middle: Array, rows: Rows, job: Job) -> Array:
+        """Two rows of sums: of its squared errors on the rows' labels, and of those of `middle`."""
+        assert rows.labels is not None
+        sums, each = np.zeros((2, self.outputs)), Need(predictions_and_errors=16 + 32 * self.outputs)
+        size = min(rows.count, max(16, job.spare // (4 * each.size)))
+        with job.holding(size * each):
+            for start in range(0, rows.count, size):
+                truth = rows.labels[start : start + size]
+                piece = rows if size == rows.count else rows.take(start + np.arange(len(truth)))
+                sums += [np.sum((truth - guess) ** 2, axis=0) for guess in (self.values(piece, job), middle)]
+        return sums
 
     def __add__(self, other: "Predictor") -> "Predictor":
         return Predictor(self.members + other.members)
@@ -92,6 +105,11 @@ class Regression:
     @property
     def view(self) -> ColumnMap:
         return self.correction.then(self.scale, self.centre)
+
+    def predicting(self, rows: Rows, domain: int) -> tuple[Predictor, Rows]:
+        """A domain's predictor, and its rows as that sees them."""
+        is_target = domain == len(self.correction.scale) - 1
+        return self.target if is_target else self.source, self.view.on(rows, domain)
 
     def is_sound(self) -> bool:
         columns, width, outputs = self.correction.columns, self.setup.layout.width, self.source.outputs

@@ -67,7 +67,7 @@ class RegressionPilot:
         self._trials: dict[int, Trial] = {}
 
     def _gauge(self) -> float:
-        request, unmoved = self._request, self.view.under(PURE[0])
+        request, unmoved = self._request, self.view.under(PURE[0]).then(self.view.corrections.varies)
         samples = self.source.covering_sample(GAUGE_ROWS, request.seed), self.target
         both = joined([unmoved.on(samples[0]), unmoved.on(samples[1], -1)])
         kernel = request.kernel if callable(request.kernel.function) else Kernel("linear")
@@ -111,7 +111,9 @@ class RegressionPilot:
         if not (self._several and len(self.view.columns)):
             return weights
         errors = [self._log_error_abroad(self.trial(place)) for place in range(len(PURE))]
-        return revised(weights, -_SOURCE_POWER * np.array(errors))
+        # Sources that need no correction say nothing for a target that lies far from them all.
+        prior = np.append(-((self._remoteness / _REMOTE) ** 2), np.log(_DOUBT + weights[1:]))
+        return scipy.special.softmax(prior - _SOURCE_POWER * np.array(errors))
 
     def _log_error_abroad(self, trial: Trial) -> float:
         total = 0.0

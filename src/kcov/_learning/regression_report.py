@@ -12,14 +12,9 @@ _WORTH = 4  # labelled rows that say as much about the error as all the other ev
 
 
 def regression_findings(
-    shares: Array,
-    weights: Array,
-    offset: float | None,
-    guesses: Array,
-    source_errors: Array,
-    labelled_errors: Array,
+    shares: Array, weights: Array, offset: float | None, labelled: int, trust: float
 ) -> Findings:
-    """`guesses` are (corrections, target rows, outputs). All is in the targets' deviations."""
+    """`weights` are those of the corrections."""
     moved = "The rows are no table of columns that can move, so only their mean prediction was compared."
     if offset is not None:
         moved = f"The target's columns lie {offset:.2g} standard deviations from the sources', on average."
@@ -29,15 +24,19 @@ def regression_findings(
         if weight >= _SLIGHT
     ]
     corrected = f"The target's rows were {' or '.join(actions)}."
-    if len(labelled_errors):
-        corrected += f" {len(labelled_errors)} labelled rows adjusted the predictions."
-    return Findings(_trust(weights, guesses, source_errors, labelled_errors), moved, corrected, shares)
+    if labelled:
+        corrected += f" The predictions were adjusted to {labelled} labelled row{'s' * (labelled > 1)}."
+    return Findings(trust, moved, corrected, shares)
 
 
-def _trust(weights: Array, guesses: Array, source_errors: Array, labelled_errors: Array) -> float:
-    """The correlation to expect between predictions and truth, if every error were noise."""
-    blend = np.tensordot(weights, guesses, 1)
-    errors = source_errors + weights @ np.mean((guesses - blend) ** 2, axis=1)
+def expected_correlation(
+    signal: Array, weights: Array, guesses: Array, source_errors: Array, labelled_errors: Array
+) -> float:
+    """Between predictions with the variance `signal` and the truth, if every error were noise.
+
+    `guesses` are (corrections, target rows, outputs). All is in the targets' deviations.
+    """
+    errors = source_errors + weights @ np.mean((guesses - np.tensordot(weights, guesses, 1)) ** 2, axis=1)
     errors = (_WORTH * errors + np.sum(labelled_errors**2, axis=0)) / (_WORTH + len(labelled_errors))
-    signal = blend.var(axis=0) + 1e3 * LEAST_ERROR
+    signal = signal + 1e3 * LEAST_ERROR  # a constant that is predicted exactly can be trusted
     return float(np.mean(np.sqrt(signal / (signal + errors))))

@@ -22,7 +22,7 @@ from .labelled import LABELLED_ROWS, Teacher
 from .neighbours import Neighbours
 from .regression import Predictor, Regression
 from .regression_pilot import GAUGE_ROWS, PILOT_ROWS, RegressionPilot, Trial, pilot_plan, revised
-from .regression_report import regression_findings
+from .regression_report import expected_correlation, regression_findings
 from .regression_view import View
 from .ridge import DIRECT_ROWS, ridge_need, ridge_solver
 
@@ -133,15 +133,18 @@ class RegressionTraining:
                 weights = revised(weights, np.array([teacher.evidence(on_target, pure) for pure in PURE]))
             on_target, errors = teacher.taught(on_target, weights)
 
+        predicted = on_target.values(view.under(weights).on(pilot.target, -1), job)
+        signal = predicted.var(axis=0) / pilot.deviation**2
+        signal = signal if len(errors) else np.minimum(signal, 1)  # more than the sources' is extrapolation
+        abroad = mean_squares(trial.residuals_abroad, pilot.shares)
         findings = regression_findings(
             np.empty(0)
             if source.groups is None
             else np.bincount(source.groups, source.shares(), self._sources),
             weights,
             view.corrections.target_offset() if len(view.columns) else None,
-            guesses / pilot.deviation,
-            mean_squares(trial.residuals_abroad, pilot.shares),
-            errors,
+            self._labelled.count if self._labelled else 0,
+            expected_correlation(signal, weights, guesses / pilot.deviation, abroad, errors),
         )
         correction = view.corrections.blend(np.array([*[on_sources] * self._sources, weights]))
         seen = correction.then(view.scale, view.centre).on(pilot.source)
