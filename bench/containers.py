@@ -46,8 +46,8 @@ def stores(X: np.ndarray, folder: Path) -> dict[str, Any]:
 
 
 def compare(title: str, works: dict[str, Callable[[], Any]]) -> None:
-    """The best of five turns, each against the first."""
-    turns = [[timeit.timeit(work, number=1) for work in works.values()] for _ in range(5)]
+    """The best of nine turns, each against the first."""
+    turns = [[timeit.timeit(work, number=1) for work in works.values()] for _ in range(9)]
     times = np.min(turns, axis=0)
     for name, seconds in zip(works, times, strict=True):
         print(f"{title:16} {name:20} {seconds:6.3f} s {seconds / times[0]:5.2f}")

@@ -23,8 +23,12 @@ def is_real_and_finite(outputs):
 @pytest.mark.parametrize(("factor", "dtype"), [(1, np.float64), (1000, np.float64), (1000, np.float32)])
 def test_few_wide_rows(method, solver, factor, dtype):
     Xs, Xt = (np.random.default_rng(0).normal(size=(2, 20, 100)) * factor).astype(dtype)
-    with pytest.warns(kcov.KcovWarning, match="rank 19"):
-        assert is_real_and_finite(aligner(method, solver=solver).fit_transform(Xs, Xt))
+    model = aligner(method, solver=solver)
+    with pytest.warns(kcov.KcovWarning, match="rank 19") as caught:
+        outputs = model.fit_transform(Xs, Xt)
+    assert is_real_and_finite(outputs)
+    assert (len(caught), model.n_components_) == (1, 19)
+    assert_close((model.transform(Xs, "source"), model.transform(Xt)), outputs, 1e-4)
 
 
 @both_solvers

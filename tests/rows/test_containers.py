@@ -69,6 +69,13 @@ def test_masked_cells_are_missing_in_any_nesting(hold):
         kcov.KernelCovariance(2).fit(X.data, sample_weight=X[:, 2])
 
 
+def test_a_banded_matrix():
+    band = sp.dia_array((domains(3, 2, 40)[0], [-1, 0, 4]), (30, 40))
+    assert_close(
+        kcov.kernel_matrix(band, gamma=0.3), oracle.kernel("rbf", band.toarray(), band.toarray(), 0.3)
+    )
+
+
 def test_repeated_entries_of_coo_add_up(hold):
     X = domains(60, 2, 4)[0]
     half = sp.coo_array(X / 2)

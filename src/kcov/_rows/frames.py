@@ -13,7 +13,8 @@ from . import chunks, foreign
 from .readers import Reader, split_by
 
 _EXACT_IN_SINGLE = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
-_REPAYS_A_COLUMN = 4096  # rows, where each column is converted by a call of its own
+# Where each column is converted by a call of its own, many rows repay it.
+_BAND_ENTRIES, _BAND_ROWS = 2**21, (2**11, 2**14)
 
 
 class FrameReader(Reader):
@@ -32,7 +33,8 @@ class FrameReader(Reader):
         self._is_pandas = frame.implementation.is_pandas()
         stored = set(frame.to_native().dtypes) if self._is_pandas else set()
         is_array = len(stored) == 1 and isinstance(stored.pop(), np.dtype)
-        self.grain = 1 if is_array or frame.implementation.is_polars() else _REPAYS_A_COLUMN
+        if not (is_array or frame.implementation.is_polars()):
+            self.grain = int(np.clip(_BAND_ENTRIES // max(1, len(names)), *_BAND_ROWS))
 
     @property
     def native(self) -> Data:
