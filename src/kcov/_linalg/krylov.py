@@ -6,6 +6,7 @@ Vectors are rows. Both iterations stop on residuals, and raise if they run out o
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,14 +161,14 @@ class _Basis:
     def _remove(self, basis: Array, block: Array, scratch: Array) -> tuple[Array, Array]:
         """Take from the block its part along these rows. That part's coordinates, and the rest's products."""
         cost = len(block) * len(basis)
-        along = sum(self._by_columns(lambda part: block[:, part] @ basis[:, part].T, cost))
+        along = reduce(np.add, self._by_columns(lambda part: block[:, part] @ basis[:, part].T, cost))
 
         def subtract(part: slice) -> Array:
             rest = block[:, part]
             rest -= np.matmul(along, basis[:, part], out=scratch[:, part])
             return rest @ rest.T
 
-        return along, sum(self._by_columns(subtract, cost))
+        return along, reduce(np.add, self._by_columns(subtract, cost))
 
     def _absorb(self, block: Array) -> Array:
         """Split the block into coordinates in the basis, which are returned, and the next block.
