@@ -118,7 +118,7 @@ def _on_path(path: str, contender: Contender) -> c.Work:
     return contender()
 
 
-def report(case: Case, path: str) -> str:
+def report(case: Case, path: str, repeats: int | None) -> str:
     contenders = {"kcov": case.ours, **case.peers}
     if case.scales:
         # Two one-thread processes share nothing, so they show what the machine's second core adds.
@@ -127,7 +127,7 @@ def report(case: Case, path: str) -> str:
     if case.flops:
         contenders["GEMM"] = partial(c.gemm, case.dtype)
     contenders = {name: partial(_on_path, path, contender) for name, contender in contenders.items()}
-    results = race(contenders, case.repeats, case.peers, twins=["two processes"])
+    results = race(contenders, repeats or case.repeats, case.peers, twins=["two processes"])
     ours, name = results["kcov"], min(case.peers, key=lambda name: results[name].best)
     share = scaling = ""
     if case.flops:
@@ -146,6 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(table)}; all by default")
     parser.add_argument("--avx2", action="store_true", help="hold kcov, OpenBLAS and NumPy to AVX2")
+    parser.add_argument("--repeats", type=int, help="in place of each case's own 2 to 7")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(table):
         parser.error(f"there is no case named {', '.join(sorted(unknown))}")
@@ -155,8 +156,9 @@ def main() -> None:
         )
     print("| work | kcov | fastest peer | its cost | speed-up | share of GEMM | second thread | kcov, BLAS |")
     print("|---" * 8 + "|")
+    path = "avx2" if arguments.avx2 else _core.vector_paths()[0]
     for name in arguments.names or table:
-        print(report(table[name], "avx2" if arguments.avx2 else _core.vector_paths()[0]), flush=True)
+        print(report(table[name], path, arguments.repeats), flush=True)
 
 
 if __name__ == "__main__":
