@@ -96,7 +96,7 @@ def test_a_limit_that_ends_during_a_job_is_not_brought_back(before):
     job = Job("1GB")
     with BLAS.limit(limits=1):
         job.__enter__()
-    job.__exit__()
+    job.__exit__(None, None, None)
     assert limits() == before
 
 
