@@ -99,6 +99,7 @@ def test_labels_come_back_in_kind(names, shift):
     assert np.mean(predicted == names[truth]) > 0.95
 
 
+@pytest.mark.filterwarnings("ignore:trust")
 @pytest.mark.parametrize("shift", [0, 4])
 @pytest.mark.parametrize(("count", "classes"), [(2, 1), (4, 2), (50, 1), (300, 3), (700, 70)])
 def test_a_class_with_one_row_and_any_number_of_classes(count, classes, shift):

@@ -16,7 +16,6 @@ import kcov
 UNBUDGETED = {"load", "save", "report", "set_output", "get_feature_names_out"} | {
     "top_eigenpairs", "optimal_transport_map", "whitening_coloring_map",
 }  # fmt: skip
-NOT_YET = ("5 million", "score on a million")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -24,7 +23,7 @@ def test_every_entry_point_keeps_its_budget_on_every_kind_of_container():
     script = Path(__file__).parents[1] / "budget_trials.py"
     done = subprocess.run([sys.executable, script, "--quick"], capture_output=True, text=True)
     lines = done.stdout.splitlines()
-    assert [line for line in lines if not line.startswith("fits") and not any(map(line.count, NOT_YET))] == []
+    assert [line for line in lines if not line.startswith("fits")] == []
     assert "Traceback" not in done.stderr
     assert len(lines) > 30
 

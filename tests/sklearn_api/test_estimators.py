@@ -17,7 +17,7 @@ each_adapter = pytest.mark.parametrize("Adapter", ADAPTERS)
 
 
 @pytest.mark.filterwarnings("ignore::kcov.KcovWarning")  # the checks pass no sample_domain
-@parametrize_with_checks([KWCAdapter(), KOTAdapter(), AlignedRegressor()])
+@parametrize_with_checks([KWCAdapter(), KOTAdapter(), AlignedClassifier(), AlignedRegressor()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -1,30 +1,36 @@
 """A classifier for a shifted, unlabelled target that needs no tuning. docs/classifier.md has the recipe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._learning.classification import Classification
+from .._learning.classification import Classification, Insight
 from .._learning.discriminant import softmax
+from .._learning.novelty import Novelty
+from .._learning.report import Report
+from .._learning.samples import stepped
 from .._learning.training import Training
-from .._operators.maps import Readout
 from .._rows import foreign, tensors
-from .._rows.labels import encode_labels
+from .._rows.labels import accuracy, places_among, read_classes
+from .._rows.opening import with_weights
+from .._rows.rows import Rows
 from .._runtime import checks
 from .._typing import Array, Data
+from .learner import domain_number, pose_learning
 from .model import Model
-from .settings import pose
+
+_AT_ONCE = 2**14  # rows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AlignedClassifier(Model[Classification]):
-    """Learns from a labelled source and predicts on an unlabelled target, with nothing to tune.
+    """Learns classes from labelled sources and predicts them on a target, with nothing to tune.
 
-    It tests whether the domains differ by more than their class mix. If so it aligns them and classifies
-    in the aligned space; if not it uses kernel ridge regression on the rows as they are.
+    It tests whether the domains differ by more than their class mix. If so it aligns them, as far as the
+    evidence says that the features moved and not the mix. If not it uses kernel ridge regression.
 
     Parameters
     ----------
@@ -32,11 +38,15 @@ class AlignedClassifier(Model[Classification]):
         The map between the covariances on the target's axes.
     refine : bool, default True
         Refit on the target under the classifier's own soft labels.
+    target_mix : "auto", "same" or mapping, default "auto"
+        The target's class mix: to be estimated, the source's, or each class's share. Only the shares'
+        ratios count, and a class with no share is never predicted on the target.
     {settings}
     """
 
     method: str = "kot"
     refine: bool = True
+    target_mix: str | Mapping[Any, float] = "auto"
 
     _state_type = Classification
 
@@ -48,7 +58,7 @@ class AlignedClassifier(Model[Classification]):
     @property
     def adapted_(self) -> bool:
         """True if the domains were aligned, and False if the plain kernel classifier is in use."""
-        return bool(self._fitted.decision.rungs) or self._fitted.translation is not None
+        return self._fitted.adapted
 
     @property
     def shift_pvalue_(self) -> float:
@@ -63,10 +73,21 @@ class AlignedClassifier(Model[Classification]):
     @property
     def target_mix_(self) -> Array:
         """The estimated share of each of `classes_` in the target."""
-        return self._fitted.decision.target_mix.copy()
+        return self._fitted.target_mix.copy()
 
-    def fit(self, X_source: Data, y_source: Data, X_target: Data) -> Self:
-        """Learn from the source's labels and the rows of both domains.
+    def fit(
+        self,
+        X_source: Data,
+        y_source: Data,
+        X_target: Data,
+        *,
+        source_weight: Data = None,
+        target_weight: Data = None,
+        source_groups: Data = None,
+        X_labelled: Data = None,
+        y_labelled: Data = None,
+    ) -> Self:
+        """Learn from the sources' labels and the rows of all domains.
 
         Parameters
         ----------
@@ -74,62 +95,166 @@ class AlignedClassifier(Model[Classification]):
             Tables of rows by features, or any sequences of samples for a callable kernel.
         y_source : array of shape (rows,)
             Numbers, text or booleans.
+        source_weight, target_weight : array of shape (rows,), optional
+            Not negative. Only their ratios within a domain count.
+        source_groups : array of shape (rows,), optional
+            The name of each row's source.
+        X_labelled, y_labelled : rows and their labels, optional
+            Target rows whose class is known. A class that no source has joins `classes_`.
         """
-        method, refine = (
-            checks.one_of(self.method, "method", ("kot", "kwc")),
-            checks.flag(self.refine, "refine"),
+        method = checks.one_of(self.method, "method", ("kot", "kwc"))
+        refine = checks.flag(self.refine, "refine")
+        request, names, labelled = pose_learning(
+            self, X_source, X_target, source_weight, target_weight, source_groups, X_labelled, y_labelled
         )
-        data = {"X_source": X_source, "X_target": X_target}
-        request = pose(self, data, {"source_weight": None, "target_weight": None})
-        classes, codes = encode_labels(y_source, request.domains[0].count)
+        source, target = request.domains
+        classes, codes = read_classes(y_source, source, "y_source")
+        if labelled is not None:
+            places_among(classes, y_labelled, labelled, "y_labelled")  # refuses another kind of label
+            own, own_codes = read_classes(y_labelled, labelled, "y_labelled")
+            if not set(own) <= set(classes):
+                before, classes = classes, np.union1d(classes, own)
+                codes = classes.searchsorted(before)[codes]
+            labelled = replace(labelled, labels=_places(classes, own)[own_codes]) if labelled.count else None
+        mix = _known_mix(self.target_mix, classes)
+        request = replace(request, domains=[replace(source, labels=codes), target])
         with request.job:
-            self._state = Training(request, codes, len(classes)).run(method, refine, classes)
+            state = Training(request, classes, names, labelled, mix, method, refine, self.solver).run()
+        assert state.insight is not None
+        state.insight.findings.warn_if_doubtful()
+        self._state = state
         return self
 
-    def predict_proba(self, X: Data, domain: str = "target") -> Data:
+    def predict_proba(self, X: Data, domain: Data = "target") -> Data:
         """Probabilities, of shape (rows, classes). A row's result does not depend on the other rows.
 
         Parameters
         ----------
         X : rows
             A Dask array gives a lazy result.
-        domain : {"target", "source"}, default "target"
+        domain : "target", "source" or a source's name, default "target"
             Where the rows come from.
         """
-        fitted = self._fitted
-        return self._read_out(fitted, X, domain, softmax, len(fitted.classes))
+        return self._read_out(*self._open(X, domain), softmax, len(self._fitted.classes))
 
-    def predict(self, X: Data, domain: str = "target") -> Data:
+    def decision_function(self, X: Data, domain: Data = "target") -> Data:
+        """The logarithms of `predict_proba`. For two classes, the second's log odds, of shape (rows,)."""
+        if len(self._fitted.classes) == 2:
+            return self._read_out(*self._open(X, domain), np.diff, 1)[:, 0]
+        return self._read_out(*self._open(X, domain), _log_softmax, len(self._fitted.classes))
+
+    def predict(self, X: Data, domain: Data = "target") -> Data:
         """The likeliest label of each row. Takes the arguments of `predict_proba`."""
-        fitted = self._fitted
-        classes, places = fitted.classes, self._read_out(fitted, X, domain, _likeliest, 1)
-        if foreign.is_tensor(places):
-            return tensors.delivered(
-                classes[foreign.as_numpy(places)[:, 0].astype(np.intp)], str(places.device)
-            )
-        places = places[:, 0].astype(np.intp)
-        return (
-            classes[places]
-            if isinstance(places, np.ndarray)
-            else places.map_blocks(classes.take, meta=classes[:0])
-        )
+        (rows, is_target), classes = self._open(X, domain), self._fitted.classes
+        if rows.is_remote:
+            places = self._read_out(rows, is_target, _likeliest, 1)[:, 0].astype(np.intp)
+            return places.map_blocks(classes.take, meta=classes[:0])
+        labels = self._picked(classes, rows, is_target)
+        return labels if rows.home is None else tensors.delivered(labels, rows.home)
 
-    def score(self, X: Data, y: Data, domain: str = "target") -> float:
-        """The share of rows for which `predict` gives `y`."""
-        predicted = foreign.as_numpy(self.predict(X, domain))
-        y = foreign.as_numpy(y)
-        if np.size(y) != len(predicted) or not len(predicted):
-            raise ValueError(f"y has {np.size(y)} labels, but X has {len(predicted)} rows to score")
-        return float(np.mean(predicted == np.ravel(y)))
+    def score(self, X: Data, y: Data, domain: Data = "target", *, sample_weight: Data = None) -> float:
+        """The share of rows, by weight if given, for which `predict` gives `y`."""
+        (rows, is_target), classes = self._open(X, domain), self._fitted.classes
+        weights = with_weights(rows, sample_weight, "sample_weight").weights
+        places = np.arange(len(classes), dtype=np.min_scalar_type(len(classes)))
+        return accuracy(self._picked(places, rows.streamed(), is_target), y, rows, weights, classes)
+
+    def transform(self, X: Data, domain: Data = "target") -> Data:
+        """The aligned coordinates: on the target's principal axes, to which source rows are mapped."""
+        insight, rows, is_target = self._insight("transform"), *self._open(X, domain)
+        axes = insight.target_axes if is_target else insight.source_axes
+        return self._framed(self._apply(axes.scoring, stepped(rows, axes.view)), rows)
+
+    def novelty(self, X: Data, domain: Data = "target") -> Data:
+        """A score for each row, higher for rows like no source class, and about 1 for a source's own."""
+        insight, rows, is_target = self._insight("novelty"), *self._open(X, domain)
+        novelty = insight.novelty if is_target else Novelty(insight.novelty.neighbours)
+        with self._job(self._fitted.setup.kernel.function, rows) as job:
+            return rows.map(novelty.scores, 1, job)[:, 0]
+
+    def report(self) -> Report:
+        """What moved, what was corrected, the target's class mix, and how far to trust the result."""
+        fitted = self._fitted
+        mix = dict(zip(fitted.classes.tolist(), fitted.target_mix.tolist(), strict=True))
+        return self._insight("report").findings.report(fitted.names, mix)
+
+    def _insight(self, method: str) -> Insight:
+        if self._fitted.insight is None:
+            raise ValueError(
+                f"this model was fitted by an earlier kcov, and lacks what {method} needs: refit it"
+            )
+        return self._fitted.insight
+
+    def _open(self, X: Data, domain: Data) -> tuple[Rows, bool]:
+        number = domain_number(self._fitted.names, domain)
+        return self._fitted.open(X, number), self._fitted.is_target(number)
 
     def _read_out(
-        self, fitted: Classification, X: Data, domain: str, last: Callable[[Array], Array], width: int
+        self, rows: Rows, is_target: bool, last: Callable[[Array], Array], width: int, out: Data = None
     ) -> Data:
-        logits = partial(fitted.decision.logits, checks.one_of(domain, "domain", ("source", "target")))
-        readout = Readout(lambda values: last(logits(values)), width, 8 * len(fitted.classes))
-        rows = fitted.setup.open(X, "X", fitted.translation if domain == "source" else None)
-        return self._apply(replace(fitted.decision.scoring, readout=readout), rows)
+        """`last` on the logits of the rows."""
+        vote = self._fitted.target if is_target else self._fitted.source
+        job = self._job(self._fitted.setup.kernel.function, rows)
+        if len(vote.members) > 1:
+            with job:
+                return rows.map(partial(vote.read_out, last, width, out=out), width, job)
+        scoring = vote.as_one_map("target" if is_target else "source", last, width)
+        rows = stepped(rows, vote.members[0].view)
+        if out is None:
+            return self._apply(scoring, rows)
+        with job:
+            return scoring.write(rows, job, out, "predict")
+
+    def _picked(self, choices: Array, rows: Rows, is_target: bool) -> Array:
+        """For each row, the choice that stands for its likeliest class."""
+        if rows.count <= _AT_ONCE or rows.home is not None:
+            places = foreign.as_numpy(self._read_out(rows, is_target, _likeliest, 1))
+            return choices[places[:, 0].astype(np.intp)]
+        out = _Picks(choices, np.empty(rows.count, choices.dtype))
+        self._read_out(rows, is_target, _likeliest, 1, out)
+        return out.picked
+
+
+class _Picks(NamedTuple):
+    """Takes the places of classes as they are found, so that no array of them all exists."""
+
+    choices: Array
+    picked: Array
+
+    def __setitem__(self, part: slice, places: Array) -> None:
+        self.picked[part] = self.choices[places[:, 0].astype(np.intp)]
+
+
+def _places(classes: Array, labels: Data) -> Array:
+    known = {label: place for place, label in enumerate(classes)}
+    return np.array([known.get(label, -1) for label in labels], np.intp)
+
+
+def _known_mix(asked: Any, classes: Array) -> Array | None:
+    """None for "auto", empty for "same", and else each class's share."""
+    if not hasattr(asked, "items"):
+        if not isinstance(asked, str) or asked not in ("auto", "same"):
+            raise ValueError(
+                f'target_mix must be "auto", "same" or a mapping from class to share, but is {asked!r}'
+            )
+        return None if asked == "auto" else np.empty(0)
+    given, mix = dict(asked.items()), np.zeros(len(classes))
+    for (label, share), place in zip(given.items(), _places(classes, given), strict=True):
+        if place < 0:
+            raise ValueError(
+                f"target_mix has the class {label!r}, but the classes are {classes.tolist()!r:.200}"
+            )
+        mix[place] = checks.positive_number(share, f"target_mix[{label!r}]", or_zero=True)
+    if not mix.any():
+        raise ValueError("target_mix gives no class a share")
+    mix /= mix.max()
+    return mix / mix.sum()
 
 
 def _likeliest(logits: Array) -> Array:
     return logits.argmax(axis=1)[:, None]
+
+
+def _log_softmax(logits: Array) -> Array:
+    logits = logits - logits.max(axis=1, keepdims=True)
+    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))

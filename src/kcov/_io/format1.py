@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from .._learning.classification import Classification, Decision
+from .._learning.classification import Classification
 from .._learning.ladder import Rung
+from .._learning.vote import Member, Vote
 from .._methods.alignment import Alignment, Domain
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap, Term
@@ -82,10 +83,11 @@ def from_record(old: Any) -> Any:
     if "classes" in arrays:
         places = range(sum(key.endswith(".weights") for key in arrays))
         rungs = tuple(Rung(*(arrays[f"rung{place}.{part}"] for part in _RUNG)) for place in places)
-        biases = arrays["source_bias"], arrays["target_bias"]
-        decision = Decision(migrated("target"), rungs, numbers["slope"], *biases, arrays["target_mix"])
+        members = (Member(migrated("target"), None, rungs, numbers["slope"]),)
+        votes = Vote(members, arrays["source_bias"]), Vote(members, arrays["target_bias"])
+        found = bool(rungs) or translation is not None, arrays["target_mix"]
         evidence = numbers["shift_pvalue"], arrays["shift_ratios"]
-        return Classification(setup, arrays["classes"], decision, *evidence, translation)
+        return Classification(setup, arrays["classes"], *votes, *found, *evidence, translation)
     domains = [Domain("target", migrated("target"), numbers["captured_target"], arrays["target_mean"])]
     if "source" in old.maps:
         whole = migrated("untruncated") if "untruncated" in old.maps else None

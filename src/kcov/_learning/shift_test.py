@@ -1,111 +1,96 @@
-"""A trial on one small Gram matrix of both domains, which decides whether to align."""
+"""Is the target a mixture of the source's classes? Judged on one small Gram matrix of both domains."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._rows.labels import indicators
 from .._typing import Array
-from .class_mix import agreed_mix, mix_by_likelihood, nearest_mixture
-from .discriminant import RIDGE, fitted_slope, softmax
+from .class_mix import nearest_mixture
+from .discriminant import summing
 
-PILOT_ROWS = 500
 LEVEL = 0.01
 _DRAWS = 199
-_MARGIN_KEPT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class Pilot:
-    codes: Array  # of its source rows
-    scale: float  # the mean of k(x, x)
-    pvalue: float
-    ratios: Array
-    mix_by_means: Array
-    # Kernel ridge regression's scores: left one out on the source rows, and on the target rows.
-    source_scores: Array
-    target_scores: Array
+class Means:
+    """Of each class and, last, of the target, in feature space."""
+
+    products: Array  # between them, less what sampling noise adds
+    noise: Array
+    lengths: Array  # the mean of k(x, x) in each
 
     @staticmethod
-    def run(gram: Array, codes: Array, classes: int, random: np.random.Generator) -> "Pilot":
-        """`gram` is over the source rows, then the target rows, and is overwritten."""
-        count = len(codes)
-        scale = float(gram.diagonal()[:count].mean()) or 1.0
-        gram /= scale
-        targets = indicators(codes, classes)
-        mix, inverse = targets.mean(axis=0), np.linalg.inv(gram[:count, :count] + RIDGE * np.eye(count))
-        dual = inverse @ (targets - mix)
-        left_out, on_target = targets - dual / inverse.diagonal()[:, None], gram[count:, :count] @ dual + mix
-        return Pilot(codes, scale, *_test_shift(gram, codes, classes, random), left_out, on_target)
+    def of(gram: Array, groups: Array, within: Array) -> "Means":
+        """`within` is each row's share of its group."""
+        averaging = summing(groups, within, groups[-1] + 1)
+        products, lengths = averaging @ (averaging @ gram).T, averaging @ gram.diagonal()
+        noise = (lengths - products.diagonal()) / _freedom(groups, within)
+        return Means(products - np.diag(noise), noise, lengths)
 
-    @property
-    def slope(self) -> float:
-        return max(1.0, fitted_slope(self.source_scores, self.codes))
+    def nearest_mixture(self) -> Array:
+        """The noise counts here, or the mixture would lean on the classes with the fewest rows."""
+        cross = self.products[-1, :-1]
+        gaps = self.products[:-1, :-1] + np.diag(self.noise[:-1]) - cross - cross[:, None]
+        gaps += self.products[-1, -1] + self.noise[-1]
+        return nearest_mixture(gaps, np.zeros(len(gaps)))
 
-    def mix(self, prior: Array) -> Array:
-        trained_mix = np.bincount(self.codes) / len(self.codes)
-        by_likelihood = mix_by_likelihood(softmax(self.slope * self.target_scores), trained_mix, prior)
-        return agreed_mix(prior, self.mix_by_means, by_likelihood)
+    def misfit(self, mix: Array) -> float:
+        """The squared distance from the target's mean to that of a mixture."""
+        contrast = np.append(-mix, 1)
+        return max(0.0, float(contrast @ self.products @ contrast))
 
-    def beats(self, aligned_source: Array, aligned_target: Array) -> bool:
-        """Whether the shift is harmless, given the aligned head's scores of the pilot's rows.
+    def variance(self, mix: Array | None = None) -> float:
+        """Of a mixture, or of the target."""
+        shares = np.arange(len(self.lengths)) == len(self.lengths) - 1 if mix is None else np.append(mix, 0)
+        return max(1e-300, float(shares @ self.lengths - shares @ self.products @ shares))
 
-        It is if ridge regression keeps its margin on the target, and leads on the source by more than the
-        shift adds to the two classifiers' disagreement.
-        """
-        ridge, aligned = self.source_scores.argmax(axis=1), aligned_source.argmax(axis=1)
-        lead = np.mean(ridge == self.codes) - np.mean(aligned == self.codes)
-        on_target = np.mean(self.target_scores.argmax(axis=1) != aligned_target.argmax(axis=1))
-        keeps_margin = _margin(self.target_scores) >= _MARGIN_KEPT * _margin(self.source_scores)
-        return keeps_margin and bool(lead > max(0, on_target - np.mean(ridge != aligned)))
+    def between_classes(self, mix: Array) -> float:
+        classes = self.products[:-1, :-1]
+        return max(1e-300, float(mix @ classes.diagonal() - mix @ classes @ mix))
 
 
-def _margin(scores: Array) -> float:
-    return float(np.diff(np.sort(scores, axis=1)[:, -2:]).mean())
+def within_groups(groups: Array, weights: Array) -> Array:
+    return weights / np.bincount(groups, weights)[groups]
 
 
-def _centre(gram: Array) -> None:
-    gram -= gram.mean(axis=0)
-    gram -= gram.mean(axis=1)[:, None]
+def _freedom(groups: Array, within: Array) -> Array:
+    return np.maximum(1 / np.bincount(groups, within**2) - 1, 1)
 
 
-def gap_beyond_mix(gram: Array, codes: Array, classes: int) -> float:
-    """The squared distance from the target's mean to the nearest mixture of the source's class means."""
-    groups = np.append(codes, np.full(len(gram) - len(codes), classes))
-    averaging = indicators(groups, classes + 1) / np.bincount(groups)
-    _centre(gram)
-    products = averaging.T @ gram @ averaging
-    contrast = np.append(-nearest_mixture(products[:-1, :-1], products[:-1, -1]), 1)
-    return float(contrast @ products @ contrast)
+def judged_shift(
+    gram: Array, groups: Array, weights: Array, random: np.random.Generator, mix: Array | None = None
+) -> tuple[float, Array]:
+    """A p-value, and the misfit in the first and in the second moments over what sampling noise gives.
 
-
-def _test_shift(
-    gram: Array, codes: Array, classes: int, random: np.random.Generator
-) -> tuple[float, Array, Array]:
-    """Is the target a mixture of the source's classes, in its first and second moments in feature space?
-
-    Returns a p-value, each moment's squared misfit over what sampling noise gives, and the mixture.
+    `groups` holds the source rows' classes, and then one more number for the target's. Overwrites `gram`.
+    With a `mix`, no other mixture will do.
     """
-    groups = np.append(codes, np.full(len(gram) - len(codes), classes))
-    counts = np.bincount(groups)
-    freedom, averaging = np.maximum(counts - 1, 1), indicators(groups, classes + 1) / counts
-    _centre(gram)
-    products = averaging.T @ gram @ averaging
-    # Noise lengthens the class means, which would pull the mixture toward equal weights.
-    products -= np.diag((averaging.T @ gram.diagonal() - products.diagonal()) / freedom)
-    mix = nearest_mixture(products[:-1, :-1], products[:-1, -1])
-    contrast = averaging @ np.append(-mix, 1)
+    within, counts = within_groups(groups, weights), np.bincount(groups)
+    averaging, freedom = summing(groups, within, len(counts)), _freedom(groups, within)
     # A wild bootstrap flips each row's deviation from its group's mean, or a lone row's from the pooled one.
-    draws = random.choice([-1.0, 1.0], (len(gram), _DRAWS))
-    draws *= (contrast * np.sqrt(counts / freedom)[groups])[:, None]
-    draws -= (averaging.T @ draws)[groups] * (counts[groups] > 1)[:, None]
-
-    pvalues, ratios = [], []
+    flips = random.choice([-1.0, 1.0], (len(gram), _DRAWS))
+    pvalues, ratios, contrasts = [], [], []
     for _ in range(2):
-        noise, misfit = np.einsum("ij,ij->j", draws, gram @ draws), contrast @ gram @ contrast
-        round_off = 1e-12 * gram.trace() / len(gram) + 1e-300
-        pvalues.append((1 + np.count_nonzero(noise >= misfit - round_off)) / (1 + _DRAWS))
-        ratios.append(max(misfit, 0) / max(noise.mean(), round_off))
+        gram -= gram.mean(axis=0)
+        gram -= gram.mean(axis=1)[:, None]
+        # Each moment has its own mixture, or the first's error in a rare class would count as a misfit.
+        nearest = Means.of(gram, groups, within).nearest_mixture() if mix is None else mix
+        contrast = within * np.append(-nearest, 1)[groups]
+        misfit, round_off = contrast @ gram @ contrast, 1e-12 * gram.trace() / len(gram) + 1e-300
+        contrasts.append(contrast)
+        own = contrast * np.sqrt(1 + 1 / freedom)[groups]
+        # A few rows often understate their own spread, so the noise of typical rows is tried as well.
+        typical = np.full(len(gram), np.sqrt(contrast @ contrast / max(1, len(gram) - len(counts))))
+        noises = []
+        for sizes in (own, typical):
+            draws = flips * sizes[:, None]
+            sums = summing(groups, np.ones(len(gram)), len(counts)) @ draws
+            draws -= averaging.T @ (sums * (counts > 1)[:, None])
+            noises.append(np.einsum("ij,ij->j", draws, gram @ draws))
+        as_large = max(np.count_nonzero(noise >= misfit - round_off) for noise in noises)
+        pvalues.append((1 + as_large) / (1 + _DRAWS))
+        ratios.append(max(contrasts[0] @ gram @ contrasts[0], 0) / max(noises[0].mean(), round_off))
+        gram /= gram.diagonal().max() or 1
         gram **= 2  # the kernel of the second moments
-        _centre(gram)
-    return min(1.0, 2 * float(min(pvalues))), np.array(ratios), mix
+    return min(1.0, 2 * float(min(pvalues))), np.array(ratios)

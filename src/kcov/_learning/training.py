@@ -1,138 +1,196 @@
-"""Fitting `AlignedClassifier`: a pilot, then the aligned head or plain kernel ridge regression."""
+"""Fitting `AlignedClassifier`. docs/classifier.md has the recipe."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from .._operators.kernels import Kernel
-from .._operators.products import matrix_of
-from .._operators.survey import Survey, survey
-from .._operators.translation import moved_onto
-from .._rows.labels import even_sample
-from .._rows.rows import Rows, call_beside, joined
-from .._runtime import planner
-from .._runtime.needs import Need
-from .._runtime.resources import Job
-from .._solvers.choice import require_room, solve
+from .._operators.copies import gather
+from .._operators.maps import KernelMap
+from .._operators.survey import require_two_rows
+from .._rows.rows import Rows
+from .._solvers.choice import solve
 from .._solvers.covariance import Axes
 from .._solvers.request import Request
 from .._typing import Array
-from .class_mix import has_moved
-from .classification import Classification, Decision
-from .discriminant import RIDGE, fitted_slope
-from .ladder import HEAD_ROWS, axes_for, fit_head, head_scores
-from .shift_test import LEVEL, PILOT_ROWS, Pilot, gap_beyond_mix
+from . import accounts
+from .accounts import LADDER_ROWS, ROUNDS, LadderAccounts, RidgeAccounts, Verdict
+from .class_mix import distance
+from .class_ridge import fit_class_ridge
+from .classification import Classification, Insight
+from .classifier_plan import Sizes, require_room, solving
+from .classifier_report import NOTABLE_MIX, trust_in, what_moved, what_was_corrected
+from .discriminant import RIDGE, calibration, factor_for
+from .ladder import axes_for
+from .neighbours import Neighbours
+from .novelty import Novelty
+from .preparation import Preparation
+from .report import Findings
+from .samples import by_class, codes_of, stepped
+from .shift_test import LEVEL
+from .teaching import rehearsed_accuracy, taught
+from .vote import NEVER, Member, Vote, blend, widened
 
-# An RBF kernel shows the source mirrored on the target's axes once the squared gap between their means
-# passes the pooled variance. This leaves a margin.
-_FAR = 0.3
+_SPANNED = 0.5  # of the variance: landmarks that hold less lose to the exact solver on a sample
+_LANDMARKS_PER_CLASS = 8  # and so do fewer than these
+_LEAST_SHARE = 1e-3  # of a class's share of the source, so that the ladder has every class
+_LABELLED_ROWS = 10  # so many have half a say in the accuracy to expect
 
 
+@dataclass(eq=False)
 class Training:
-    def __init__(self, request: Request, codes: Array, classes: int) -> None:
-        self._request, self._codes, self._job = replace(request, count=axes_for(classes)), codes, request.job
-        self._asked, self._classes = request.kernel, classes
-        self._prior = np.bincount(codes) / len(codes)
-        self._random = np.random.default_rng(request.seed)
-        self._pilot_size, self._head_size = max(PILOT_ROWS, 2 * classes), max(HEAD_ROWS, 4 * classes)
+    """The request's source has class numbers as its labels, and so have the labelled rows."""
 
-    def run(self, method: str, refine: bool, classes: Array) -> Classification:
-        source, target = domains = self._request.domains
-        in_ladder, axes = (
-            (min(source.count, self._head_size), min(target.count, HEAD_ROWS)),
-            self._request.count,
+    request: Request
+    classes: Array
+    names: tuple[Any, ...]
+    labelled: Rows | None
+    known_mix: Array | None  # over all classes, or empty for the source's
+    method: str
+    refine: bool
+    solver: str  # as asked
+
+    def run(self) -> Classification:
+        for rows in self.request.domains:
+            require_two_rows(rows)
+        self._job, self._random = self.request.job, np.random.default_rng(self.request.seed)
+        self._sizes = Sizes(len(self.classes), len(self.names))
+        with self._job.holding(require_room(self.request, self.solver, self.labelled, self._sizes)):
+            self._seen = Preparation(self.request, self._sizes, self._random)
+            return self._fit(self.labelled and stepped(self.labelled, self._seen.ranks))
+
+    def _fit(self, labelled: Rows | None) -> Classification:
+        seen, pilot, places, classes = self._seen, self._seen.pilot, self._seen.places, len(self.classes)
+        if labelled is not None:
+            counts = np.bincount(codes_of(labelled), minlength=classes)
+            rehearsed = rehearsed_accuracy(pilot, counts[places], self._random)
+            own = self._ridge(labelled, classes)
+        pvalue, ratios = pilot.shift(self._random)
+        shifted, known = pvalue <= LEVEL and len(places) > 1, self._known_mix()
+        ridges, ladders = self._ridge_accounts(shifted, labelled), None
+        verdict = (
+            accounts.merely_offset(ridges, known, self._random)
+            if shifted
+            else accounts.unshifted(ridges, known)
         )
-        own = planner.trial_and_ladder(domains, self._pilot_size, in_ladder, self._classes, axes)
-        with self._job.holding(
-            Need(labels=16 * source.count, trial_scores=48 * self._pilot_size * self._classes)
-        ):
-            require_room([self._request, self._ridge_request(1.0)], own)
-            surveyed = self._survey(domains)
-            self._piloted = (
-                even_sample(self._codes, self._pilot_size, self._random),
-                np.sort(self._random.permutation(target.count)[:PILOT_ROWS]),
-            )
-            evidence = pilot = self._try_out()
-            if pilot.pvalue <= LEVEL and self._is_far(surveyed):
-                self._survey([moved_onto(surveyed.domains[0], *surveyed.summaries), target])
-                pilot = self._try_out()
+        if verdict is None and seen.target.count >= LADDER_ROWS:
+            ladders = self._ladder_accounts(ridges)
+        # With no ladder the axes serve only `transform`, and the pilot's rows will do.
+        axes = ladders.axes if ladders else self._axes(self._solving(pilot.target))
+        verdict = verdict or accounts.shifted(ridges, ladders, known)
 
-            if pilot.pvalue > LEVEL or self._classes == 1:
-                decision = self._unaligned(pilot, pilot.mix(self._prior))
-            else:
-                found = solve(self._request, lambda solver: solver(self._request.target).axes(axes))
-                decision = self._aligned(pilot, found, method, refine)
-        setup, translation = (
-            self._request.setup(decision.scoring.kernel),
-            self._request.domains[0].translation,
+        opinion, accuracy, best_seen = verdict.opinion, verdict.accuracy, pilot.accuracy
+        if labelled is not None:
+            opinion, measured = taught(verdict, ridges, ladders, own, rehearsed, places)
+            accuracy += (measured - accuracy) * labelled.count / (labelled.count + _LABELLED_ROWS)
+        # They are over all classes only if labelled rows have had their say.
+        covered = places if labelled is None else np.arange(classes)
+        mix = widened(verdict.mix, places, classes)
+        if shifted or labelled is not None:
+            opinion = blend([(factor_for(accuracy, opinion.logits, ridges.shares), opinion)])
+            if known is None:
+                mix = np.bincount(covered[opinion.logits.argmax(axis=1)], ridges.shares, classes)
+        vote = opinion.vote.widened(covered, classes, NEVER)
+        if self.known_mix is not None and len(self.known_mix):
+            vote, mix = replace(vote, bias=vote.bias + NEVER * (self.known_mix == 0)), self.known_mix
+
+        trust = trust_in(accuracy, max(best_seen, accuracy * (labelled is not None)), len(places))
+        findings = self._findings(trust, pvalue <= LEVEL, ridges, verdict, mix)
+        slope, bias = calibration(pilot.left_out, pilot.codes, pilot.shares, biased=False)
+        return Classification(
+            seen.request.setup(pilot.kernel),
+            self.classes,
+            Vote((Member(ridges.ridge, None, (), slope),), bias).widened(places, classes, NEVER),
+            vote,
+            bool(shifted),
+            mix,
+            pvalue,
+            ratios,
+            names=self.names,
+            ranks=seen.ranks,
+            together=seen.together,
+            insight=self._insight(axes, ridges, verdict, findings),
         )
-        return Classification(setup, classes, decision, evidence.pvalue, evidence.ratios, translation)
 
-    def _ridge_request(self, scale: float) -> Request:
-        source, kernel = replace(self._request.domains[0], labels=self._codes), self._request.kernel
-        alone = replace(self._request, kernel=kernel.in_double(), domains=[source])
-        return replace(alone, count=self._classes, source_need="all", rho=RIDGE * scale / source.count)
+    def _solving(self, rows: Rows) -> Request:
+        request = self._seen.request
+        few = isinstance(request.landmarks, int) and request.landmarks < _LANDMARKS_PER_CLASS * len(
+            self.classes
+        )
+        return solving(request, self.solver, rows, few or self._seen.pilot.spanned < _SPANNED)
 
-    def _survey(self, domains: list[Rows]) -> Survey:
-        surveyed = survey(self._asked, domains, self._request.seed, self._job)
-        self._request = replace(self._request, kernel=surveyed.kernel, domains=surveyed.domains)
-        return surveyed
+    def _ridge(self, rows: Rows, classes: int) -> KernelMap:
+        request = self._solving(rows)
+        rho = RIDGE * self._seen.pilot.scale / request.target.count
+        return fit_class_ridge(request, request.target, classes, rho)
 
-    def _pilot_samples(self) -> list[Rows]:
-        return [rows.take(chosen) for rows, chosen in zip(self._request.domains, self._piloted, strict=True)]
+    def _known_mix(self) -> Array | None:
+        """Over the source's classes."""
+        prior = self._seen.pilot.prior
+        if self.known_mix is None or not len(self.known_mix):
+            return None if self.known_mix is None else prior
+        mix = np.maximum(self.known_mix[self._seen.places], _LEAST_SHARE * prior)
+        return mix / mix.sum()
 
-    def _try_out(self) -> Pilot:
-        seed, codes = int(self._random.integers(2**63)), self._codes[self._piloted[0]]
-        trial = partial(_run_pilot, self._request.kernel, codes, self._classes, seed)
-        return call_beside(self._pilot_samples(), trial, self._job)
+    def _axes(self, request: Request) -> Axes:
+        request = replace(request, count=axes_for(len(self._seen.places)))
+        return solve(request, lambda solver: solver(request.target).axes(request.count))
 
-    def _is_far(self, surveyed: Survey) -> bool:
-        """Whether the domains' means are far apart, in a way that no class mix explains."""
-        if surveyed.kernel.function not in ("rbf", "laplacian"):
-            return False
-        source, target = surveyed.summaries
-        limit = _FAR * (source + target).variance
-        if np.sum((source.mean - target.mean) ** 2) < limit:
-            return False
-        linear = replace(surveyed.kernel, function="linear", mode="plain", single=False)
-        measure = partial(_measure_gap, linear, self._codes[self._piloted[0]], self._classes)
-        return call_beside(self._pilot_samples(), measure, self._job) > limit
+    def _ridge_accounts(self, shifted: bool, labelled: Rows | None) -> RidgeAccounts:
+        seen, size = self._seen, self._sizes.target
+        moments, ridge = seen.moments() if shifted else None, self._ridge(seen.source, len(seen.places))
+        known = [by_class(labelled, size, self._random)] if labelled else []
+        samples = [seen.target.covering_sample(size, self.request.seed), *known]
+        return RidgeAccounts(ridge, seen.pilot, moments, samples, self._job)
 
-    def _aligned(self, pilot: Pilot, axes: Axes, method: str, refine: bool) -> Decision:
-        random, piloted = self._random, self._piloted
-        in_source = np.union1d(even_sample(self._codes, self._head_size, random), piloted[0])
-        in_target = np.union1d(random.permutation(self._request.target.count)[:HEAD_ROWS], piloted[1])
-        source, codes = self._coordinates(axes, self._request.domains[0], in_source), self._codes[in_source]
-        if axes.scores is None:
-            target = self._coordinates(axes, self._request.target, in_target)
+    def _ladder_accounts(self, ridges: RidgeAccounts) -> LadderAccounts:
+        axes, (head, *known) = self._axes(self._solving(self._seen.target)), ridges.samples
+        if axes.scores is None or head.count != self._seen.target.count:
+            points = ridges.values(axes.map, ridges.samples)
         else:
-            target = axes.scores[in_target]
-        rungs, mix, used = fit_head(source, codes, self._prior, target, method, random if refine else None)
+            points = np.vstack([axes.scores, *(ridges.values(axes.map, [rows]) for rows in known)])
+        axes, source = (
+            replace(axes, scores=None),
+            by_class(self._seen.source, self._sizes.source, self._random),
+        )
+        return LadderAccounts(
+            ridges, axes, points, source, self.method, ROUNDS * self.refine, self.request.seed
+        )
 
-        scores = head_scores(rungs, source, "source")
-        on_target = head_scores(rungs, target[np.searchsorted(in_target, piloted[1])], "target")
-        if pilot.beats(scores[np.searchsorted(in_source, piloted[0])], on_target):
-            del source, target, scores
-            return self._unaligned(pilot, mix)
-        slope = fitted_slope(scores, codes, np.log(np.bincount(codes)))
-        return Decision(axes.map, tuple(rungs), slope, np.log(self._prior), np.log(used), mix)
+    def _findings(
+        self, trust: float, differs: bool, ridges: RidgeAccounts, verdict: Verdict, mix: Array
+    ) -> Findings:
+        seen, source, prior = self._seen, self._seen.source, self._seen.pilot.prior
+        offset = ridges.moments.offset(prior) if ridges.moments else None
+        done = {
+            "Columns were replaced by their ranks.": seen.ranks is not None,
+            "The sources were matched to each other.": seen.together is not None,
+            "The target's columns were matched to the source's.": ridges.moments is not None,
+            "The domains were aligned in the kernel's feature space.": verdict.aligned is not None,
+            "The classes were reweighted to the target's mix.": distance(verdict.mix, prior)
+            > NOTABLE_MIX / 2,
+            "The labelled target rows were learnt from.": self.labelled is not None,
+        }
+        shares = (
+            np.empty(0)
+            if source.groups is None
+            else np.bincount(source.groups, source.weights, len(self.names))
+        )
+        moved = what_moved(differs, offset, mix, widened(prior, seen.places, len(mix)))
+        return Findings(trust, moved, what_was_corrected(done), shares / source.total_weight)
 
-    def _coordinates(self, axes: Axes, rows: Rows, indices: Array) -> Array:
-        sample = rows if len(indices) == rows.count else rows.take(indices)
-        return call_beside([sample], partial(axes.map.values, stage=f"scores of {rows.name}"), self._job)
-
-    def _unaligned(self, pilot: Pilot, mix: Array) -> Decision:
-        request = self._ridge_request(pilot.scale)
-        scoring = solve(request, lambda solver: solver(request.target).ridge(request.rho or 0, self._classes))
-        correction = np.log(mix / self._prior) * has_moved(mix, self._prior)
-        return Decision(scoring, (), pilot.slope, np.zeros(len(mix)), correction, mix)
-
-
-def _run_pilot(kernel: Kernel, codes: Array, classes: int, seed: int, *samples: Rows, job: Job) -> Pilot:
-    gram = matrix_of(kernel.in_double(), joined(samples), None, job)
-    return Pilot.run(gram, codes, classes, np.random.default_rng(seed))
-
-
-def _measure_gap(linear: Kernel, codes: Array, classes: int, *samples: Rows, job: Job) -> float:
-    return gap_beyond_mix(matrix_of(linear, joined(samples), None, job), codes, classes)
+    def _insight(self, axes: Axes, ridges: RidgeAccounts, verdict: Verdict, findings: Findings) -> Insight:
+        pilot, aligned = self._seen.pilot, verdict.aligned
+        neighbours = Neighbours.of(gather(pilot.kernel.in_double(), [pilot.source], self._job))
+        novelty = Novelty(neighbours, ridges.moments.target_to(verdict.mix) if ridges.moments else None)
+        view = ridges.moments.source_onto_target(verdict.mix) if ridges.moments else None
+        source_axes, target_axes = Member(axes.map, view), Member(axes.map)
+        if aligned is not None:
+            top = aligned.ladder.rungs[-1]
+            source_axes = Member(
+                axes.map.then(lambda z: z @ top.source_map, top.source_mean), aligned.source_view
+            )
+            novelty = novelty.with_claims(
+                Member(axes.map, None, aligned.first_rungs), pilot.target, self._job
+            )
+        return Insight(source_axes, target_axes, novelty, findings)

@@ -51,14 +51,17 @@ def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
     return codes
 
 
-def accuracy(predicted: Data, y: Data, rows: Rows, weights: Array | None = None) -> float:
-    """The share of the rows whose `predicted` label is `y`."""
+def accuracy(
+    predicted: Data, y: Data, rows: Rows, weights: Array | None = None, classes: Array | None = None
+) -> float:
+    """The share of the rows whose `predicted` label is `y`. With `classes`, it holds places among those."""
     if not rows.count:
         raise ValueError(f"{rows.name} has no rows to score")
     predicted, right = foreign.as_numpy(predicted), 0.0
     for part, distinct, places in _numbered_pieces(y, rows, "y"):
-        _require_same_kind(distinct, predicted[:1], "y")
-        hits = predicted[part] == distinct[places]
+        labels = predicted[part] if classes is None else classes[predicted[part]]
+        _require_same_kind(distinct, labels[:1], "y")
+        hits = labels == distinct[places]
         right += hits.sum() if weights is None else hits @ weights[part]
     return float(right / (rows.count if weights is None else weights.sum()))
 
@@ -180,10 +183,6 @@ def _kinds(labels: Data) -> str:
 def _require_same_kind(labels: Array, classes: Array, name: str) -> None:
     if not set(map(_kind, labels)) <= set(map(_kind, classes)):
         raise ValueError(f"{name} holds {_kinds(labels)}, but the classes are {_kinds(classes)}")
-
-
-def encode_labels(y: Data, count: int) -> tuple[Array, Array]:
-    return read_classes(y, Rows(None, "X_source", None, count, False), "y_source")  # type: ignore[arg-type]
 
 
 def even_sample(codes: Array, size: int, random: np.random.Generator) -> Array:

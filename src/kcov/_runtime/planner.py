@@ -272,17 +272,3 @@ def roots(samples: Sequence[Table]) -> Need:
         dense_rows=32 * stacked * width
     )
     return reading + Need(QR_factors=48 * height * width, singular_vectors=48 * height**2)
-
-
-def trial_and_ladder(
-    domains: Sequence[Table], trial_rows: int, ladder_rows: Sequence[int], classes: int, axes: int
-) -> Need:
-    """The classifier's own stages."""
-    count, axes = sum(min(rows.count, trial_rows) for rows in domains), min(axes, ladder_rows[-1])
-    trial = Need(trial_matrices=32 * count**2, bootstrap_draws=8 * count * (800 + 8 * classes))
-    trial += 2 * together(chunk_of(rows, trial_rows) for rows in domains)
-    ladder = Need(
-        coordinates_and_scores=8 * sum(ladder_rows) * (6 * axes + 6 * classes + 100), maps=192 * axes**2
-    )
-    sampling = Need(row_numbers=max(64 * domains[0].count, 16 * domains[-1].count))
-    return in_turn(trial, ladder, sampling) + Need(tiles=2**22)

@@ -13,7 +13,7 @@ from .._runtime.errors import PrecisionLostError
 from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together
 from .._runtime.planner import Plan
 from .._typing import Result
-from .covariance import Regressable
+from .covariance import Covariance
 from .exact import ExactCovariance
 from .features import landmark_count, landmark_features, landmark_samples, linear_features
 from .landmarks import LandmarkCovariance
@@ -21,7 +21,7 @@ from .request import Request
 
 EXACT_ROWS = 10_000  # solver="auto" is exact while no domain has more rows
 
-Solver: TypeAlias = Callable[[Rows], Regressable]
+Solver: TypeAlias = Callable[[Rows], Covariance]
 Finite: TypeAlias = type[LandmarkCovariance]
 
 

@@ -118,13 +118,6 @@ class Covariance(Protocol):
         """None if this is an `Operator`. Else the rows' shares, from which `StoredCovariance` makes one."""
 
 
-class Regressable(Covariance, Protocol):
-    """A covariance that still has its rows."""
-
-    def ridge(self, rho: float, classes: int) -> KernelMap:
-        """Ridge regression of the rows' class indicators, with rho added to S."""
-
-
 def project_rows(rows: Rows, axes: Axes, request: Request) -> tuple[Coordinates, Array]:
     """`Covariance.project` in one pass, which needs no more of the covariance than that."""
     on_the_host = not (rows.is_remote or rows.home)

@@ -7,7 +7,6 @@ from .._linalg.symmetric import leading_signs
 from .._operators.copies import gather
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap, Term
-from .._rows.labels import indicators
 from .._rows.rows import Rows
 from .._runtime.planner import SIGN_SAMPLE
 from .._typing import Array
@@ -96,15 +95,6 @@ class ExactCovariance:
 
     def stored_shares(self) -> Array:
         return self._given.without_zero_weights().shares()
-
-    def ridge(self, rho: float, classes: int) -> KernelMap:
-        assert self._given.labels is not None
-        targets, spectrum = indicators(self._given.labels, classes), self._spectrum()
-        limits = 10 * self._tol * _spread(targets, spectrum.rows)
-        coefficients = spectrum.resolvent_sum(np.array([rho]), np.ones(1), targets, limits)
-        return KernelMap.of(
-            spectrum.batch, coefficients, spectrum.gram.means @ coefficients - targets.mean(axis=0)
-        )
 
 
 def _spread(values: Array, rows: Rows) -> Array:

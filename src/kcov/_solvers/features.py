@@ -13,9 +13,7 @@ from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import kernel_moments
-from .._operators.products import summed_products
 from .._rows import chunks
-from .._rows.labels import indicators
 from .._rows.rows import Rows, call_beside
 from .._runtime import planner
 from .._runtime.planner import REPORT_ROWS
@@ -54,17 +52,6 @@ class Features:
             _times_upper(covariance, self.whitening, job)
             covariance = covariance.T.copy()
         return Moments(moments.weight, moments.mean @ self.whitening, covariance)
-
-    def class_sums(self, rows: Rows, classes: int, job: Job) -> Array:
-        """psi summed over the rows of each class, as columns."""
-        sums = rows.reduce(partial(_sum_classes, self.support, classes), job)
-        return sums if self.whitening is None else self.whitening.T @ sums
-
-
-def _sum_classes(support: Batch, classes: int, rows: Rows, job: Job) -> Array:
-    labels, stage = rows.labels, f"class means of {rows.name}"
-    assert labels is not None
-    return summed_products(support, rows, lambda part: indicators(labels[part], classes), classes, job, stage)
 
 
 def _times_upper(matrix: Array, upper: Array, job: Job) -> None:

@@ -110,16 +110,6 @@ class LandmarkCovariance(FiniteCovariance):
     def project(self, axes: Axes) -> tuple[Coordinates, Array]:
         return project_rows(self._rows, axes, self._request)
 
-    def ridge(self, rho: float, classes: int) -> KernelMap:
-        features, rows, moments = self.features, self._rows, self._moments
-        assert rows.labels is not None
-        prior = np.bincount(rows.labels) / rows.count
-        cross = features.class_sums(rows, classes, self._job) / rows.count - np.outer(moments.mean, prior)
-        directions = np.linalg.solve(moments.covariance + rho * np.eye(len(cross)), cross)
-        return KernelMap.of(
-            features.support, features.coefficients(directions), moments.mean @ directions - prior
-        )
-
 
 def _signs(scoring: KernelMap, sample: Rows, *, job: Job) -> Array:
     return leading_signs(scoring.values(sample, job))
