@@ -13,8 +13,8 @@ from support import assert_close, domains
 import kcov
 from kcov._api.settings import pose
 from kcov._learning.column_map import ColumnMap
-from kcov._learning.held_out import RidgePath
 from kcov._learning.neighbours import Neighbours
+from kcov._learning.regression.held_out import RidgePath
 from kcov._learning.ridge import fit_ridge
 from kcov._learning.sources import source_weights
 

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from .._learning import on_device
-from .._learning.corrections import CORRECTIONS
-from .._learning.regression import Predictor, Regression, conformal_rank
-from .._learning.regression_training import RegressionTraining
+from .._learning.regression.corrections import CORRECTIONS
+from .._learning.regression.state import Predictor, Regression, conformal_rank
+from .._learning.regression.training import RegressionTraining
 from .._learning.report import Report
 from .._rows import chunks, tensors
 from .._rows.labels import read_targets

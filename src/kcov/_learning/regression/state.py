@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from .._operators.kernels import Batch
-from .._operators.maps import KernelMap
-from .._rows import chunks, foreign
-from .._rows.rows import Rows
-from .._runtime.needs import Need
-from .._runtime.resources import Job
-from .._solvers.request import Request, Setup
-from .._typing import Array, Data
-from .column_map import ColumnMap
-from .neighbours import Neighbours
-from .report import Findings
-from .ridge import fit_ridge
+from ..._operators.kernels import Batch
+from ..._operators.maps import KernelMap
+from ..._rows import chunks, foreign
+from ..._rows.rows import Rows
+from ..._runtime.needs import Need
+from ..._runtime.resources import Job
+from ..._solvers.request import Request, Setup
+from ..._typing import Array, Data
+from ..column_map import ColumnMap
+from ..neighbours import Neighbours
+from ..report import Findings
+from ..ridge import fit_ridge
 
 
 @dataclass(frozen=True, eq=False)

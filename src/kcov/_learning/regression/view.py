@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._operators.kernels import Kernel
-from .._operators.survey import survey
-from .._rows.rows import Rows
-from .._solvers.request import Request
-from .._typing import Array
-from .column_map import ColumnMap, block_of, bulk_of, movable_columns
+from ..._operators.kernels import Kernel
+from ..._operators.survey import survey
+from ..._rows.rows import Rows
+from ..._solvers.request import Request
+from ..._typing import Array
+from ..column_map import ColumnMap, block_of, bulk_of, movable_columns
 from .corrections import PURE, Corrections, column_sums
 
 _WIDER = 3  # than the aligners' default bandwidth: a smoother function survives a shift better

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._typing import Array
+from ..._typing import Array
+from ..report import Findings
 from .held_out import LEAST_ERROR
-from .report import Findings
 
 _ACTIONS = ("left as they are", "centred", "centred and rescaled")
 _SLIGHT = 0.05  # a correction of less weight goes unmentioned

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from .._operators.kernels import Kernel
-from .._operators.products import matrix_of
-from .._rows.rows import Rows, joined
-from .._runtime import planner
-from .._runtime.needs import Need, together
-from .._solvers.request import Request
-from .._typing import Array
+from ..._operators.kernels import Kernel
+from ..._operators.products import matrix_of
+from ..._rows.rows import Rows, joined
+from ..._runtime import planner
+from ..._runtime.needs import Need, together
+from ..._solvers.request import Request
+from ..._typing import Array
+from ..sources import source_weights
 from .corrections import PURE, remoteness
 from .held_out import RidgePath, coordinates, mean_squares, overall
-from .regression_view import View
-from .sources import source_weights
+from .view import View
 
 PILOT_ROWS = 1000
 GAUGE_ROWS = 400  # per domain, on which the offset between them is judged

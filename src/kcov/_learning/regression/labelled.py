@@ -11,15 +11,15 @@ import numpy as np
 import scipy
 from scipy.linalg import cho_factor, cho_solve
 
-from .._operators.copies import gather, snapshot
-from .._operators.maps import KernelMap
-from .._operators.products import matrix_of
-from .._rows.rows import Rows
-from .._solvers.request import Request
-from .._typing import Array
+from ..._operators.copies import gather, snapshot
+from ..._operators.maps import KernelMap
+from ..._operators.products import matrix_of
+from ..._rows.rows import Rows
+from ..._solvers.request import Request
+from ..._typing import Array
 from .held_out import mean_squares
-from .regression import Predictor
-from .regression_pilot import RegressionPilot, Trial
+from .pilot import RegressionPilot, Trial
+from .state import Predictor
 
 LABELLED_ROWS = 512  # in the process; any others refine its result
 _CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the parts' prior variances, for targets with a variance of 1

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from .._linalg.lapack import top_pairs
-from .._linalg.symmetric import centre_in_place
-from .._typing import Array
+from ..._linalg.lapack import top_pairs
+from ..._linalg.symmetric import centre_in_place
+from ..._typing import Array
 
 LEAST_ERROR = 1e-12  # of the targets' variance: round-off
 _ONE = 1 + 1e-13  # a leverage can round to 1

@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from .._operators.copies import gather, snapshot
-from .._operators.kernels import Kernel
-from .._operators.survey import require_two_rows, survey
-from .._rows.labels import even_sample
-from .._rows.rows import Rows
-from .._runtime import planner
-from .._runtime.needs import Need, in_turn
-from .._solvers.choice import require_with_advice
-from .._solvers.request import Request
-from .._typing import Array
-from .copies import merge_copies
+from ..._operators.copies import gather, snapshot
+from ..._operators.kernels import Kernel
+from ..._operators.survey import require_two_rows, survey
+from ..._rows.labels import even_sample
+from ..._rows.rows import Rows
+from ..._runtime import planner
+from ..._runtime.needs import Need, in_turn
+from ..._solvers.choice import require_with_advice
+from ..._solvers.request import Request
+from ..._typing import Array
+from ..copies import merge_copies
+from ..neighbours import Neighbours
+from ..ridge import DIRECT_ROWS, ridge_need, ridge_solver
 from .corrections import CORRECTIONS, PURE
 from .held_out import mean_squares
 from .labelled import LABELLED_ROWS, Teacher
-from .neighbours import Neighbours
-from .regression import Predictor, Regression
-from .regression_pilot import GAUGE_ROWS, PILOT_ROWS, RegressionPilot, Trial, pilot_plan, revised
-from .regression_report import expected_correlation, regression_findings
-from .regression_view import View
-from .ridge import DIRECT_ROWS, ridge_need, ridge_solver
+from .pilot import GAUGE_ROWS, PILOT_ROWS, RegressionPilot, Trial, pilot_plan, revised
+from .report import expected_correlation, regression_findings
+from .state import Predictor, Regression
+from .view import View
 
 _WIDE = 1024  # columns; landmarks cannot span more, so there they only refine an exact fit on a sample
 

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from .._linalg.lapack import all_pairs
-from .._rows.rows import Rows
-from .._runtime.needs import Need
-from .._runtime.resources import Job
-from .._runtime.tiling import Walk
-from .._typing import Array
-from . import on_device
-from .column_map import ColumnMap, block_of
+from ..._linalg.lapack import all_pairs
+from ..._rows.rows import Rows
+from ..._runtime.needs import Need
+from ..._runtime.resources import Job
+from ..._runtime.tiling import Walk
+from ..._typing import Array
+from .. import on_device
+from ..column_map import ColumnMap, block_of
 
 CORRECTIONS = ("none", "centre", "standardise")
 PURE = np.eye(len(CORRECTIONS))  # the weights of each alone
