@@ -60,13 +60,19 @@ def exact(name: str, count: int, budget: str, check: bool = True) -> Cost:
     )
 
 
+def _on_file(X: np.ndarray, path: Path) -> np.ndarray:
+    np.save(path, X)
+    X = np.load(path, mmap_mode="r")
+    X.max()  # maps the file's pages, which are not kcov's memory
+    return X
+
+
 def mapped(name: str, count: int, budget: str) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
-        files = []
-        for shifted in (False, True):
-            np.save(Path(folder, f"{shifted}.npy"), synthetic.rows(count, 64, np.float32, shifted))
-            files.append(np.load(Path(folder, f"{shifted}.npy"), mmap_mode="r"))
-            files[-1].max()  # maps the file's pages, which are not kcov's memory
+        files = [
+            _on_file(synthetic.rows(count, 64, np.float32, shifted), Path(folder, f"{shifted}.npy"))
+            for shifted in (False, True)
+        ]
         model = _model(name, solver="landmarks", max_memory=budget)
         return _cost(model, lambda: model.fit_transform(*files))[0]
 
@@ -80,13 +86,28 @@ def classifier(shift: str, count: int, budget: str) -> Cost:
     return cost._replace(note=f"adapted_ is {model.adapted_}, accuracy {accuracy:.1%}")
 
 
+def five_sources(name: str, count: int, budget: str) -> Cost:
+    """Each source has an offset of its own. The number to predict is a function of the rows as drawn."""
+    Xs, Xt = (synthetic.rows(count, 64, np.float32, shifted) for shifted in (False, True))
+    ys = yt = synthetic.labels(count)
+    if name == "AlignedRegressor":
+        ys, yt = (X[:, 0] + np.sin(X[:, 1]) for X in (Xs, (Xt[:, :2] - 0.3) / 1.2))
+    groups = np.arange(count) * 5 // count
+    Xs += np.random.default_rng(0).normal(0, 0.2, (5, 64)).astype(np.float32)[groups]
+    with tempfile.TemporaryDirectory() as folder:
+        Xs, Xt = _on_file(Xs, Path(folder, "source.npy")), _on_file(Xt, Path(folder, "target.npy"))
+        model = getattr(kcov, name)(max_memory=budget)
+        cost, _ = _cost(model, lambda: [model.fit(Xs, ys, Xt, source_groups=groups).predict(Xt)])
+        return cost._replace(note=f"score {model.score(Xt[:20_000], yt[:20_000]):.3f}")
+
+
 def narrow(name: str, count: int, budget: str) -> Cost:
     Xs, Xt = (synthetic.rows(count, 5, shifted=shifted) for shifted in (False, True))
     model = _model(name, max_memory=budget)
     return _cost(model, lambda: model.fit_transform(Xs, Xt))[0]
 
 
-def budgets() -> None:
+def budgets(only: str) -> None:
     runs = [
         ("exact, 32 features", exact, "KOT mle", 50_000, "512MB"),
         ("exact, 32 features", exact, "KWC", 20_000, "256MB"),
@@ -100,11 +121,20 @@ def budgets() -> None:
             ("AlignedClassifier, 64 features", classifier, s, 1_000_000, "1GB")
             for s in ("shifted", "no shift")
         ),
+        *(
+            ("five sources, 64 float32 features, mapped", five_sources, name, count, "256MB")
+            for name in ("AlignedClassifier", "AlignedRegressor")
+            for count in (100_000, 1_000_000)
+        ),
     ]
     print("| run | case | rows per domain | max_memory | used | time | |\n" + "|---" * 7 + "|")
-    for title, function, name, count, budget in runs:
+    seconds = {}
+    for title, function, name, count, budget in (run for run in runs if only in f"{run[0]} {run[2]}"):
         cost = in_fresh_process(function, name, count, budget)
-        figures = f"{cost.megabytes:.0f} MB | {cost.seconds:.1f} s | {cost.note}"
+        seconds[title, name, count], notes = cost.seconds, [cost.note]
+        if tenth := seconds.get((title, name, count // 10)):
+            notes.append(f"{cost.seconds / tenth:.1f} times as long")
+        figures = f"{cost.megabytes:.0f} MB | {cost.seconds:.1f} s | {'; '.join(filter(None, notes))}"
         print(f"| {title} | {name} | {count:,} | {budget} | {figures} |", flush=True)
 
 
@@ -135,5 +165,6 @@ if __name__ == "__main__":
     parser.add_argument(
         "--picture", help="draw time and memory against N into this file, instead of the table"
     )
-    picture = parser.parse_args().picture
-    growth(picture) if picture else budgets()
+    parser.add_argument("--only", default="", help="the table's runs that have this text in their name")
+    options = parser.parse_args()
+    growth(options.picture) if options.picture else budgets(options.only)
