@@ -34,13 +34,16 @@ def _product(width: int, dtype: str) -> Case:
 
 
 def cases() -> dict[str, Case]:
-    kernel_pca = {
-        f"KernelPCA {solver}, n_jobs={jobs}": partial(c.text_kernel_pca, solver, jobs)
-        for solver in ("arpack", "randomized")
-        for jobs in (1, 2)
-    }
     table = {
-        "mle": Case('Comp vs Rec, KOT "mle"', partial(c.text_kcov, "mle"), kernel_pca, repeats=7),
+        **{
+            name: Case(
+                'Comp vs Rec, KOT "mle"',
+                partial(c.text_kcov, "mle"),
+                {f"KernelPCA {solver}, n_jobs={n}": partial(c.text_kernel_pca, solver, n) for n in (1, 2)},
+                repeats=7,
+            )
+            for name, solver in (("mle", "arpack"), ("randomized", "randomized"))
+        },
         **{
             name.lower(): Case(
                 f"Comp vs Rec, {name}",
