@@ -2,6 +2,7 @@
 
 `python tests/budget_trials.py [WORD...]` runs each with every container, or the trials that have all the
 words in their name. `--quick`, which the test suite runs, takes the containers of one kind in turn.
+`--tall` has so many rows that one number for each is over the budget.
 """
 
 import copy
@@ -25,10 +26,11 @@ from support import budget_that_would_do, resident_peak
 import kcov
 from kcov._runtime.checks import byte_count
 
-COUNT, WIDTH, LEAST = 30_000, 48, 8_000_000  # the rows take 11.5 MB
+TALL, LEAST = "--tall" in sys.argv, 8_000_000
+COUNT, WIDTH = (1_000_000, 2) if TALL else (30_000, 48)  # 16 or 11.5 MB
 ROWS = np.random.default_rng(0).standard_normal((COUNT, WIDTH)) * 0.9 ** np.arange(WIDTH)
 FEW, VALUES, CLASSES = ROWS[:64] * 1.1, ROWS[:, 0].copy(), (ROWS[:, 0] > 0).astype(int)
-IDS, RARELY = 1 - np.arange(COUNT) % 3, np.arange(COUNT) % 150 == 0
+IDS, RARELY = 1 - np.arange(COUNT) % 3, np.arange(COUNT) % (COUNT // 200) == 0
 TEXT = np.array(["a rather long label", "another"])
 SMALL = {"solver": "landmarks", "landmarks": 16}
 
@@ -147,6 +149,18 @@ OTHERS = {
 }
 
 
+# These have an array with an entry for each row, beside their outputs.
+BY_ROW = (
+    "groups",
+    "Covariance.fit",
+    ".ts",
+    "kernel_matrix",
+    "Regressor.score",
+    "interval",
+    "Adapter.partial",
+)
+
+
 def many_rows():
     X = np.resize(ROWS[:, :2].astype(np.float32), (5_000_000, 2))
     model = kcov.AlignedClassifier(solver="landmarks", landmarks=4).fit(X[:128], CLASSES[:128] > 0, X[:128])
@@ -174,6 +188,8 @@ def trials(quick, folder):
     holding = lru_cache(1)(lambda name: TABLES[name](ROWS, Path(tempfile.mkdtemp(dir=folder))))
     for entry, name in pairs(quick):
         yield f"{entry} on {name}", lambda: ((READERS | OTHERS)[entry], holding(name))  # noqa: B023
+    if not TALL:
+        return
     yield "AlignedClassifier.predict on 5 million rows", many_rows
     labels = TEXT[np.resize(CLASSES, 1_000_000)]
     for method, name in (
@@ -210,6 +226,8 @@ def trial(call, X):
 
 
 def pairs(quick):
+    if TALL:
+        return [(entry, "array") for entry in READERS | OTHERS if not quick or any(map(entry.count, BY_ROW))]
     if not quick:
         return [(entry, name) for name in TABLES for entry in READERS | OTHERS]
     kinds = list(KINDS.values())
@@ -255,4 +273,4 @@ if __name__ == "__main__":
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     os.environ["_RJEM_MALLOC_CONF"] = "dirty_decay_ms:0,muzzy_decay_ms:0"
     warnings.simplefilter("ignore", UserWarning)
-    sys.exit(main("--quick" in sys.argv, [word for word in sys.argv[1:] if word != "--quick"]))
+    sys.exit(main("--quick" in sys.argv, [word for word in sys.argv[1:] if word[0] != "-"]))

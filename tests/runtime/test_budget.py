@@ -19,13 +19,14 @@ UNBUDGETED = {"load", "save", "report", "set_output", "get_feature_names_out"} |
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_every_entry_point_keeps_its_budget_on_every_kind_of_container():
+@pytest.mark.parametrize("shape", [[], ["--tall"]], ids=["every kind of container", "a million rows"])
+def test_every_entry_point_keeps_its_budget(shape):
     script = Path(__file__).parents[1] / "budget_trials.py"
-    done = subprocess.run([sys.executable, script, "--quick"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, "--quick", *shape], capture_output=True, text=True)
     lines = done.stdout.splitlines()
     assert [line for line in lines if not line.startswith("fits")] == []
     assert "Traceback" not in done.stderr
-    assert len(lines) > 30
+    assert len(lines) > 10
 
 
 def test_no_entry_point_or_container_is_left_out_of_the_trials():
