@@ -44,18 +44,25 @@ def test_the_regressor_agrees_with_the_core(gpu, solver, kernel):
         assert_close(home(result), expected)
 
 
-@pytest.mark.parametrize("names", [[3, 8], ["cat", "dog"]])
-def test_the_classifier_agrees_with_the_core(gpu, names):
-    Xs, Xt = domains(120, 100)
-    y = np.array(names)[(Xs[:, 0] > 1).astype(int)]
-    expected, model = kcov.AlignedClassifier().fit(Xs, y, Xt), kcov.AlignedClassifier()
-    numeric = y.dtype.kind == "i"
-    labels = cuda(y) if numeric else y
-    model.fit(cuda(Xs), labels, cuda(Xt))
-    assert_close(home(model.predict_proba(cuda(Xt))), expected.predict_proba(Xt), 1e-5)
-    predicted = model.predict(cuda(Xt))
-    assert ((home(predicted) if numeric else predicted) == expected.predict(Xt)).all()
-    assert model.score(cuda(Xs), labels, "source") == expected.score(Xs, y, "source")
+@pytest.mark.parametrize(("names", "solver"), [([3, 8], "landmarks"), (["cat", "dog", "eel"], "exact")])
+def test_the_classifier_agrees_with_the_core(gpu, names, solver):
+    random, codes = np.random.default_rng(0), np.arange(180) % len(names)
+    Xs, Xt = random.normal(size=(2, 180, 6)) + 3 * np.eye(6)[codes]
+    Xt, y, numeric = Xt @ (np.eye(6) + 0.2) + 0.5, np.array(names)[codes], len(names) == 2
+
+    def results(moved):
+        model, labels = kcov.AlignedClassifier(solver=solver, landmarks=40), moved(y) if numeric else y
+        model.fit(moved(Xs), labels, moved(Xt), source_groups=np.arange(180) // 90)
+        assert model.adapted_
+        methods = model.predict_proba, model.decision_function, model.transform, model.novelty
+        outputs = [method(moved(X), domain) for X, domain in ((Xs, 1), (Xt, "target")) for method in methods]
+        return outputs, model.predict(moved(Xt)), model.score(moved(Xt), labels)
+
+    (outputs, predicted, score), expected = results(cuda), results(np.asarray)
+    for result, other in zip(outputs, expected[0], strict=True):
+        assert_close(home(result), other)
+    assert ((home(predicted) if numeric else predicted) == expected[1]).all()
+    assert score == expected[2]
 
 
 @pytest.mark.parametrize("name", ["KOTAdapter", "AlignedRegressor"])
@@ -81,7 +88,7 @@ def test_scikit_learn_estimators(gpu, name):
     assert clone(estimator).device == copy.deepcopy(estimator).model_.device == estimator.device == "cuda:0"
 
 
-@pytest.mark.parametrize("kind", [kcov.AlignedRegressor])
+@pytest.mark.parametrize("kind", [kcov.AlignedRegressor, kcov.AlignedClassifier])
 def test_the_rows_stay_on_the_device(simulated, small_tiles, kind):
     small_tiles["cuda"], traffic = 2**20, []
     for count in (12_000, 18_000):
@@ -91,4 +98,4 @@ def test_the_rows_stay_on_the_device(simulated, small_tiles, kind):
         for method in (model.predict, model.transform, model.novelty):
             assert method(X).is_cuda
         traffic.append(simulated.to_host)
-    assert 0 < traffic[1] < traffic[0] + 6000 * 8  # under a number for each further row
+    assert 0 < traffic[1] < traffic[0] + 6000 * 16  # a label for each further row, at most

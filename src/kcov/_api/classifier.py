@@ -1,6 +1,6 @@
 """A classifier for a shifted, unlabelled target that needs no tuning. docs/classifier.md has the recipe."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -13,6 +13,7 @@ from .._learning.novelty import Novelty
 from .._learning.report import Report
 from .._learning.samples import stepped
 from .._learning.training import Training
+from .._learning.vote import LastStep
 from .._rows import foreign, tensors
 from .._rows.labels import accuracy, places_among, read_classes
 from .._rows.opening import with_weights
@@ -135,19 +136,19 @@ class AlignedClassifier(Model[Classification]):
         domain : "target", "source" or a source's name, default "target"
             Where the rows come from.
         """
-        return self._read_out(*self._open(X, domain), softmax, len(self._fitted.classes))
+        return self._read_out(*self._open(X, domain), _PROBABILITIES, len(self._fitted.classes))
 
     def decision_function(self, X: Data, domain: Data = "target") -> Data:
         """The logarithms of `predict_proba`. For two classes, the second's log odds, of shape (rows,)."""
         if len(self._fitted.classes) == 2:
-            return self._read_out(*self._open(X, domain), np.diff, 1)[:, 0]
-        return self._read_out(*self._open(X, domain), _log_softmax, len(self._fitted.classes))
+            return self._read_out(*self._open(X, domain), _LOG_ODDS, 1)[:, 0]
+        return self._read_out(*self._open(X, domain), _LOGARITHMS, len(self._fitted.classes))
 
     def predict(self, X: Data, domain: Data = "target") -> Data:
         """The likeliest label of each row. Takes the arguments of `predict_proba`."""
         (rows, is_target), classes = self._open(X, domain), self._fitted.classes
         if rows.is_remote:
-            places = self._read_out(rows, is_target, _likeliest, 1)[:, 0].astype(np.intp)
+            places = self._read_out(rows, is_target, _LIKELIEST, 1)[:, 0].astype(np.intp)
             return places.map_blocks(classes.take, meta=classes[:0])
         labels = self._picked(classes, rows, is_target)
         return labels if rows.home is None else tensors.delivered(labels, rows.home)
@@ -189,16 +190,14 @@ class AlignedClassifier(Model[Classification]):
         number = domain_number(self._fitted.names, domain)
         return self._fitted.open(X, number), self._fitted.is_target(number)
 
-    def _read_out(
-        self, rows: Rows, is_target: bool, last: Callable[[Array], Array], width: int, out: Data = None
-    ) -> Data:
+    def _read_out(self, rows: Rows, is_target: bool, last: LastStep, width: int, out: Data = None) -> Data:
         """`last` on the logits of the rows."""
         vote = self._fitted.target if is_target else self._fitted.source
-        job = self._job(self._fitted.setup.kernel.function, rows)
-        if len(vote.members) > 1:
+        job, domain = self._job(self._fitted.setup.kernel.function, rows), "target" if is_target else "source"
+        if len(vote.members) > 1 or job.device is not None:
             with job:
-                return rows.map(partial(vote.read_out, last, width, out=out), width, job)
-        scoring = vote.as_one_map("target" if is_target else "source", last, width)
+                return rows.map(partial(vote.read_out, domain, last, width, out=out), width, job)
+        scoring = vote.as_one_map(domain, last, width)
         rows = stepped(rows, vote.members[0].view)
         if out is None:
             return self._apply(scoring, rows)
@@ -208,10 +207,10 @@ class AlignedClassifier(Model[Classification]):
     def _picked(self, choices: Array, rows: Rows, is_target: bool) -> Array:
         """For each row, the choice that stands for its likeliest class."""
         if rows.count <= _AT_ONCE or rows.home is not None:
-            places = foreign.as_numpy(self._read_out(rows, is_target, _likeliest, 1))
+            places = foreign.as_numpy(self._read_out(rows, is_target, _LIKELIEST, 1))
             return choices[places[:, 0].astype(np.intp)]
         out = _Picks(choices, np.empty(rows.count, choices.dtype))
-        self._read_out(rows, is_target, _likeliest, 1, out)
+        self._read_out(rows, is_target, _LIKELIEST, 1, out)
         return out.picked
 
 
@@ -258,3 +257,9 @@ def _likeliest(logits: Array) -> Array:
 def _log_softmax(logits: Array) -> Array:
     logits = logits - logits.max(axis=1, keepdims=True)
     return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+
+
+_PROBABILITIES = LastStep(softmax, lambda logits: logits.softmax(1))
+_LOGARITHMS = LastStep(_log_softmax, lambda logits: logits.log_softmax(1))
+_LOG_ODDS = LastStep(np.diff, lambda logits: logits.diff())
+_LIKELIEST = LastStep(_likeliest, lambda logits: logits.argmax(1, keepdim=True))

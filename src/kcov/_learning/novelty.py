@@ -9,6 +9,7 @@ from .._rows import foreign
 from .._rows.rows import Rows
 from .._runtime.resources import Job
 from .._typing import Array, Data
+from . import on_device
 from .column_map import ColumnMap
 from .neighbours import Neighbours
 from .samples import stepped
@@ -36,7 +37,12 @@ class Novelty:
     def scores(self, rows: Rows, job: Job) -> Data:
         """As one column."""
         out = self.neighbours.distances(stepped(rows, self.view), job)
-        if (claims := self.claims) is not None:
+        if (claims := self.claims) is not None and job.device is not None:
+            for part, logits in on_device.logits(
+                (replace(claims, view=None),), "target", rows, job, "novelty"
+            ):
+                job.device.store(out, part, self.usual - (logits.amax(1) - logits.mean(1))[:, None], add=True)
+        elif claims is not None:
             working = 8 * len(claims.rungs[0].intercepts)
             readout = Readout(lambda values: self.usual - _lead(claims.logits(values)), 1, working)
             replace(claims.scoring, readout=readout).write(rows, job, out, "novelty", add=True)

@@ -1,12 +1,16 @@
 """The learners' own passes over all rows, for a job that has a device. Their callers describe them."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
+from .._operators.device_passes import DeviceMap
 from .._operators.device_walks import DeviceWalk
 from .._operators.kernels import Batch
 from .._rows.rows import Rows
 from .._runtime.resources import Job
-from .._typing import Array, Data
+from .._typing import Array, Data, Tensor
 
 
 def sum_columns(domains: int, own: int, rows: Rows, job: Job) -> list[Array]:
@@ -36,6 +40,49 @@ def mean_nearest(sample: Batch, count: int, unit: float, rows: Rows, job: Job) -
         distances = nearest.add_(operand.diagonal()[:, None]).clamp_(min=0).sqrt_()
         walk.device.store(out, part, distances.mean(1, keepdim=True) / unit)
     return out
+
+
+def logits(
+    members: tuple[Any, ...], domain: str, rows: Rows, job: Job, stage: str
+) -> Iterator[tuple[slice, Tensor]]:
+    """The sum of the members' for each chunk, which is read once for them all."""
+    walk = DeviceWalk(job)
+    placed = [_Member(member, walk, 1 / len(members)) for member in members]
+    columns = max(member.columns for member in placed)
+    for part, chunk in walk.chunks(rows, walk.chunk_rows(rows.layout.width, columns), stage):
+        yield part, sum(member.logits(chunk, domain) for member in placed)
+
+
+class _Member:
+    """A `vote.Member` for the length of one pass."""
+
+    def __init__(self, member: Any, walk: DeviceWalk, share: float) -> None:
+        self._view, self._factor, self._put = member.view, member.factor, walk.device.put
+        self._map, self._prepare = (
+            DeviceMap(member.scoring, walk.job, share),
+            walk.preparer(member.scoring.kernel),
+        )
+        self._rungs = [
+            [
+                self._put(part, np.float64)
+                for part in (r.source_mean, r.source_map, r.stretch, r.weights, r.intercepts)
+            ]
+            for r in member.rungs
+        ]
+        self.columns = member.scoring.columns + max(
+            (len(rung.intercepts) for rung in member.rungs), default=0
+        )
+
+    def logits(self, chunk: Tensor, domain: str) -> Tensor:
+        if self._view is not None:
+            chunk = self._view.on_device(chunk.double(), None, self._put)
+        values, total = self._map.values(self._prepare(chunk)).double(), 0
+        for mean, mapping, stretch, weights, intercepts in self._rungs:
+            points = values[:, : len(stretch)]
+            points = ((points - mean) @ mapping if domain == "source" else points) * stretch
+            points /= points.square().sum(1, keepdim=True).sqrt_().clamp_(min=1e-300)
+            total += points @ weights + intercepts
+        return self._factor * (total / len(self._rungs) if self._rungs else values)
 
 
 def copy_rows(rows: Rows, job: Job) -> Data:

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._operators.maps import KernelMap, Readout
-from .._rows import chunks, foreign
+from .._rows import chunks
 from .._rows.rows import Rows
 from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import cached_block, chunk_of
-from .._typing import Array, Data
+from .._typing import Array, Data, Tensor
+from . import on_device
 from .column_map import ColumnMap
 from .discriminant import spread
 from .ladder import Rung, head_scores
-from .samples import stepped
 
 NEVER = -1e4  # the logit of a class that cannot occur
 
@@ -60,32 +61,42 @@ class Member:
         return self.view is None or len(self.view.scale) == 1
 
 
+class LastStep(NamedTuple):
+    """From logits to what the user gets."""
+
+    on_host: Callable[[Array], Array]
+    on_device: Callable[[Tensor], Tensor]
+
+
 @dataclass(frozen=True, eq=False)
 class Vote:
     members: tuple[Member, ...]
     bias: Array
 
-    def as_one_map(self, domain: str, last: Callable[[Array], Array], width: int) -> KernelMap:
+    def as_one_map(self, domain: str, last: LastStep, width: int) -> KernelMap:
         """The only member's, followed by `last` on the logits."""
         (member,) = self.members
         readout = Readout(
-            lambda values: last(member.logits(values, domain) + self.bias), width, 8 * len(self.bias)
+            lambda values: last.on_host(member.logits(values, domain) + self.bias), width, 8 * len(self.bias)
         )
         return replace(member.scoring, readout=readout)
 
     def read_out(
-        self, last: Callable[[Array], Array], width: int, rows: Rows, job: Job, out: Data = None
+        self, domain: str, last: LastStep, width: int, rows: Rows, job: Job, out: Data = None
     ) -> Data:
-        """`last` on the logits of target rows, which are read once for all members."""
+        """`last` on the logits of the rows, which are read once for all members."""
         out, classes = rows.blank(width, job) if out is None else out, len(self.bias)
-        if job.device is not None:
-            return self._through_device(last, rows, job, out)
         widest = max((member.scoring for member in self.members), key=lambda scoring: scoring.columns)
         walk = widest.walk(rows)
         seen = chunk_of(replace(rows, step=self.members[0].view or rows.step), 16).size // 16
         walk = replace(walk, per_row=walk.per_row + Need(logits=64 * classes, corrected_rows=2 * seen))
         cost = sum(member.scoring.row_cost for member in self.members)
         tiling = walk.plan(job, cost, longest_block=cached_block(rows, widest.kernel.dtype))
+        if job.device is not None:
+            bias = job.device.put(self.bias)
+            for part, logits in on_device.logits(self.members, domain, rows, job, "predict"):
+                job.device.store(out, part, last.on_device(logits + bias))
+            return out
 
         def worker(starts: Iterator[int]) -> Iterator[int]:
             for start in starts:
@@ -97,26 +108,12 @@ class Vote:
                         corrected = block if member.view is None else member.view(block, None)
                         for _, values in member.scoring.blocks(corrected, len(logits)):
                             if values is not None:
-                                logits += member.logits(values)
+                                logits += member.logits(values, domain)
                             yield 0
-                    out[start + first : start + first + len(logits)] = last(logits)
+                    out[start + first : start + first + len(logits)] = last.on_host(logits)
                     yield len(logits)
 
         job.run("predict", rows.count, [worker(starts) for starts in tiling.shared(rows.count)])
-        return out
-
-    def _through_device(self, last: Callable[[Array], Array], rows: Rows, job: Job, out: Data) -> Data:
-        """The members' passes run there, and a stretch of their values at a time is summed here."""
-        assert job.device is not None
-        columns = 8 * len(self.bias) + 4 * max(member.scoring.columns for member in self.members)
-        size = max(16, job.spare // (16 * columns))
-        with job.holding(Need(logits=8 * size * columns)):
-            for start in range(0, rows.count, size):
-                part, logits = rows.take(np.arange(start, min(start + size, rows.count))), self.bias
-                for member in self.members:
-                    logits = logits + member.logits(member.scoring.values(stepped(part, member.view), job))
-                values = last(logits).astype(rows.result_dtype)
-                out[start : start + size] = job.device.put(values) if foreign.is_tensor(out) else values
         return out
 
     def widened(self, places: Array, classes: int, others: float) -> "Vote":

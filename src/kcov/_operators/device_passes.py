@@ -21,6 +21,7 @@ class DeviceMap:
     """A `KernelMap` for the length of one pass, with a `share` of the room for supports."""
 
     def __init__(self, scoring: Any, job: Job, share: float = 1) -> None:
+        assert scoring.readout is None  # a step in NumPy
         self._map, self._walk = scoring, DeviceWalk(job)
         self._offset = self._walk.device.put(scoring.offset)
         self._supports = [
@@ -36,12 +37,10 @@ class DeviceMap:
         self._walk.refuse_overflow(values)
         return values
 
-    def _chunks(self, rows: Rows, stage: str) -> Iterator[tuple[slice, Data]]:
-        walk, readout = self._walk, self._map.readout
-        size = walk.chunk_rows(rows.layout.width, self._map.columns + (readout.working if readout else 0))
-        for part, operand in walk.operands(self._map.kernel, rows, size, stage):
-            values = self.values(operand)
-            yield part, values if readout is None else readout.function(walk.device.get(values))
+    def _chunks(self, rows: Rows, stage: str) -> Iterator[tuple[slice, Tensor]]:
+        size = self._walk.chunk_rows(rows.layout.width, self._map.columns)
+        for part, operand in self._walk.operands(self._map.kernel, rows, size, stage):
+            yield part, self.values(operand)
 
     def write(self, rows: Rows, out: Data, stage: str, add: bool, places: Array | None) -> None:
         for part, values in self._chunks(rows, stage):
