@@ -1,10 +1,11 @@
 """The learners, `kcov.sklearn` and the plots take every container, as rows and beside them."""
 
 import itertools
+from functools import cache, partial
 
 import numpy as np
 import pytest
-from containers import COLUMNS, TABLES
+from containers import COLUMNS, TABLES, pandas
 from support import assert_close
 
 import kcov
@@ -69,3 +70,64 @@ def test_a_refusal_counts_the_row_numbers_of_mixed_domains():
     tall, domain = np.broadcast_to(X[:, None], (80, 25_000, 3)).reshape(-1, 3), np.tile(DOMAIN, 25_000)
     with pytest.raises(ValueError, match=r"too small.*above all its row numbers"):
         kcov.sklearn.KOTAdapter(2, landmarks=16, max_memory="20MB").fit(tall, sample_domain=domain)
+
+
+def learnt(name, table, column):
+    """With every argument in the containers."""
+    target, model = table(X[TARGET]), getattr(kcov, name)()
+    model.fit(
+        table(X[SOURCE]),
+        column(Y[SOURCE]),
+        target,
+        source_weight=column(WEIGHTS[SOURCE]),
+        target_weight=column(WEIGHTS[TARGET]),
+        source_groups=column(np.arange(SOURCE.sum()) % 2),
+        X_labelled=table(X[TARGET][:8]),
+        y_labelled=column(Y[TARGET][:8]),
+    )
+    results = model.predict(target), model.novelty(target), model.score(target, column(Y[TARGET]))
+    return np.concatenate([np.ravel(np.asarray(result, float)) for result in results])
+
+
+@cache
+def learnt_from_arrays(name):
+    return learnt(name, np.asarray, np.asarray)
+
+
+# The learners take turns.
+@pytest.mark.filterwarnings("ignore::kcov.KcovWarning")
+@pytest.mark.parametrize(("name", "pair"), list(zip(itertools.cycle(LEARNERS), PAIRS)), ids=str)
+def test_learners(name, pair, hold):
+    results = learnt(name, partial(hold, TABLES[pair[0]]), partial(hold, COLUMNS[pair[1]]))
+    assert_close(results, learnt_from_arrays(name))
+
+
+@pytest.mark.filterwarnings("ignore::kcov.KcovWarning")
+@pytest.mark.parametrize("name", LEARNERS)
+def test_learners_match_names_and_give_frames(name):
+    frame = pandas(X)
+    source, target, expected = (
+        frame[SOURCE],
+        frame[TARGET],
+        getattr(kcov, name)().fit(X[SOURCE], Y[SOURCE], X[TARGET]),
+    )
+    model = getattr(kcov, name)().set_output(transform="pandas").fit(source, Y[SOURCE], target.iloc[:, ::-1])
+    Z = model.transform(target.iloc[:, [1, 2, 0]])
+    assert Z.index.equals(target.index)
+    assert_close(Z, expected.transform(X[TARGET]))
+
+
+@pytest.mark.filterwarnings("ignore:trust in")
+@pytest.mark.parametrize("name", LEARNERS)
+def test_learners_check_their_labels(name):
+    pd, frame = pytest.importorskip("pandas"), pandas(X)
+    y, model = pd.Series(Y, frame.index, "Int64"), getattr(kcov, name)()
+    with pytest.warns(kcov.KcovWarning, match="y_source has the index of X_source in another order"):
+        model.fit(frame, y.sort_index(), frame)
+    with pytest.raises(ValueError, match=r"y holds text.*'[01]'.*numbers"):
+        model.score(frame, y.astype(str))
+    y.iloc[[9, 30]] = pd.NA
+    with pytest.raises(ValueError, match=r"^y has a missing .*in row 9$"):
+        model.score(frame, y)
+    with pytest.raises(ValueError, match=r"^y_source has a missing .*in row 9$"):
+        model.fit(frame, y, frame)
