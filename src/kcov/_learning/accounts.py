@@ -15,12 +15,13 @@ from .._runtime.resources import Job
 from .._solvers.covariance import Axes
 from .._typing import Array
 from .class_columns import ColumnMoments
-from .class_mix import distance, likeliest_mix
+from .class_mix import distance, likeliest_mix, mix_by_shape, nearest_mixture
 from .column_map import ColumnMap
-from .discriminant import bias_toward, confidence, softmax
+from .discriminant import bias_toward, confidence, softmax, summing
 from .ladder import Ladder, Landscape, Rung
 from .pilot import Pilot
 from .samples import codes_of, stepped
+from .shift_test import within_groups
 from .vote import Member, Opinion, Vote, blend
 
 ROUNDS = 6
@@ -29,6 +30,8 @@ _ANCHOR = 0.4  # of ridge regression's logits, in the ladder's soft labels
 _ALTERNATIONS, _ALTERNATING_ROWS = 3, 256
 # The belief that the class mix moved, from three signs. docs/classifier.md says how they were weighed.
 _PER_AGREED_CHANGE, _PER_SMOOTHNESS, _PER_SHRINKING, _DOUBT = 2.8, 2.9, 0.4, 0.15
+_BY_SHAPE, _BY_SMOOTHNESS = ((0.14, 0.2), (0, 0.5)), ((0.06, 0.2), (0, 1))  # ramps, for columns that stay
+_SHAPED_CLASSES = 32  # the shape of more scores takes long to fit, and says little
 _FULL_SHRINKING = 0.1  # of the variance, in logarithms: a larger loss says no more
 _RETESTED_ROWS, _RETEST_LEVEL = 100, 0.05  # on fewer rows, a change of mix would pass as well
 _RIGHT_IF_AGREED = 0.9
@@ -140,6 +143,16 @@ class LadderAccounts:
         )
         return blend([(self.ridges.pilot.spread / found.spread(self.ridges.shares), found)])
 
+    def change_by_shape(self, same: Aligned) -> float:
+        """How far the mix has moved, as both the classes' means and the shape of the scores have it."""
+        prior, codes = same.mix, codes_of(self.source)
+        if len(prior) > _SHAPED_CLASSES:
+            return 0.0
+        means = summing(codes, within_groups(codes, self.source.shares()), len(prior)) @ self._unmoved_source
+        by_means = nearest_mixture(means @ means.T, np.zeros(len(prior)))
+        by_shape = mix_by_shape(same.ladder.scores(same.first_rungs), self.ridges.shares, prior)
+        return distance(np.median([prior, by_means, by_shape], axis=0), prior)
+
     def under(self, mix: Array) -> Aligned:
         ridge, moments = self.ridges.moved(mix), self.ridges.moments
         view = moments.source_within_sight(mix) if moments else None
@@ -209,10 +222,14 @@ def _agreed_mix(pilot: Pilot, estimate: Array) -> Array:
 
 def _belief_that_mix_moved(pilot: Pilot, ladders: LadderAccounts, same: Aligned, other: Aligned) -> float:
     """With classes missing, the source's mix cuts through the target's clusters, and the variance falls."""
-    change = distance(_agreed_mix(pilot, other.mix), pilot.prior)
     smoother = ladders.target.smoothness(other.opinion.logits) - ladders.target.smoothness(
         same.opinion.logits
     )
+    if ladders.ridges.moments is None:
+        # With no correction to test it against, a lean of the predictions may be the shift's doing.
+        by_shape = np.interp(ladders.change_by_shape(same), *_BY_SHAPE)
+        return float(max(by_shape, np.interp(smoother, *_BY_SMOOTHNESS)))
+    change = distance(_agreed_mix(pilot, other.mix), pilot.prior)
     shrinking = np.log(pilot.means.variance(pilot.prior)) - np.log(pilot.means.variance())
     belief = _PER_AGREED_CHANGE * change + _PER_SMOOTHNESS * smoother - _DOUBT
     return float(np.clip(belief + _PER_SHRINKING * np.clip(shrinking / _FULL_SHRINKING, 0, 1), 0, 1))

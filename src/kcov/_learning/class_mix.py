@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._typing import Array
+from .discriminant import discriminant, softmax
 
 _PRIOR_ROWS = 5  # of the source's mix, and one more for each class, so that a few rows cannot empty a class
 
@@ -33,3 +34,16 @@ def likeliest_mix(probabilities: Array, shares: Array, prior: Array, steps: int 
         ratios = mix / prior
         mix = (ratios * ((shares / (probabilities @ ratios)) @ probabilities) + extra * prior) / (1 + extra)
     return mix
+
+
+def mix_by_shape(scores: Array, shares: Array, prior: Array) -> Array:
+    """The weights of a Gaussian mixture on the scores. Its means are free, so an offset cannot fool it."""
+    points = scores - scores.mean(axis=1, keepdims=True)
+    points -= shares @ points
+    total, soft = (points.T * shares) @ points, softmax(scores + np.log(prior))
+    for _ in range(50):
+        mass = shares @ soft + 1e-9
+        means = (soft.T * shares) @ points / mass[:, None]
+        weights, intercepts = discriminant(means, total - (means.T * mass) @ means, 1e-3)
+        soft = softmax(points @ weights + intercepts + np.log(mass))
+    return shares @ soft

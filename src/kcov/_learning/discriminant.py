@@ -20,10 +20,10 @@ def summing(codes: Array, weights: Array, classes: int) -> sp.csc_array:
     return sp.csc_array((weights, codes, np.arange(len(codes) + 1)), shape=(classes, len(codes)))
 
 
-def discriminant(means: Array, within: Array) -> tuple[Array, Array]:
+def discriminant(means: Array, within: Array, ridge: float = RIDGE) -> tuple[Array, Array]:
     """Weights and intercepts of linear discriminant analysis, without the classes' prior."""
     size = len(within)
-    weights = np.linalg.solve(within + (RIDGE * within.trace() / size + 1e-9) * np.eye(size), means.T)
+    weights = np.linalg.solve(within + (ridge * within.trace() / size + 1e-9) * np.eye(size), means.T)
     return weights, -0.5 * (means.T * weights).sum(axis=0)
 
 

@@ -102,10 +102,10 @@ class Ladder:
             self._sums.append((by_class @ view, (view.T * shares) @ view))
             self.rungs.append(_refitted(rung, self._mass, *self._sums[-1]))
 
-    def scores(self) -> Array:
+    def scores(self, rungs: Sequence[Rung] = ()) -> Array:
         """Of the target's rows, without the prior: fed back, it would let one class swallow the rest."""
         total = np.zeros((len(self._target.shares), len(self._mass)))
-        for rung, view in zip(self.rungs, self._target.views, strict=True):
+        for rung, view in zip(rungs or self.rungs, self._target.views, strict=True):
             total += view @ (rung.weights / len(self.rungs))
             total += rung.intercepts / len(self.rungs)
         return total
