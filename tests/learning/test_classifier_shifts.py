@@ -1,0 +1,153 @@
+"""Kinds of shift that broke the classifier once, each beside what a plain learner achieves."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.stats import norm, rankdata
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.svm import SVC
+from support import assert_close
+
+import kcov
+from kcov._learning import classifier_plan
+from kcov._learning.ranks import Ranks
+from kcov._learning.shift_test import LEVEL, judged_shift
+
+pytestmark = pytest.mark.filterwarnings("ignore:trust")
+
+
+def blobs(seed, count=300, share=0.5):
+    random = np.random.default_rng(seed)
+    y = (random.random(count) < share).astype(int)
+    return random.normal(size=(count, 4)) + 1.5 * y[:, None], y
+
+
+def accuracy(Xs, y, Xt, truth, **settings):
+    return kcov.AlignedClassifier(**settings).fit(Xs, y, Xt).score(Xt, truth)
+
+
+def svm(Xs, y, Xt, truth):
+    return SVC().fit(Xs, y).score(Xt, truth)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    X, y = load_digits(return_X_y=True)
+    task = X[:800:2], y[:800:2], X[1:800:2], y[1:800:2]
+    return task, accuracy(*task)
+
+
+@pytest.mark.parametrize(("domain", "column"), [(0, 0), (2, 0), (2, 20)])
+def test_one_wild_cell(digits, domain, column):
+    task, clean = [part.copy() for part in digits[0]], digits[1]
+    task[domain][5, column] = 999999
+    assert accuracy(*task) >= clean - 0.01 > 0.93
+
+
+def test_one_wild_cell_among_many_sparse_columns(digits):
+    (Xs, y, Xt, truth), clean = digits
+    Xs, Xt = (sp.hstack([sp.csr_array(X), sp.csr_array((len(X), 900))]).tolil() for X in (Xs, Xt))
+    Xt[5, 20] = 999999
+    assert accuracy(Xs, y, Xt, truth) >= clean - 0.03
+
+
+def test_columns_in_their_own_units(digits):
+    (Xs, y, Xt, truth), clean = digits
+    units = np.random.default_rng(0).permutation(np.geomspace(1e-3, 1e3, 64))
+    assert accuracy(Xs * units, y, Xt * units, truth) >= clean - 0.03
+
+
+@pytest.mark.parametrize("settings", [{"gamma": 1e-6}, {"kernel": "chi2"}, {"kernel": "cosine"}], ids=str)
+def test_a_kernel_that_is_given_sees_the_columns_as_they_are(settings):
+    X, y = blobs(0)
+    X = (X - X.min()) * [1e-3, 1, 1, 1e3]
+    model = kcov.AlignedClassifier(**settings).fit(X, y, X[::-1])
+    assert "ranks" not in model.report().corrected
+    assert "ranks" in kcov.AlignedClassifier().fit(X, y, X[::-1]).report().corrected
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_ranks_are_normal_scores(storage):
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.lognormal(size=999), random.poisson(0.5, 999), np.ones(999)])
+    scores = Ranks.of([X[:400], X[400:]])(storage(X), None)
+    expected = norm.ppf((rankdata(X, axis=0) - 0.5) / 999)
+    assert np.abs(sp.csr_array(scores).toarray() - expected).max() < 0.15
+
+
+def test_a_changed_mix_with_an_offset():
+    (Xs, y), (Xt, truth) = blobs(0), blobs(1, share=0.1)
+    task = Xs, y, Xt + np.array([0.7, -0.7, 0.7, -0.7]), truth
+    assert accuracy(*task) >= max(svm(*task), 0.9)
+
+
+def test_half_of_the_classes_with_a_gain_and_an_offset():
+    X, y = make_blobs(800, 8, centers=6, random_state=0)
+    kept = 400 + np.flatnonzero(y[400:] < 3)
+    model = kcov.AlignedClassifier().fit(X[:400], y[:400], Xt := 1.3 * X[kept] + 2)
+    assert model.score(Xt, y[kept]) >= svm(X[:400], y[:400], Xt, y[kept])
+    assert model.target_mix_[3:].sum() < 0.02
+
+
+@pytest.mark.parametrize(("offset", "least"), [(0, 0.98), (0.3, 0.9)])
+def test_a_target_of_one_class(offset, least):
+    Xt, truth = blobs(1, share=0)
+    assert accuracy(*blobs(0), Xt + offset * np.array([1, -1, 1, -1]), truth) >= least
+
+
+@pytest.mark.parametrize("direction", [[0.5] * 4, [-1, 0, 0, 0], [0.5, -0.5] * 2], ids=str)
+@pytest.mark.parametrize("size", [0.5, 1.5, 2.5, 3.5, 10])
+def test_an_offset_of_any_size(direction, size):
+    (Xs, y), (Xt, truth) = blobs(0), blobs(1)
+    centred = svm(Xs - Xs.mean(0), y, Xt - Xt.mean(0), truth)
+    assert accuracy(Xs, y, Xt + size * np.array(direction), truth) >= centred - 0.03
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 10])
+def test_a_few_unshifted_rows_are_left_alone(count):
+    (Xs, y), (new, truth) = blobs(0, 150), blobs(1)
+    for seed in range(2, 6):
+        model = kcov.AlignedClassifier().fit(Xs, y, blobs(seed, count)[0])
+        assert not model.adapted_
+        assert model.score(new, truth) >= svm(Xs, y, new, truth) - 0.04
+
+
+def test_a_rare_class_raises_no_false_alarms():
+    random, alarms = np.random.default_rng(0), 0
+    for draw in range(150):
+        y = np.append(1, random.random(199) < 0.02)
+        X = random.normal(size=(200, 4)) + (1.5, 3, 6)[draw % 3] * y[:, None]
+        gram, groups = kcov.kernel_matrix(X, gamma=0.5 / X.var(0).sum()), np.append(y[:100], [2] * 100)
+        alarms += judged_shift(gram, groups, np.ones(200), random)[0] <= LEVEL
+    assert alarms <= 5  # six or more have a chance of 0.004 at the stated level
+
+
+def test_another_seed_gives_the_same_accuracy():
+    X, y = make_blobs(2400, 6, centers=4, cluster_std=3, random_state=2)
+    task = X[:1200], y[:1200], 1.4 * X[1200:] + 3, y[1200:]
+    assert abs(accuracy(*task) - accuracy(*task, random_state=1)) <= 0.01
+
+
+@pytest.mark.parametrize("domain", ["source", "target"])
+def test_one_row_past_the_exact_solvers_limit_costs_nothing_on_text(monkeypatch, domain):
+    random = np.random.default_rng(0)
+    y = random.integers(4, size=802)
+    X = sp.csr_array(1.0 * (random.random((802, 2000)) < 0.01 + 0.015 * (np.arange(2000) % 4 == y[:, None])))
+    monkeypatch.setattr(classifier_plan, "EXACT_ROWS", 400)
+
+    def scored(count, **settings):
+        sizes = {"source": 400, "target": 400, domain: count}
+        model = kcov.AlignedClassifier(landmarks=40, **settings)
+        model.fit(X[: sizes["source"]], y[: sizes["source"]], X[-sizes["target"] :])
+        return model.score(X[-400:], y[-400:])
+
+    assert scored(401) >= scored(400) - 0.01 > scored(400, solver="landmarks") + 0.05
+
+
+@pytest.mark.parametrize("classes", [3, 40])
+def test_ridge_regression_is_the_same_in_panels_and_by_krylov(monkeypatch, classes):
+    X, y = make_blobs(700, 6, centers=classes, cluster_std=3, random_state=0)
+    expected = kcov.AlignedClassifier().fit(X, y, X[:50]).predict_proba(X, "source")
+    monkeypatch.setattr("kcov._learning.class_ridge._DIRECT_ROWS", 0)
+    monkeypatch.setattr("kcov._learning.class_ridge._KRYLOV_CLASSES", 99)
+    assert_close(kcov.AlignedClassifier().fit(X, y, X[:50]).predict_proba(X, "source"), expected, 1e-4)
