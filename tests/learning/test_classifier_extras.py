@@ -113,7 +113,7 @@ def test_a_source_of_one_row():
 @pytest.mark.filterwarnings("ignore:trust")
 def test_labelled_rows_undo_a_shift_that_no_alignment_can():
     mirrored = -X[600:]
-    known = np.concatenate([np.flatnonzero(YT == label)[:3] for label in range(4)])
+    known = np.concatenate([np.flatnonzero(label == YT)[:3] for label in range(4)])
     found = kcov.AlignedClassifier().fit(XS, YS, mirrored, X_labelled=mirrored[known], y_labelled=YT[known])
     assert (
         found.score(mirrored, YT)
@@ -129,7 +129,7 @@ def test_labelled_rows_undo_a_shift_that_no_alignment_can():
 def test_a_labelled_class_that_no_source_has(target, taught):
     names, known = (
         np.array(["a", "bb", "c", "d"]),
-        np.concatenate([np.flatnonzero(YT == k)[:4] for k in taught]),
+        np.concatenate([np.flatnonzero(k == YT)[:4] for k in taught]),
     )
     extras = {"X_labelled": target[known], "y_labelled": names[YT[known]]}
     found = kcov.AlignedClassifier().fit(XS[YS != 1], names[YS[YS != 1]].tolist(), target, **extras)

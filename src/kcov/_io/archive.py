@@ -43,6 +43,8 @@ class Writer:
         if isinstance(value, list | tuple):
             items = [self.put(f"{name}.{index}", item) for index, item in enumerate(value)]
             return items if isinstance(value, list) else {"tuple": items}
+        if name == "settings.target_mix" and hasattr(value, "items"):
+            return {"mapping": self.put(name, [list(pair) for pair in value.items()])}
         if callable(value) and name.endswith(".function"):
             return {"callable": None}
         if isinstance(value, bytes):
@@ -106,6 +108,8 @@ class Reader:
         match entry:
             case list():
                 return [self.get(item) for item in entry]
+            case {"mapping": pairs}:
+                return dict(self.get(pairs))
             case {"array": name}:
                 return self.array(name)
             case {"csr": parts, "shape": [rows, width]}:

@@ -176,14 +176,20 @@ def unshifted(ridges: RidgeAccounts, known: Array | None) -> Verdict:
     return Verdict(opinion, mix, confidence(opinion.logits, ridges.shares))
 
 
+def centring_suffices(
+    pilot: Pilot, moments: ColumnMoments | None, mix: Array, random: np.random.Generator
+) -> bool:
+    if moments is None or pilot.target.count < _RETESTED_ROWS:
+        return False
+    return pilot.pvalue_under(moments.target_centred(mix), mix, random) > _RETEST_LEVEL
+
+
 def merely_offset(ridges: RidgeAccounts, known: Array | None, random: np.random.Generator) -> Verdict | None:
     """If centring leaves no shift to be found, there is nothing to weigh."""
     pilot, mix = ridges.pilot, ridges.pilot.prior if known is None else known
-    if ridges.moments is None or pilot.target.count < _RETESTED_ROWS:
+    if ridges.moments is None or not centring_suffices(pilot, ridges.moments, mix, random):
         return None
     view = ridges.moments.target_centred(mix)
-    if pilot.pvalue_under(view, mix, random) <= _RETEST_LEVEL:
-        return None
     opinion = ridges.under(view, ridges.samples).plus(np.log(mix / pilot.prior))
     return Verdict(opinion, mix, confidence(opinion.logits, ridges.shares))
 

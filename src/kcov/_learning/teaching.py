@@ -1,14 +1,17 @@
 """What labelled target rows add to a classifier: a vote of their own, and fixed points for the ladder."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._operators.maps import KernelMap
-from .._rows.labels import indicators
+from .._rows.labels import even_sample, indicators
+from .._rows.rows import Rows, joined
 from .._typing import Array
 from .accounts import LadderAccounts, RidgeAccounts, Verdict
-from .discriminant import RIDGE, summing
+from .discriminant import RIDGE, spread, summing
 from .pilot import Pilot
-from .samples import codes_of
+from .samples import codes_of, stepped
 from .vote import Member, Opinion, Vote, blend, widened
 
 _REHEARSALS, _REHEARSED_ROWS = 8, 256
@@ -34,6 +37,23 @@ def rehearsed_accuracy(pilot: Pilot, counts: Array, random: np.random.Generator)
     return float(np.mean(found or [0]))
 
 
+def with_stand_ins(ridges: RidgeAccounts, mix: Array, places: Array, labelled: Rows) -> Rows:
+    """Source rows speak for the classes with no labelled row, which the others would otherwise take over."""
+    counts, source = np.bincount(codes_of(labelled), minlength=places[-1] + 1), ridges.pilot.source
+    lacking = np.flatnonzero(counts[places[codes_of(source)]] == 0)
+    if not len(lacking):
+        return labelled
+    wanted = int(np.median(counts[counts > 0])) * np.count_nonzero(counts[places] == 0)
+    chosen = lacking[even_sample(codes_of(source)[lacking], wanted, np.random.default_rng(0))]
+    view = ridges.moments.source_onto_target(mix) if ridges.moments else None
+    both = joined([ridges.samples[1].local(), stepped(source.take(chosen), view)])
+    return replace(both, labels=np.append(codes_of(ridges.samples[1]), places[codes_of(source)[chosen]]))
+
+
+def _centred(logits: Array) -> Array:
+    return logits - logits.mean(axis=-1, keepdims=True)
+
+
 def _odds(accuracy: float, classes: int) -> float:
     skill = float(np.clip((classes * accuracy - 1) / max(1, classes - 1), 0.02, 0.98))
     return skill / (1.1 - skill)
@@ -53,35 +73,24 @@ def taught(
     """
     codes, classes, shares = codes_of(ridges.samples[1]), own.columns, ridges.shares
     before = verdict.opinion
-    middle = before.logits.mean(axis=1, keepdims=True)
-    centred = (
-        Vote(
-            tuple(member.then(lambda z: z - z.mean(axis=1, keepdims=True)) for member in before.vote.members),
-            before.vote.bias - before.vote.bias.mean(),
-        )
-        if len(places) < classes
-        else before.vote
-    )
-    logits = widened(before.logits - middle * (len(places) < classes), places, classes)
-    before = Opinion(centred.widened(places, classes, 0.0), logits)
+    if len(places) < classes:  # a class that it does not know gets the mean logit
+        members = tuple(member.then(_centred) for member in before.vote.members)
+        vote = Vote(members, _centred(before.vote.bias)).widened(places, classes, 0.0)
+        before = Opinion(vote, widened(_centred(before.logits), places, classes))
+    logits = before.logits
     # Three right rows of four are added, so that a few labelled rows cannot condemn it.
     accuracy = (np.count_nonzero(logits[-len(codes) :].argmax(axis=1) == codes) + 3) / (len(codes) + 4)
     odds = _odds(own_accuracy, classes) / _odds(accuracy, classes)
     weight, size = odds / (1 + odds), ridges.pilot.spread if len(places) > 1 else 2.0
 
-    # They have the whole say on a class that no source has, and none on one of which they have no row.
-    gains = np.where(np.isin(np.arange(classes), places), weight, 1.0)
-    scores = ridges.values(own, ridges.samples)
-    alone = Opinion(Vote((Member(own),), np.zeros(classes)), scores)
-    gains *= size / alone.spread(shares)
-    seen = np.bincount(codes, minlength=classes) > 0
-    shift = np.where(seen, -1 / classes, 0)
-    alone = Opinion(Vote((Member(own.then(lambda z: z * gains)),), shift * gains), (scores + shift) * gains)
-    if np.count_nonzero(seen) < 2 and len(places) == classes:
-        weight, alone = 0.0, before
-    opinion = blend([((1 - weight) * size / before.spread(shares), before), (float(weight > 0), alone)])
+    # They have the whole say on a class that no source has, and less if stand-ins speak for some classes.
+    weight *= len(np.unique(codes)) / classes
+    scores = ridges.values(own, ridges.samples) - 1 / classes
+    gains = np.where(np.isin(np.arange(classes), places), weight, 1.0) * size / spread(scores, shares)
+    alone = Opinion(Vote((Member(own.then(lambda z: z * gains)),), -gains / classes), scores * gains)
+    opinion = blend([((1 - weight) * size / before.spread(shares), before), (1, alone)])
     likely = max(accuracy, own_accuracy)
-    if ladders is None or verdict.aligned is None or not weight:
+    if ladders is None or verdict.aligned is None:
         return opinion, likely
 
     mix = widened(verdict.mix, places, classes)

@@ -28,7 +28,7 @@ from .preparation import Preparation
 from .report import Findings
 from .samples import by_class, codes_of, stepped
 from .shift_test import LEVEL
-from .teaching import rehearsed_accuracy, taught
+from .teaching import rehearsed_accuracy, taught, with_stand_ins
 from .vote import NEVER, Member, Vote, blend, widened
 
 _SPANNED = 0.5  # of the variance: landmarks that hold less lose to the exact solver on a sample
@@ -63,15 +63,14 @@ class Training:
         seen, pilot, places, classes = self._seen, self._seen.pilot, self._seen.places, len(self.classes)
         if labelled is not None:
             counts = np.bincount(codes_of(labelled), minlength=classes)
-            rehearsed = rehearsed_accuracy(pilot, counts[places], self._random)
-            own = self._ridge(labelled, classes)
+            rehearsed = rehearsed_accuracy(
+                pilot, np.where(counts, counts, np.median(counts[counts > 0]))[places], self._random
+            )
         pvalue, ratios = pilot.shift(self._random)
         shifted, known = pvalue <= LEVEL and len(places) > 1, self._known_mix()
         ridges, ladders = self._ridge_accounts(shifted, labelled), None
         verdict = (
-            accounts.merely_offset(ridges, known, self._random)
-            if shifted
-            else accounts.unshifted(ridges, known)
+            accounts.merely_offset(ridges, known, self._random) if shifted else self._unshifted(ridges, known)
         )
         if verdict is None and seen.target.count >= LADDER_ROWS:
             ladders = self._ladder_accounts(ridges)
@@ -81,6 +80,7 @@ class Training:
 
         opinion, accuracy, best_seen = verdict.opinion, verdict.accuracy, pilot.accuracy
         if labelled is not None:
+            own = self._ridge(with_stand_ins(ridges, verdict.mix, places, labelled), classes)
             opinion, measured = taught(verdict, ridges, ladders, own, rehearsed, places)
             accuracy += (measured - accuracy) * labelled.count / (labelled.count + _LABELLED_ROWS)
         # They are over all classes only if labelled rows have had their say.
@@ -111,6 +111,14 @@ class Training:
             together=seen.together,
             insight=self._insight(axes, ridges, verdict, findings),
         )
+
+    def _unshifted(self, ridges: RidgeAccounts, known: Array | None) -> Verdict:
+        """A slight offset along the classes passes for a change of mix, so a doubtful one is not acted on."""
+        verdict, prior = accounts.unshifted(ridges, known), ridges.pilot.prior
+        changed = known is None and distance(verdict.mix, prior) > NOTABLE_MIX
+        if changed and accounts.centring_suffices(ridges.pilot, self._seen.moments(), prior, self._random):
+            return accounts.unshifted(ridges, prior)._replace(mix=(verdict.mix + prior) / 2)
+        return verdict
 
     def _solving(self, rows: Rows) -> Request:
         request = self._seen.request
