@@ -71,6 +71,16 @@ def test_columns_are_matched_by_name(names, shuffled):
         adapter.transform(frame.rename(columns={names[0]: 9}))
 
 
+def test_numbers_stored_as_text_are_read_as_scikit_learn_reads_them(shuffled):
+    X, _, domain = shuffled
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abcde")).astype({"b": str})
+    adapter = KOTAdapter(2).fit(X, sample_domain=domain)
+    for text in (frame, X.astype(str), X.astype(str).tolist()):
+        assert_close(KOTAdapter(2).fit(text, sample_domain=domain).model_.transform(X), adapter.transform(X))
+    with pytest.raises(ValueError, match="'b'"):
+        adapter.fit(frame.assign(b="word"), sample_domain=domain)
+
+
 def test_a_bad_cell_is_named_by_its_row_in_x(shuffled):
     X, _, domain = shuffled
     for cell in (np.nan, np.ma.masked):

@@ -1,7 +1,7 @@
 """What the adapters and the learners share: their parameters, and reading `X` and `sample_domain`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,7 +11,7 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._api.portable import KeepsDeviceInCopies, portable_settings
-from .._rows import chunks
+from .._rows import chunks, foreign
 from .._rows.holding import as_table, unwrap
 from .._runtime import checks
 from .._runtime.errors import warn
@@ -91,11 +91,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
             check_is_fitted(self, "model_")
         if callable(self.kernel):
             return Stack(unwrap(indexable(X)[0], "X"), self.kernel, sample_domain)
-        is_array = isinstance(X, np.ndarray) or chunks.is_sparse(X)
-        if is_array and (X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf"):
-            # With scikit-learn's messages. Missing values are left to the core, which names their place.
-            X = X.filled(np.nan) if np.ma.is_masked(X) and X.dtype.kind == "O" else X
-            X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
+        X = _as_scikit_learn_takes(X)
         held = as_table(unwrap(X, "X"), "X")
         if reset:
             self.__dict__.pop("feature_names_in_", None)
@@ -137,3 +133,19 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         stack = self._stack(X, sample_domain, reset=False)
         apply = getattr(self.model_, method) if isinstance(method, str) else method
         return stack.by_domain(apply, self._separate, self._room())
+
+
+def _as_scikit_learn_takes(X: Data) -> Data:
+    """With its messages, and numbers stored as text converted. The core names the place of other faults."""
+    if isinstance(X, np.ndarray) or chunks.is_sparse(X):
+        if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+            X = X.filled(np.nan) if np.ma.is_masked(X) and X.dtype.kind == "O" else X
+            return check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
+        return X
+    with suppress(ValueError, TypeError, LookupError):
+        if foreign.is_instance(X, "pandas", "DataFrame"):
+            text = {name: np.float64 for name, dtype in X.dtypes.items() if dtype.kind in "OU"}
+            return X.astype(text) if text else X
+        if isinstance(X, list | tuple) and any(isinstance(value, str) for value in X[0]):
+            return np.array(X, np.float64)
+    return X
