@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_close, domains, traced_peak
+from support import assert_close, budget_that_would_do, domains, traced_peak
 
 import kcov
+from kcov._runtime.checks import byte_count
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*spread from the target")
 
@@ -80,3 +81,13 @@ def test_a_large_corpus_in_as_many_columns():
     model, peak = traced_peak(lambda: kcov.KOT(2, landmarks=8, center=True).fit(X, X))
     assert peak < 0.85e9
     assert model.gamma_ == pytest.approx(1 / 200, 1e-3)  # the rows hardly overlap
+
+
+@pytest.mark.filterwarnings("ignore:trust")
+@pytest.mark.parametrize("learner", [kcov.AlignedClassifier, kcov.AlignedRegressor])
+def test_the_learners_take_wide_rows(learner):
+    """Dense ones are only planned here: tests/budget_trials.py holds the plans to real memory."""
+    Xs, Xt = (hashed(X, 2**24) for X in texts())
+    assert traced_peak(lambda: learner().fit(Xs, np.arange(100) % 2, Xt).predict(Xt))[1] < 2**24
+    X, y = np.broadcast_to(np.arange(10_001.0)[:, None], (10_001, 8192)), np.arange(10_001) % 2
+    assert byte_count(budget_that_would_do(lambda budget: learner(max_memory=budget).fit(X, y, X))) <= 10**9
