@@ -19,7 +19,7 @@ _BAND_ENTRIES, _BAND_ROWS = 2**21, (2**11, 2**14)
 
 class FrameReader(Reader):
     in_memory = True
-    copies = 3  # Arrow joins the pieces of each column, converts it, and then stacks them
+    copies = 4  # Arrow picks rows, joins the pieces of each column, converts it, and then stacks them
 
     def __init__(self, frame: Any, names: tuple[Any, ...], name: str) -> None:
         self.frame, self.names, self.name, self.shape = frame, names, name, frame.shape
