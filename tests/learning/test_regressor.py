@@ -78,6 +78,8 @@ def test_several_outputs_and_their_score():
     model = fitted(Xs, both(ys), Xt)
     assert_close(model.predict(Xt), both(MODEL.predict(Xt)))
     assert model.score(Xt, both(yt)) == pytest.approx(r2_score(both(yt), model.predict(Xt)))
+    weighted = r2_score(yt, MODEL.predict(Xt), sample_weight=np.arange(150) % 3)
+    assert MODEL.score(Xt, yt, sample_weight=np.arange(150) % 3) == pytest.approx(weighted)
     assert fitted(Xs, ys[:, None], Xt).predict(Xt).shape == (150, 1)
     assert_close(MODEL.predict(Xt[:1]), MODEL.predict(Xt)[:1], 1e-12)
 

@@ -1,17 +1,20 @@
-"""What the classifier and the regressor share: the arguments of `fit`, and the names of the domains."""
+"""What the classifier and the regressor share: `fit`, the report, and the names of the domains."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._learning.report import Findings
 from .._methods.recipe import plain_name
+from .._operators.survey import require_two_rows
 from .._rows.labels import read_groups
 from .._rows.opening import open_like
 from .._rows.rows import Rows
 from .._runtime import checks
 from .._solvers.request import Request
 from .._typing import Data
+from .model import Model, State
 from .settings import pose
 
 
@@ -19,6 +22,46 @@ class Posed(NamedTuple):
     request: Request  # its domains are all sources as one, with their `groups`, and the target
     names: tuple[Any, ...]  # of the sources, in the order of their numbers; none without source_groups
     labelled: Rows | None
+
+
+class Learner(Model[State]):
+    def fit(
+        self,
+        X_source: Data,
+        y_source: Data,
+        X_target: Data,
+        *,
+        source_weight: Data = None,
+        target_weight: Data = None,
+        source_groups: Data = None,
+        X_labelled: Data = None,
+        y_labelled: Data = None,
+    ) -> Self:
+        """Learn from the sources' answers and the rows of all domains.
+
+        Parameters
+        ----------
+        X_source, X_target : rows
+            Tables of rows by features, or any sequences of samples for a callable kernel.
+        y_source : array with an entry for each row
+            A class is a number, text or a boolean. A regressor takes a number, or a row of numbers.
+        source_weight, target_weight : array of shape (rows,), optional
+            Not negative. Only their ratios within a domain count.
+        source_groups : array of shape (rows,), optional
+            The name of each row's source.
+        X_labelled, y_labelled : rows and their answers, optional
+            Target rows whose answer is known. A class that no source has joins `classes_`.
+        """
+        weights = source_weight, target_weight
+        posed = pose_learning(self, X_source, X_target, *weights, source_groups, X_labelled, y_labelled)
+        with posed.request.job:
+            state, findings = self._learn(posed, y_source, y_labelled)
+        findings.warn_if_doubtful()
+        self._state = state
+        return self
+
+    def _learn(self, posed: Posed, y_source: Data, y_labelled: Data) -> tuple[State, Findings]:
+        raise NotImplementedError
 
 
 def pose_learning(
@@ -42,6 +85,8 @@ def pose_learning(
         found, groups = read_groups(source_groups, source, "source_groups")
         names = tuple(plain_name(name, "source_groups") for name in found)
         source = replace(source, groups=groups.astype(np.min_scalar_type(len(names))))
+    for rows in (source, target):
+        require_two_rows(rows)
     labelled = None if X_labelled is None else open_like(source.layout, X_labelled, "X_labelled")
     return Posed(replace(request, domains=[source, target]), names, labelled)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
@@ -10,21 +9,21 @@ from .._learning import on_device
 from .._learning.regression.corrections import CORRECTIONS
 from .._learning.regression.state import Predictor, Regression, conformal_rank
 from .._learning.regression.training import RegressionTraining
-from .._learning.report import Report
+from .._learning.report import Findings, Report
 from .._rows import chunks, tensors
 from .._rows.labels import read_targets
+from .._rows.opening import with_weights
 from .._rows.rows import Rows
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk
 from .._typing import Array, Chunk, Data, KernelFunction
-from .learner import domain_number, pose_learning
-from .model import Model
+from .learner import Learner, Posed, domain_number
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AlignedRegressor(Model[Regression]):
+class AlignedRegressor(Learner[Regression]):
     """Learns numbers from labelled sources and predicts them on a target, with nothing to tune.
 
     It corrects each domain's columns as far as the evidence asks, and averages a kernel and a linear ridge
@@ -44,36 +43,9 @@ class AlignedRegressor(Model[Regression]):
 
     _state_type = Regression
 
-    def fit(
-        self,
-        X_source: Data,
-        y_source: Data,
-        X_target: Data,
-        *,
-        source_weight: Data = None,
-        target_weight: Data = None,
-        source_groups: Data = None,
-        X_labelled: Data = None,
-        y_labelled: Data = None,
-    ) -> Self:
-        """Learn from the sources' values and the rows of all domains.
-
-        Parameters
-        ----------
-        X_source, X_target : rows
-            Tables of rows by features, or any sequences of samples for a callable kernel.
-        y_source : array of shape (rows,) or (rows, outputs)
-        source_weight, target_weight : array of shape (rows,), optional
-            Not negative. Only their ratios within a domain count.
-        source_groups : array of shape (rows,), optional
-            The name of each row's source.
-        X_labelled, y_labelled : rows and their values, optional
-            Target rows whose answer is known.
-        """
+    def _learn(self, posed: Posed, y_source: Data, y_labelled: Data) -> tuple[Regression, Findings]:
         correction = checks.one_of(self.correction, "correction", ("auto", *CORRECTIONS))
-        request, names, labelled = pose_learning(
-            self, X_source, X_target, source_weight, target_weight, source_groups, X_labelled, y_labelled
-        )
+        request, names, labelled = posed
         source, target = request.domains
         given = read_targets(y_source, source, "y_source")
         targets = _as_columns(given, "y_source")
@@ -82,12 +54,8 @@ class AlignedRegressor(Model[Regression]):
             answers = read_targets(y_labelled, labelled, "y_labelled")
             answers = _as_columns(answers, "y_labelled", targets.shape[1])
             labelled = replace(labelled, labels=answers) if labelled.count else None
-        with request.job:
-            self._state = RegressionTraining(request, names, labelled, correction, self.solver).run(
-                given.ndim == 1
-            )
-        self._fitted.findings.warn_if_doubtful()
-        return self
+        state = RegressionTraining(request, names, labelled, correction, self.solver).run(given.ndim == 1)
+        return state, state.findings
 
     def predict(self, X: Data, domain: Data = "target") -> Data:
         """Of shape (rows,) or (rows, outputs), like `y_source`. A row's result does not depend on the others.
@@ -131,17 +99,18 @@ class AlignedRegressor(Model[Regression]):
         predicted -= reach
         return predicted, high
 
-    def score(self, X: Data, y: Data, domain: Data = "target") -> float:
+    def score(self, X: Data, y: Data, domain: Data = "target", *, sample_weight: Data = None) -> float:
         """R², as a mean over the outputs. For a constant `y`, 1 if it is predicted and otherwise 0."""
         fitted = self._fitted
         predictor, rows = fitted.predicting(fitted.setup.open(X, "X"), domain_number(fitted.names, domain))
         truth = _as_columns(read_targets(y, rows, "y"), "y", predictor.outputs)
         if not rows.count:
             raise ValueError("X has no rows to score")
+        rows = replace(with_weights(rows, sample_weight, "sample_weight"), labels=truth)
+        middle = truth.mean(axis=0) if rows.weights is None else rows.weights @ truth / rows.total_weight
         with self._job(fitted.setup.kernel.function, rows) as job:
-            sums = partial(predictor.squares, truth.mean(axis=0))
-            errors, total = replace(rows, labels=truth).reduce(sums, job) / rows.count
-        varies, exact = np.ptp(truth, axis=0) > 0, errors <= (1e-12 * truth[0]) ** 2
+            errors, total = rows.reduce(partial(predictor.squares, middle), job) / rows.total_weight
+        varies, exact = (np.ptp(truth, axis=0) > 0) & (total > 0), errors <= (1e-12 * middle) ** 2
         return float(np.mean(np.where(varies, 1 - errors / np.where(varies, total, 1), exact)))
 
     def transform(self, X: Data, domain: Data = "target") -> Data:

@@ -1,1 +1,1 @@
-"""The learners: the test for a shift, the class mix, and the classifiers on aligned coordinates."""
+"""The learners: the parts that both share, the classifier's own, and the regressor's in `regression`."""

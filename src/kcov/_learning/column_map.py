@@ -12,7 +12,9 @@ from .._typing import Array, Chunk, Tensor
 
 _ALL_COLUMNS = 64  # sparse rows this narrow may be filled
 _TAIL = 50  # one row in so many, at either end, lies outside a column's bulk
-_WILD = 20  # widths of the bulk; a cell further out is a code such as 999999, or a slip
+WILD = 20  # widths of the bulk; a cell further out is a code such as 999999, or a slip
+FEW_ROWS = 10  # a domain of this size has half of its variances believed
+_VARIANCE_FLOOR = 0.05  # of the usual variance, so that a column which is constant in one domain stays small
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +78,14 @@ class ColumnMap:
 
 
 def _tame_range(low: Array, high: Array) -> tuple[Array, Array]:
-    reach = np.where(high > low, _WILD * (high - low), np.inf)
+    reach = np.where(high > low, WILD * (high - low), np.inf)
     return low - reach, high + reach
+
+
+def matching_scales(variances: Array, wanted: Array, usual: Array, sizes: Array) -> Array:
+    """Factors that take each domain's variances towards the `wanted`, as far as its size bears them out."""
+    floor, belief = _VARIANCE_FLOOR * usual + 1e-300, sizes / (sizes + FEW_ROWS)
+    return ((wanted + floor) / (variances + floor)) ** (belief[:, None] / 2)
 
 
 def block_of(chunk: Chunk, columns: Array) -> Array:

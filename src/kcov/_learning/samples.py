@@ -33,10 +33,13 @@ def counted(rows: Rows) -> Rows:
 
 
 def by_class(rows: Rows, size: int, random: np.random.Generator) -> Rows:
-    """About `size` rows, evenly from each class of each source, and weighted to stand for all."""
+    """About `size` rows, evenly from each class of each source, and weighted to stand for all.
+
+    Rows whose labels are numbers to predict, in columns, count as one class.
+    """
     if rows.count <= size:
         return rows
-    codes = cells = codes_of(rows)
+    codes = cells = codes_of(rows) if codes_of(rows).ndim == 1 else np.zeros(rows.count, np.intp)
     if rows.groups is not None:
         cells = codes * (int(rows.groups.max()) + 1) + rows.groups
     # No cell can give more than `size` rows, so the large ones are thinned first.

@@ -3,10 +3,12 @@
 import numpy as np
 import scipy
 
+from .._rows.rows import Rows
 from .._typing import Array
 
 _PRIOR_LOG_ODDS = 2.0  # that a source is sound, so that a few rows alone cannot condemn it
 _SOUND = 0.8  # a likelier source counts in full
+_LEAST_WEIGHT = 0.01  # of a source that is not left out
 
 
 def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> Array:
@@ -37,4 +39,12 @@ def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> 
     weights = scipy.special.expit(_PRIOR_LOG_ODDS + slope * (shared - slope / 2 * explained) / noise)
     # A source with one class, or a narrow range of targets, has no slope to show, but it errs little.
     errors = (total - 2 * shared + explained) / sizes
-    return np.where((weights > _SOUND) | (errors <= errors[best]), 1.0, weights / _SOUND)
+    weights = np.where((weights > _SOUND) | (errors <= errors[best]), 1.0, weights / _SOUND)
+    return np.where(weights > _LEAST_WEIGHT, weights, 0)
+
+
+def source_shares(source: Rows, count: int) -> Array:
+    """Of the weight in the fit. Empty for rows with no groups."""
+    if source.groups is None:
+        return np.empty(0)
+    return np.bincount(source.groups, source.weights, count) / source.total_weight

@@ -13,13 +13,11 @@ from ..._runtime.resources import Job
 from ..._runtime.tiling import Walk
 from ..._typing import Array
 from .. import on_device
-from ..column_map import ColumnMap, block_of
+from ..column_map import FEW_ROWS, ColumnMap, block_of, matching_scales
 
 CORRECTIONS = ("none", "centre", "standardise")
 PURE = np.eye(len(CORRECTIONS))  # the weights of each alone
-_FEW_ROWS = 10  # a domain of this size has half of its variances believed
 _LEAST_SOURCE = 5  # the mean of fewer rows is mostly those rows' own signal
-_VARIANCE_FLOOR = 0.05  # of a column's, so that a column which is constant in one domain is not blown up
 _NOISE_FLOOR = 0.03  # of the mean variance, so that no offset counts as infinitely far
 
 
@@ -83,16 +81,14 @@ class Corrections:
         self.spread: Array = np.where(spread > 1e-15 * np.abs(origin), spread, np.inf)
         self.centre: Array = origin + middle
 
-        floor = _VARIANCE_FLOOR * within + np.finfo(np.float64).tiny
-        belief = (sizes / (sizes + _FEW_ROWS))[:, None]
-        self._log_ratios = belief / 2 * (np.log(typical + floor) - np.log(variances + floor))
+        self._scales = matching_scales(variances, typical, within, sizes)
         self._plain, self._means, self._gaps = plain, origin + means, middle - means
         too_few = np.append(sizes[:-1] < _LEAST_SOURCE, False)
-        self._gaps[too_few] = self._log_ratios[too_few] = 0
+        self._gaps[too_few], self._scales[too_few] = 0, 1
 
     def blend(self, weights: Array) -> ColumnMap:
         """The map that goes each correction's way by its weight, which may differ from domain to domain."""
-        scale = np.exp(weights[..., 2, None] * self._log_ratios)
+        scale = self._scales ** weights[..., 2, None]
         shift = self._means * (1 - scale) + (1 - weights[..., 0, None]) * self._gaps
         return ColumnMap(self._plain.columns, scale, shift, self._plain.bulk)
 
@@ -111,7 +107,7 @@ def remoteness(points: Array, shares: list[Array], width: int) -> float:
         [own @ part for own, part in zip(shares, parts, strict=True)],
         [1 / (s @ s) for s in shares],
     )
-    belief = sizes[1] / (sizes[1] + _FEW_ROWS) / 2
+    belief = sizes[1] / (sizes[1] + FEW_ROWS) / 2
     centred = np.vstack([parts[0] - means[0], parts[1] - means[1]])
     centred *= np.sqrt(np.append(shares[0] * (1 - belief), shares[1] * belief))[:, None]
     if not centred.any():

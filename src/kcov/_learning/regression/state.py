@@ -37,15 +37,16 @@ class Predictor:
         return out
 
     def squares(self, middle: Array, rows: Rows, job: Job) -> Array:
-        """Two rows of sums: of its squared errors on the rows' labels, and of those of `middle`."""
+        """Two rows of weighted sums: of its squared errors on the rows' labels, and of those of `middle`."""
         assert rows.labels is not None
-        sums, each = np.zeros((2, self.outputs)), Need(predictions_and_errors=16 + 32 * self.outputs)
+        sums, each = np.zeros((2, self.outputs)), Need(predictions_and_errors=24 + 32 * self.outputs)
         size = min(rows.count, max(16, job.spare // (4 * each.size)))
         with job.holding(size * each):
             for start in range(0, rows.count, size):
                 truth = rows.labels[start : start + size]
                 piece = rows if size == rows.count else rows.take(start + np.arange(len(truth)))
-                sums += [np.sum((truth - guess) ** 2, axis=0) for guess in (self.values(piece, job), middle)]
+                weights = np.ones(len(truth)) if rows.weights is None else rows.weights[start : start + size]
+                sums += [weights @ (truth - guess) ** 2 for guess in (self.values(piece, job), middle)]
         return sums
 
     def __add__(self, other: "Predictor") -> "Predictor":

@@ -7,8 +7,7 @@ import numpy as np
 
 from ..._operators.copies import gather, snapshot
 from ..._operators.kernels import Kernel
-from ..._operators.survey import require_two_rows, survey
-from ..._rows.labels import even_sample
+from ..._operators.survey import survey
 from ..._rows.rows import Rows
 from ..._runtime import planner
 from ..._runtime.needs import Need, in_turn
@@ -18,6 +17,8 @@ from ..._typing import Array
 from ..copies import merge_copies
 from ..neighbours import Neighbours
 from ..ridge import DIRECT_ROWS, ridge_need, ridge_solver
+from ..samples import by_class, copied, counted
+from ..sources import source_shares
 from .corrections import CORRECTIONS, PURE
 from .held_out import mean_squares
 from .labelled import LABELLED_ROWS, Teacher
@@ -46,8 +47,6 @@ class RegressionTraining:
 
     def run(self, flat: bool) -> Regression:
         request, (source, target) = self._request, self._request.domains
-        for rows in request.domains:
-            require_two_rows(rows)
         with self._job.holding(self._require_room()):
             # This reads every row, and refuses a domain that does not vary.
             checking = request.kernel if callable(request.kernel.function) else Kernel("linear")
@@ -63,7 +62,7 @@ class RegressionTraining:
         samples += [labelled.distinct_sample(LABELLED_ROWS, 0)] if labelled else []
         plan = pilot_plan(samples, self._sources, self._outputs)
         count = source.count + (labelled.count if labelled else 0)
-        held = plan.resident + Need(targets_weights_and_groups=(16 * self._outputs + 24) * count)
+        held = plan.resident + Need(targets_weights_and_groups=(16 * self._outputs + 48) * count)
 
         def need(**changes: Any) -> Need:
             fits = [(asked := replace(request, **changes), source)]
@@ -82,20 +81,10 @@ class RegressionTraining:
         return held
 
     def _source_sample(self) -> Rows:
-        """As many rows from each source as their sizes allow."""
-        source, seed = self._request.domains[0], self._request.seed
-        assert source.labels is not None
-        if source.weighted_count > 8 * PILOT_ROWS:
-            places, weights = np.unique(source.sample_indices(8 * PILOT_ROWS, seed), return_counts=True)
-        else:
-            places = np.flatnonzero(source.shares())
-            weights = source.shares()[places]
-        groups = np.zeros(len(places), np.intp) if source.groups is None else source.groups[places]
-        kept = even_sample(groups, PILOT_ROWS, np.random.default_rng(seed))
-        shares, targets = weights[kept] / weights[kept].sum(), source.labels[places[kept]]
-        return replace(
-            snapshot(source.take(places[kept])), weights=shares, groups=groups[kept], labels=targets
-        )
+        random = np.random.default_rng(self._request.seed)
+        sample = copied(by_class(counted(self._request.domains[0]), PILOT_ROWS, random))
+        groups = np.zeros(sample.count, np.intp) if sample.groups is None else sample.groups
+        return replace(sample, weights=sample.shares(), groups=groups)
 
     def _try_out(self) -> RegressionPilot:
         """The pilot, which starts again if it finds a source that should not count."""
@@ -104,14 +93,13 @@ class RegressionTraining:
         samples = [self._source_sample(), replace(snapshot(sample), weights=sample.shares())]
         view = View(request, samples, self._labelled, self._sources)
         pilot = RegressionPilot(request, samples[0], samples[1], view)
-        counted = pilot.source_weights(self._sources)
-        if counted.min() == 1:
+        factors = pilot.source_weights(self._sources)
+        if factors.min() == 1:
             return pilot
-        counted = np.where(counted > 0.01, counted, 0)
-        source = replace(source, weights=source.shares() * counted[source.groups])
+        source = replace(source, weights=source.shares() * factors[source.groups])
         self._request = replace(request, domains=[source, target])
         del pilot, samples[0]
-        view.count_sources(counted)
+        view.count_sources(factors)
         return RegressionPilot(self._request, self._source_sample(), samples[0], view)
 
     def _fit(self, pilot: RegressionPilot, flat: bool) -> Regression:
@@ -138,9 +126,7 @@ class RegressionTraining:
         signal = signal if len(errors) else np.minimum(signal, 1)  # more than the sources' is extrapolation
         abroad = mean_squares(trial.residuals_abroad, pilot.shares)
         findings = regression_findings(
-            np.empty(0)
-            if source.groups is None
-            else np.bincount(source.groups, source.shares(), self._sources),
+            source_shares(source, self._sources),
             weights,
             view.corrections.target_offset() if len(view.columns) else None,
             self._labelled.count if self._labelled else 0,
@@ -172,14 +158,7 @@ class RegressionTraining:
             # The penalty that suited the sample is that of a prior, which more rows outweigh.
             asked, prior, member = replace(request, kernel=kernel), rho * pilot.source.count, Predictor(())
             if self._in_two_stages:
-                sample = source.covering_sample(DIRECT_ROWS, request.seed)
-                assert source.labels is not None
-                sample = replace(sample, labels=source.labels[_places(sample, source)])
+                sample = by_class(counted(source), DIRECT_ROWS, np.random.default_rng(request.seed))
                 member = member.refined(replace(asked, solver="exact"), sample, prior)
             members += member.refined(asked, source, prior).times(factors)
         return members
-
-
-def _places(sample: Rows, rows: Rows) -> Array:
-    assert sample.selection is not None
-    return sample.selection if rows.selection is None else np.searchsorted(rows.selection, sample.selection)
