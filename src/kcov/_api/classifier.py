@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._learning.classification import Classification, Insight
 from .._learning.discriminant import softmax
 from .._learning.novelty import Novelty
-from .._learning.report import Report
+from .._learning.report import Findings, Report
 from .._learning.samples import stepped
 from .._learning.training import Training
 from .._learning.vote import LastStep
@@ -20,14 +20,13 @@ from .._rows.opening import with_weights
 from .._rows.rows import Rows
 from .._runtime import checks
 from .._typing import Array, Data
-from .learner import domain_number, pose_learning
-from .model import Model
+from .learner import Learner, Posed, domain_number
 
 _AT_ONCE = 2**14  # rows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AlignedClassifier(Model[Classification]):
+class AlignedClassifier(Learner[Classification]):
     """Learns classes from labelled sources and predicts them on a target, with nothing to tune.
 
     It tests whether the domains differ by more than their class mix. If so it aligns them, as far as the
@@ -76,38 +75,10 @@ class AlignedClassifier(Model[Classification]):
         """The estimated share of each of `classes_` in the target."""
         return self._fitted.target_mix.copy()
 
-    def fit(
-        self,
-        X_source: Data,
-        y_source: Data,
-        X_target: Data,
-        *,
-        source_weight: Data = None,
-        target_weight: Data = None,
-        source_groups: Data = None,
-        X_labelled: Data = None,
-        y_labelled: Data = None,
-    ) -> Self:
-        """Learn from the sources' labels and the rows of all domains.
-
-        Parameters
-        ----------
-        X_source, X_target : rows
-            Tables of rows by features, or any sequences of samples for a callable kernel.
-        y_source : array of shape (rows,)
-            Numbers, text or booleans.
-        source_weight, target_weight : array of shape (rows,), optional
-            Not negative. Only their ratios within a domain count.
-        source_groups : array of shape (rows,), optional
-            The name of each row's source.
-        X_labelled, y_labelled : rows and their labels, optional
-            Target rows whose class is known. A class that no source has joins `classes_`.
-        """
+    def _learn(self, posed: Posed, y_source: Data, y_labelled: Data) -> tuple[Classification, Findings]:
         method = checks.one_of(self.method, "method", ("kot", "kwc"))
         refine = checks.flag(self.refine, "refine")
-        request, names, labelled = pose_learning(
-            self, X_source, X_target, source_weight, target_weight, source_groups, X_labelled, y_labelled
-        )
+        request, names, labelled = posed
         source, target = request.domains
         classes, codes = read_classes(y_source, source, "y_source")
         if labelled is not None:
@@ -119,12 +90,9 @@ class AlignedClassifier(Model[Classification]):
             labelled = replace(labelled, labels=_places(classes, own)[own_codes]) if labelled.count else None
         mix = _known_mix(self.target_mix, classes)
         request = replace(request, domains=[replace(source, labels=codes), target])
-        with request.job:
-            state = Training(request, classes, names, labelled, mix, method, refine, self.solver).run()
+        state = Training(request, classes, names, labelled, mix, method, refine, self.solver).run()
         assert state.insight is not None
-        state.insight.findings.warn_if_doubtful()
-        self._state = state
-        return self
+        return state, state.insight.findings
 
     def predict_proba(self, X: Data, domain: Data = "target") -> Data:
         """Probabilities, of shape (rows, classes). A row's result does not depend on the other rows.

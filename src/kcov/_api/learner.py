@@ -1,4 +1,4 @@
-"""What the classifier and the regressor share: `fit`, the report, and the names of the domains."""
+"""What the classifier and the regressor share: `fit`, and the names of the domains."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -52,9 +52,21 @@ class Learner(Model[State]):
         X_labelled, y_labelled : rows and their answers, optional
             Target rows whose answer is known. A class that no source has joins `classes_`.
         """
-        weights = source_weight, target_weight
-        posed = pose_learning(self, X_source, X_target, *weights, source_groups, X_labelled, y_labelled)
-        with posed.request.job:
+        if (X_labelled is None) != (y_labelled is None):
+            given, missing = ("X_labelled", "y_labelled")[:: 1 if y_labelled is None else -1]
+            raise ValueError(f"{given} is given without {missing}: pass both or neither")
+        data = {"X_source": X_source, "X_target": X_target}
+        request = pose(self, data, {"source_weight": source_weight, "target_weight": target_weight})
+        (source, target), names = request.domains, ()
+        if source_groups is not None:
+            found, groups = read_groups(source_groups, source, "source_groups")
+            names = tuple(plain_name(name, "source_groups") for name in found)
+            source = replace(source, groups=groups.astype(np.min_scalar_type(len(names))))
+        for rows in (source, target):
+            require_two_rows(rows)
+        labelled = None if X_labelled is None else open_like(source.layout, X_labelled, "X_labelled")
+        posed = Posed(replace(request, domains=[source, target]), names, labelled)
+        with request.job:
             state, findings = self._learn(posed, y_source, y_labelled)
         findings.warn_if_doubtful()
         self._state = state
@@ -62,33 +74,6 @@ class Learner(Model[State]):
 
     def _learn(self, posed: Posed, y_source: Data, y_labelled: Data) -> tuple[State, Findings]:
         raise NotImplementedError
-
-
-def pose_learning(
-    model: Any,
-    X_source: Data,
-    X_target: Data,
-    source_weight: Data,
-    target_weight: Data,
-    source_groups: Data,
-    X_labelled: Data,
-    y_labelled: Data,
-) -> Posed:
-    """Check all arguments of a learner's `fit` but the labels' values."""
-    if (X_labelled is None) != (y_labelled is None):
-        given, missing = ("X_labelled", "y_labelled")[:: 1 if y_labelled is None else -1]
-        raise ValueError(f"{given} is given without {missing}: pass both or neither")
-    data = {"X_source": X_source, "X_target": X_target}
-    request = pose(model, data, {"source_weight": source_weight, "target_weight": target_weight})
-    (source, target), names = request.domains, ()
-    if source_groups is not None:
-        found, groups = read_groups(source_groups, source, "source_groups")
-        names = tuple(plain_name(name, "source_groups") for name in found)
-        source = replace(source, groups=groups.astype(np.min_scalar_type(len(names))))
-    for rows in (source, target):
-        require_two_rows(rows)
-    labelled = None if X_labelled is None else open_like(source.layout, X_labelled, "X_labelled")
-    return Posed(replace(request, domains=[source, target]), names, labelled)
 
 
 def domain_number(names: tuple[Any, ...], domain: Any) -> int:

@@ -13,7 +13,7 @@ from .._rows.rows import Rows
 from .._solvers.request import Request
 from .._typing import Array, Data
 from .class_mix import nearest_mixture
-from .column_map import ColumnMap, block_of, bulk_of, movable_columns
+from .column_map import FEW_ROWS, WILD, ColumnMap, block_of, bulk_of, matching_scales, movable_columns
 from .discriminant import summing
 from .pilot import Pilot
 from .ranks import Ranks
@@ -24,9 +24,6 @@ _OTHER_UNITS = 10  # the ratio between large and small deviations of columns
 _RANKS_GAIN = 0.015  # in squared error, that columns in like units need
 _RANKS_LOSS = 0.05  # in squared error plus squared gap between the domains, at which ranks are refused
 _WIDEST_GAP = 4  # squared, in variances: a wider one between the domains does not widen the kernel
-_WILD = 20  # times the usual size
-_FEW_ROWS = 10  # a domain of this size has half of its variances believed
-_VARIANCE_FLOOR = 0.05  # of the mean variance, so that a column which is constant in one domain stays small
 _FAR = 0.3  # squared, in pooled variances: where a kernel starts to lose sight of the other domain
 _SOURCE_SIGHT, _TARGET_SIGHT = 0.5, 1.0  # the squared gaps, in variances, that are left between the domains
 
@@ -52,7 +49,7 @@ def settled(request: Request, found: Survey, sample: Rows) -> Kernel:
     if sample.layout.storage == "sparse":
         lengths = sample.read(0, sample.count).power(2).sum(axis=1)
         usual = float(np.quantile(lengths, 0.9))
-        wanted = usual if 0 < _WILD * usual < wanted else wanted
+        wanted = usual if 0 < WILD * usual < wanted else wanted
     if not 0 < wanted < pooled:
         return kernel
     gamma = (kernel.gamma or 1) * (pooled / wanted) ** (1 if kernel.function == "rbf" else 0.5)
@@ -94,7 +91,7 @@ class ColumnMoments:
             for rows in (source, target)
         ]
         low, high = bulk_of(blocks)
-        reach = _WILD * np.maximum(high - low, np.sum(high - low) / max(1, len(columns)))
+        reach = WILD * np.maximum(high - low, np.sum(high - low) / max(1, len(columns)))
         self._origin = (low + high) / 2
         self._tamed = partial(np.clip, a_min=low - reach, a_max=high + reach) if reach.any() else np.asarray
         averaging = summing(self._codes, within_groups(self._codes, self._shares), len(self._prior))
@@ -115,9 +112,8 @@ class ColumnMoments:
     def _matching(self, mean: Array, variance: Array, size: Array, mix: Array) -> ColumnMap:
         """For each domain, which is a row of the arguments."""
         wanted_mean, wanted_variance = self._mixture(mix)
-        floor = _VARIANCE_FLOOR * (variance + wanted_variance).mean(axis=1, keepdims=True) / 2 + 1e-300
-        belief = (size / (size + _FEW_ROWS))[:, None] * self._rescale
-        scale = ((wanted_variance + floor) / (variance + floor)) ** (belief / 2)
+        usual = (variance + wanted_variance).mean(axis=1, keepdims=True) / 2
+        scale = matching_scales(variance, wanted_variance, usual, size * self._rescale)
         return ColumnMap(self._columns, scale, wanted_mean - scale * mean + (1 - scale) * self._origin)
 
     def _offset(self, shift: Array) -> ColumnMap | None:
@@ -161,7 +157,7 @@ class ColumnMoments:
         np.add.at(mixes, (groups, self._codes), within)
         sizes = 1 / np.maximum(np.bincount(groups, within**2, count), 1e-300) * mixes.any(axis=1)
         found = self._matching(means, np.maximum(squares - means**2, 0), sizes, mixes)
-        believed = (sizes >= _FEW_ROWS)[:, None]
+        believed = (sizes >= FEW_ROWS)[:, None]
         return replace(found, scale=np.where(believed, found.scale, 1), shift=found.shift * believed)
 
     def target_centred(self, mix: Array) -> ColumnMap | None:
