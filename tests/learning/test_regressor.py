@@ -118,6 +118,16 @@ def test_a_column_that_only_names_the_domain_is_no_drift():
     assert fitted(np.insert(Xs, 0, 2020, axis=1), ys, X).score(X, y) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shuffled_twin_of_a_small_source_is_left_out(seed):
+    random = np.random.default_rng(seed)
+    causes = random.normal(size=(30, 10))
+    X, y = np.tile(causes * 0.5 ** np.arange(10) @ random.normal(size=(10, 50)), (2, 1)), causes[:, -1]
+    X += 1e-4 * random.normal(size=X.shape)
+    model = fitted(X, np.append(y, random.permutation(y)), X, source_groups=np.repeat(["a", "b"], 30))
+    assert model.report().source_shares["b"] < 0.2
+
+
 def test_a_shuffled_source_is_left_out():
     X, y, groups = sites({}, {"offset": 1}, {"offset": -1})
     clean = fitted(X, y, Xt, source_groups=groups)

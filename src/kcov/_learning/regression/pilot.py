@@ -24,6 +24,7 @@ _LEAST_KERNEL_PENALTY = 1e-4  # under it, a float32 kernel's round-off would bre
 _MEMBER_POWER = 2  # a member's weight falls with this power of its held-out error
 _SOURCE_POWER = 4  # and a correction's, with this power of its error on a source that is left out
 _REMOTE = 3.0  # the remoteness from which an offset is more likely the instrument's than real
+_JUDGED_ROWS, _UNEXPLAINED = 20, 0.8  # so many shuffled rows seldom leave less of their variance
 _DOUBT = 0.05  # the least weight of a correction before the evidence of labels
 
 
@@ -102,7 +103,30 @@ class RegressionPilot:
     def source_weights(self, count: int) -> Array:
         if not self._several:
             return np.ones(count)
-        return source_weights(self._targets - self.trial(2).residuals, self._targets, self._groups, count)
+        residuals = self.trial(2).residuals
+        weights = source_weights(self._targets - residuals, self._targets, self._groups, count)
+        kept = 1.0 - self._barren(residuals, count)
+        return weights * kept if weights @ kept else kept
+
+    def _barren(self, residuals: Array, count: int) -> Array:
+        """Marks the sources that no fit explains, where one of about their size explains itself well.
+
+        A shuffled source among few rows can spoil the pooled fit so far that it hides in it.
+        """
+        sizes, seen = np.bincount(self._groups, minlength=count), self.view.under(PURE[2]).on(self.source)
+        errors, variances = np.full((2, count), np.nan)
+        for group in np.flatnonzero(sizes >= _JUDGED_ROWS):
+            places = np.flatnonzero(self._groups == group)
+            shares, targets = self.shares[places] / self.shares[places].sum(), self._targets[places]
+            gram = matrix_of(self.kernels[-1], seen.take(places), None, self._request.job)
+            path = RidgePath(gram, targets, shares, _PENALTIES)
+            tried = [residuals[places], *map(path.left_out, range(len(_PENALTIES)))]
+            errors[group] = min(mean_squares(part, shares).mean() for part in tried)
+            variances[group] = mean_squares(targets - shares @ targets, shares).mean()
+        sound, barren = errors < variances / 2, errors > _UNEXPLAINED * variances
+        for group in np.flatnonzero(barren):
+            barren[group] = (sound & (2 * errors < errors[group]) & (sizes < 2 * sizes[group])).any()
+        return barren
 
     def correction_weights(self) -> Array:
         """A target that lies where the sources do needs none. Several sources show what helps among them."""
