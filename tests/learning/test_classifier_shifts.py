@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.stats import norm, rankdata
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 from support import assert_close
 
@@ -151,3 +153,15 @@ def test_ridge_regression_is_the_same_in_panels_and_by_krylov(monkeypatch, class
     monkeypatch.setattr("kcov._learning.class_ridge._DIRECT_ROWS", 0)
     monkeypatch.setattr("kcov._learning.class_ridge._KRYLOV_CLASSES", 99)
     assert_close(kcov.AlignedClassifier().fit(X, y, X[:50]).predict_proba(X, "source"), expected, 1e-4)
+
+
+@pytest.mark.parametrize(("gain", "offset"), [(1, 1), (1.3, 1), (0.7, 0), (1, -10)])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine])
+def test_a_gain_and_an_offset_along_the_classes_are_no_change_of_mix(load, gain, offset, tmp_path):
+    Xs, Xt, y, truth = train_test_split(*load(return_X_y=True), test_size=0.5, random_state=0)
+    Xt = gain * Xt + offset * Xs.std(axis=0)
+    kcov.AlignedClassifier().fit(Xs, y, Xt).save(tmp_path / "model")
+    model = kcov.load(tmp_path / "model")
+    assert model.score(Xt, truth) > SVC().fit(scale(Xs), y).score(scale(Xt), truth) - 0.03
+    assert model.adapted_
+    assert "gain and offset" in model.report().corrected

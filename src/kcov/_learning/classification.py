@@ -38,6 +38,7 @@ class Classification:
     shift_ratios: Array
     translation: Array | None = None  # of the source, in format 1; see Rows
     names: Data = ()  # of the sources, as a tuple; empty without source_groups
+    drift: ColumnMap | None = None  # on target rows, before the ranks
     ranks: Ranks | None = None
     together: ColumnMap | None = None  # takes each source to the pooled ones
     insight: Insight | None = None
@@ -48,13 +49,13 @@ class Classification:
     def open(self, data: Data, domain: int) -> Rows:
         """New rows of a source or, last, of the target, as the members' views expect them."""
         if self.is_target(domain):
-            return stepped(self.setup.open(data, "X"), self.ranks)
+            return stepped(stepped(self.setup.open(data, "X"), self.drift), self.ranks)
         rows = stepped(self.setup.open(data, "X", self.translation), self.ranks)
         return stepped(rows, self.together and self.together.of(domain))
 
     def is_sound(self) -> bool:
         width, dense = self.setup.layout.width, self.setup.layout.storage == "dense"
-        members, maps = [*self.source.members, *self.target.members], [self.together]
+        members, maps = [*self.source.members, *self.target.members], [self.drift, self.together]
         if self.insight:
             members += [self.insight.source_axes, self.insight.target_axes]
             maps.append(self.insight.novelty.view)

@@ -82,8 +82,11 @@ class Pilot:
     def shift(self, random: np.random.Generator) -> tuple[float, Array]:
         """As `judged_shift`. This uses up the Gram matrix."""
         gram = self._gram
-        del self._gram, self.source_gram
+        self.forget_gram()
         return judged_shift(gram, self._groups, self._weights, random)
+
+    def forget_gram(self) -> None:
+        del self._gram, self.source_gram
 
     def pvalue_under(self, view: Step | None, mix: Array, random: np.random.Generator) -> float:
         """Of "the target, so corrected, is this mixture of the classes"."""

@@ -37,16 +37,17 @@ class Preparation:
         if not present.all():
             source = replace(source, labels=(present.cumsum() - 1)[codes_of(source)])
 
-        samples = [
-            copied(by_class(source, sizes.pilot, random)),
-            copied(target.covering_sample(TARGET_ROWS, request.seed)),
-        ]
+        self.raw_samples = (
+            by_class(source, sizes.pilot, random),
+            target.covering_sample(TARGET_ROWS, request.seed),
+        )
+        samples = list(map(copied, self.raw_samples))
         self._columns = columns_to_move(request.kernel, samples)
-        self._rescale = may_rescale(request.kernel, self._columns, source)
+        self.may_rescale = may_rescale(request.kernel, self._columns, source)
         self.pilot = Pilot(settled(request, found, samples[0]), samples[0], samples[1], job)
         del samples
         self.ranks: Ranks | None = None
-        if self._rescale:
+        if self.may_rescale:
             self.ranks, self.pilot = ranks_if_better(request, self.pilot)
         self.source, self.target = stepped(source, self.ranks), stepped(target, self.ranks)
         self.together: ColumnMap | None = None
@@ -62,7 +63,7 @@ class Preparation:
 
     def moments(self) -> ColumnMoments | None:
         """None if the target's columns are to stay as they are."""
-        found = ColumnMoments(self.pilot.source, self.pilot.target, self._columns, self._rescale)
+        found = ColumnMoments(self.pilot.source, self.pilot.target, self._columns, self.may_rescale)
         return found if found.moves_target(self._variance) else None
 
     def _join_sources(self, count: int) -> None:
@@ -90,11 +91,11 @@ class Preparation:
         target, kernel = self.pilot.target, self.pilot.kernel
         del self.pilot
         if len(self._columns):
-            self.together = ColumnMoments(sample, target, self._columns, self._rescale).sources_together(
+            self.together = ColumnMoments(sample, target, self._columns, self.may_rescale).sources_together(
                 sample, count
             )
             sample = copied(stepped(sample, self.together))
         job = self._asked.job
         self.pilot = (
-            pilot_on(self._asked, sample, target) if self._rescale else Pilot(kernel, sample, target, job)
+            pilot_on(self._asked, sample, target) if self.may_rescale else Pilot(kernel, sample, target, job)
         )

@@ -20,13 +20,15 @@ from .class_ridge import fit_class_ridge
 from .classification import Classification, Insight
 from .classifier_plan import Sizes, require_room, solving
 from .classifier_report import NOTABLE_MIX, trust_in, what_moved, what_was_corrected
+from .column_map import ColumnMap
 from .discriminant import RIDGE, calibration, factor_for
+from .drift import DOUBTFUL, drift_of
 from .ladder import axes_for
 from .neighbours import Neighbours
 from .novelty import Novelty
 from .preparation import Preparation
 from .report import Findings
-from .samples import by_class, codes_of, stepped
+from .samples import by_class, codes_of, copied, stepped
 from .shift_test import LEVEL
 from .teaching import rehearsed_accuracy, taught, with_stand_ins
 from .vote import NEVER, Member, Vote, blend, widened
@@ -57,17 +59,38 @@ class Training:
         self._sizes = Sizes(len(self.classes), len(self.names))
         with self._job.holding(require_room(self.request, self.solver, self.labelled, self._sizes)):
             self._seen = Preparation(self.request, self._sizes, self._random)
-            return self._fit(self.labelled and stepped(self.labelled, self._seen.ranks))
+            rehearsed, (pvalue, ratios) = self._rehearsed(), self._seen.pilot.shift(self._random)
+            self._drift = self._found_drift(pvalue) if pvalue <= DOUBTFUL else None
+            if self._drift is not None:
+                source, target = self.request.domains
+                del self._seen
+                matched = replace(self.request, domains=[source, stepped(target, self._drift)])
+                self._seen = Preparation(matched, self._sizes, self._random)
+                self._seen.pilot.forget_gram()
+            labelled = self.labelled and stepped(stepped(self.labelled, self._drift), self._seen.ranks)
+            return self._fit(labelled, rehearsed, pvalue, ratios)
 
-    def _fit(self, labelled: Rows | None) -> Classification:
+    def _rehearsed(self) -> float:
+        """What as many labelled rows as the target has achieve on the source."""
+        if self.labelled is None:
+            return 0.0
+        counts = np.bincount(codes_of(self.labelled), minlength=len(self.classes))
+        counts = np.where(counts, counts, np.median(counts[counts > 0]))[self._seen.places]
+        return rehearsed_accuracy(self._seen.pilot, counts, self._random)
+
+    def _found_drift(self, pvalue: float) -> ColumnMap | None:
+        """It assumes one source, and its class mix."""
+        seen, known = self._seen, self._known_mix()
+        same_mix = known is None or distance(known, seen.pilot.prior) < NOTABLE_MIX / 2
+        if not (seen.may_rescale and same_mix and seen.together is None and len(seen.places) > 1):
+            return None
+        source, target = map(copied, seen.raw_samples)
+        return drift_of(self.request, source, target, pvalue)
+
+    def _fit(self, labelled: Rows | None, rehearsed: float, pvalue: float, ratios: Array) -> Classification:
         seen, pilot, places, classes = self._seen, self._seen.pilot, self._seen.places, len(self.classes)
-        if labelled is not None:
-            counts = np.bincount(codes_of(labelled), minlength=classes)
-            rehearsed = rehearsed_accuracy(
-                pilot, np.where(counts, counts, np.median(counts[counts > 0]))[places], self._random
-            )
-        pvalue, ratios = pilot.shift(self._random)
-        shifted, known = pvalue <= LEVEL and len(places) > 1, self._known_mix()
+        shifted, known = pvalue <= LEVEL and len(places) > 1 and not self._drift, self._known_mix()
+        known = pilot.prior if self._drift and known is None else known
         ridges, ladders = self._ridge_accounts(shifted, labelled), None
         verdict = (
             accounts.merely_offset(ridges, known, self._random) if shifted else self._unshifted(ridges, known)
@@ -88,25 +111,26 @@ class Training:
         mix = widened(verdict.mix, places, classes)
         if shifted or labelled is not None:
             opinion = blend([(factor_for(accuracy, opinion.logits, ridges.shares), opinion)])
-            if known is None:
-                mix = np.bincount(covered[opinion.logits.argmax(axis=1)], ridges.shares, classes)
+        if self.known_mix is None and (shifted or self._drift or labelled is not None):
+            mix = np.bincount(covered[opinion.logits.argmax(axis=1)], ridges.shares, classes)
         vote = opinion.vote.widened(covered, classes, NEVER)
         if self.known_mix is not None and len(self.known_mix):
             vote, mix = replace(vote, bias=vote.bias + NEVER * (self.known_mix == 0)), self.known_mix
 
         trust = trust_in(accuracy, max(best_seen, accuracy * (labelled is not None)), len(places))
-        findings = self._findings(trust, pvalue <= LEVEL, ridges, verdict, mix)
+        findings = self._findings(trust, pvalue <= LEVEL or bool(self._drift), ridges, verdict, mix)
         slope, bias = calibration(pilot.left_out, pilot.codes, pilot.shares, biased=False)
         return Classification(
             seen.request.setup(pilot.kernel),
             self.classes,
             Vote((Member(ridges.ridge, None, (), slope),), bias).widened(places, classes, NEVER),
             vote,
-            bool(shifted),
+            bool(shifted or self._drift),
             mix,
             pvalue,
             ratios,
             names=self.names,
+            drift=self._drift,
             ranks=seen.ranks,
             together=seen.together,
             insight=self._insight(axes, ridges, verdict, findings),
@@ -171,6 +195,7 @@ class Training:
         seen, source, prior = self._seen, self._seen.source, self._seen.pilot.prior
         offset = ridges.moments.offset(prior) if ridges.moments else None
         done = {
+            "Each column's gain and offset were undone, which left no shift.": self._drift is not None,
             "Columns were replaced by their ranks.": seen.ranks is not None,
             "The sources were matched to each other.": seen.together is not None,
             "The target's columns were matched to the source's.": ridges.moments is not None,
