@@ -25,6 +25,7 @@ def objects():
     scaler = StandardScaler().fit(X)
     steps = {"kwc": kcov.sklearn.KWCAdapter(2), "kot": kcov.sklearn.KOTAdapter(2)}
     steps["classifier"] = kcov.sklearn.AlignedClassifier()
+    steps["regressor"] = kcov.sklearn.AlignedRegressor(separate_sources=True)
     blocks = kcov.KWC(2).fit(Xs, Xt).invariant_kernel(Xs[:3], Xt[:2])
     return {
         **saved_models.fitted_models(),
@@ -44,7 +45,10 @@ def objects():
 
 def behaviour(name, item):
     if name.startswith("pipeline"):
-        return {"target": item.predict_proba(X) if name.endswith("classifier") else item.transform(X)}
+        method = {"pipeline_classifier": "predict_proba", "pipeline_regressor": "predict"}.get(
+            name, "transform"
+        )
+        return {"target": getattr(item, method)(X)}
     if name == "unfitted":
         return {"repr": np.array(repr(item).split(" at ")[0]), "target": item.fit_transform(Xs, Xt)[1]}
     if name == "graphs":

@@ -1,5 +1,6 @@
 """One small model of each kind. Run this with a new folder's path to write the fixtures of a new format."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -9,12 +10,16 @@ from support import domains, letter_kernel, words
 
 import kcov
 
+UNITS = np.array([1, 100, 1, 0.01])
+
 
 def fitted_models():
     Xs, Xt = domains(24, 20, 4)
     y = np.where(Xs[:, 0] > np.median(Xs[:, 0]), "groß", "small")
     single = Xs.astype(np.float32), Xt.astype(np.float32)
     extras = {"source_groups": ["source", "other"] * 12, "X_labelled": Xt[:4], "y_labelled": Xt[:4, 0]}
+    grouped = kcov.KWC(2, center=True).fit(Xs, Xt, source_groups=extras["source_groups"])
+    streams, many = (kcov.KOT(2, gamma=0.5), kcov.KWC(2, gamma=0.5, landmarks=Xt[:6])), domains(50, 2, 4)[0]
     return {
         "kwc": kcov.KWC(3).fit(Xs, Xt, source_weight=np.arange(24) % 3),
         "kwc_landmarks": kcov.KWC(2, kernel="laplacian", solver="landmarks", landmarks=Xt[:6]).fit(*single),
@@ -25,13 +30,13 @@ def fitted_models():
         "covariance": kcov.KernelCovariance(2, kernel="poly", degree=2, covariance="factor").fit(Xs),
         "classifier_aligned": kcov.AlignedClassifier().fit(Xs, y.astype(object), 2 * Xt + 1),
         "classifier_plain": kcov.AlignedClassifier().fit(Xs, y, Xs),
-        "kwc_groups": kcov.KWC(2, center=True)
-        .fit(Xs, Xt, source_groups=extras["source_groups"])
-        .add_domain(2 * Xt, 3),
-        "kot_stream_held": kcov.KOT(2, gamma=0.5).partial_fit(Xs, "source").partial_fit(Xt),
-        "kwc_stream_summed": kcov.KWC(2, gamma=0.5, landmarks=Xt[:6])
-        .partial_fit(Xs, "source")
-        .partial_fit(Xt),
+        "classifier_taught": kcov.AlignedClassifier().fit(
+            Xs * UNITS, y, 2 * Xt * UNITS, **extras | {"y_labelled": y[:4]}
+        ),
+        "classifier_drifted": kcov.AlignedClassifier().fit(many, many[:, 0] > 1, 2 * many + 1),
+        "kwc_groups": grouped.add_domain(2 * Xt, 3),
+        "kot_stream_held": streams[0].partial_fit(Xs, "source").partial_fit(Xt),
+        "kwc_stream_summed": streams[1].partial_fit(Xs, "source").partial_fit(Xt),
         "regressor": kcov.AlignedRegressor().fit(Xs, Xs[:, 0], Xt, **extras),
     }
 
@@ -47,6 +52,9 @@ def behaviour(model):
     seen = {name: np.array(str(np.asarray(getattr(model, name)).tolist())) for name in names}
     if isinstance(model, kcov.AlignedClassifier):
         seen |= {domain: model.predict_proba(X, domain) for domain in ("source", "target")}
+        with contextlib.suppress(ValueError):  # format 1 has none of these
+            seen |= {"novelty": model.novelty(X), "report": np.array(str(model.report()))}
+            seen |= {"coordinates": model.transform(X, "source")}
     elif isinstance(model, kcov.AlignedRegressor):
         seen |= {domain: np.array(model.predict_interval(X, 0.5, domain)) for domain in ("source", "target")}
         seen |= {"novelty": model.novelty(X), "report": np.array(str(model.report()))}

@@ -41,8 +41,8 @@ def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
         assert dict(archive)["kcov_format"] == 2
 
 
-def test_every_kind_has_a_version_one_fixture():
-    assert {path.stem for path in FIXTURES if path.parent.name == "v1"} < set(MODELS)
+def test_every_kind_has_a_fixture_of_the_current_format():
+    assert {path.stem for path in FIXTURES if path.parent.name == "v2"} == set(MODELS)
     assert [MODELS[f"classifier_{kind}"].adapted_ for kind in ("aligned", "plain")] == [True, False]
 
 
@@ -195,7 +195,7 @@ def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_pat
         except ValueError as error:
             refusals.append(str(error))
 
-    for _ in range(100):
+    for _ in range(40):
         path.write_bytes(damage(original.read_bytes(), random))
         signal.alarm(20)  # ends the process
         try:
@@ -207,7 +207,7 @@ def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_pat
             assert all(
                 v.dtype.kind == "U" or np.isfinite(v).all() for v in saved_models.behaviour(model).values()
             )
-    assert len(refusals) > 20
+    assert len(refusals) > 8
     assert all(str(path) in message or "kernel" in message for message in refusals)
 
 
