@@ -44,6 +44,9 @@ def _restore(name: str, settings: dict[str, Any], state: Fitted) -> Any:
         settings["landmarks"] = (
             Model.landmarks if state.setup.given_landmarks is None else state.setup.given_landmarks
         )
+    domains = getattr(state, "domains", None) or getattr(state, "parts", ())
+    if (len(domains) > 1) != (name in ("KWC", "KOT")):
+        raise ValueError("its domains do not match its class")
     model = _CLASSES[name](**settings)
     model._job(model.kernel)
     model._state = state

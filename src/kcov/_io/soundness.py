@@ -10,6 +10,7 @@ from .._methods.offsets import Place
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
+from .._operators.reservoir import Reservoir
 from .._rows import chunks
 from .._rows.rows import Layout
 from .._typing import Array
@@ -22,7 +23,7 @@ def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
     if isinstance(value, tuple):
         for item in filter(is_dataclass, value):
             verify(item, type(item), layout, name)
-    elif is_dataclass(value) and not callable(value):
+    elif is_dataclass(value) and type(value) in alternatives(hint):  # a user's kernel is not ours to check
         for key, annotation in saved_fields(type(value)).items():
             verify(getattr(value, key), annotation, layout, key)
         _require(_fits(value, layout), name)
@@ -75,15 +76,12 @@ def _fits(record: Any, layout: Layout) -> bool:
         case Place(mean=mean, count=count, columns=np.ndarray() as used):
             sparse = layout.storage == "sparse" and used.dtype.kind == "i"
             return sparse and _are_columns(used, layout) and mean.shape == used.shape and count > 0
+        case Reservoir(rows=rows) if layout.storage != "samples":
+            return _is_table(rows, layout) and record.is_sound()
         case Batch(rows=rows) if layout.storage == "samples":
             return isinstance(rows, list | np.ndarray) and len(rows) > 0
         case Batch(kernel=kernel, rows=rows):
-            sparse, typed = chunks.is_sparse(rows), callable(kernel.function) or rows.dtype == kernel.dtype
-            numbers = _conforms(rows.data if sparse else rows, Array) and rows.dtype.kind == "f" and typed
-            shaped = (
-                rows.shape[0] and rows.shape[1:] == (layout.width,) and sparse == (layout.storage == "sparse")
-            )
-            return numbers and shaped and (not sparse or rows.has_canonical_format)
+            return _is_table(rows, layout) and (callable(kernel.function) or rows.dtype == kernel.dtype)
         case KernelMap(terms=terms, offset=offset):
             return (
                 offset.ndim == 1
@@ -96,6 +94,14 @@ def _fits(record: Any, layout: Layout) -> bool:
                 )
             )
     return not hasattr(record, "is_sound") or record.is_sound()
+
+
+def _is_table(rows: Any, layout: Layout) -> bool:
+    sparse = chunks.is_sparse(rows)
+    if not _conforms(rows.data if sparse else rows, Array) or rows.dtype.kind != "f":
+        return False
+    shaped = rows.shape[1:] == (layout.width,) and rows.shape[0] and sparse == (layout.storage == "sparse")
+    return shaped and (not sparse or rows.has_canonical_format)
 
 
 def _kernel_fits(kernel: Kernel, layout: Layout) -> bool:

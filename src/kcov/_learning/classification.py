@@ -67,6 +67,7 @@ class Classification:
             and 0 < self.shift_pvalue <= 1
             and isinstance(self.names, tuple)
             and (self.together is None or len(self.together.scale) == len(self.names))
+            and (self.drift is None or len(self.drift.scale) == 1)
             and (self.ranks is None or self.ranks.added == width)
             and all((own < width).all() and (len(own) == width or not dense) for own in columns)
         )

@@ -50,6 +50,8 @@ class Novelty:
 
     def is_sound(self) -> bool:
         claims = self.claims
+        if self.view is not None and len(self.view.scale) != 1:
+            return False
         return claims is None or (
             bool(claims.rungs) and claims.logits(np.ones((1, claims.scoring.columns))).ndim == 2
         )
