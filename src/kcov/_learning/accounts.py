@@ -34,6 +34,7 @@ _BY_SHAPE, _BY_SMOOTHNESS = ((0.14, 0.2), (0, 0.5)), ((0.06, 0.2), (0, 1))  # ra
 _SHAPED_CLASSES = 32  # the shape of more scores takes long to fit, and says little
 _FULL_SHRINKING = 0.1  # of the variance, in logarithms: a larger loss says no more
 _RETESTED_ROWS, _RETEST_LEVEL = 100, 0.05  # on fewer rows, a change of mix would pass as well
+_RIDGE_SHARE = 0.22  # with and without matching, given several sources or labelled rows
 _RIGHT_IF_AGREED = 0.9
 _SLIGHT = 0.05  # a smaller weight is not worth a member's pass over the rows
 
@@ -217,6 +218,13 @@ def shifted(ridges: RidgeAccounts, ladders: LadderAccounts | None, known: Array 
         opinion = blend([(1 - 2 * belief, opinion), (2 * belief, other.opinion)])
     if belief:
         chosen, mix = other if belief > 0.25 else same, mix + min(1, 2 * belief) * (other.mix - mix)
+    groups = ridges.pilot.source.groups
+    if len(ridges.samples) > 1 or (groups is not None and np.ptp(groups)):
+        # Ridge regression errs less after seeing several domains, and labelled rows can mend it.
+        plain = _RIDGE_SHARE * _agreement(ridges, ridges.plain, chosen.ridge)
+        opinion = blend(
+            [(1 - _RIDGE_SHARE - plain, opinion), (_RIDGE_SHARE, chosen.ridge), (plain, ridges.plain)]
+        )
     agreement = _agreement(ridges, chosen.ridge, chosen.opinion)
     return Verdict(opinion, mix, _accuracy(ridges, chosen.ridge, agreement), chosen)
 

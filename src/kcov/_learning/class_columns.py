@@ -21,6 +21,7 @@ from .samples import codes_of, copied, stepped
 from .shift_test import within_groups
 
 _OTHER_UNITS = 10  # the ratio between large and small deviations of columns
+_HEAVY_TAILS = 6  # a kurtosis of twice the normal one
 _RANKS_GAIN = 0.015  # in squared error, that columns in like units need
 _RANKS_LOSS = 0.05  # in squared error plus squared gap between the domains, at which ranks are refused
 _WIDEST_GAP = 4  # squared, in variances: a wider one between the domains does not widen the kernel
@@ -75,8 +76,18 @@ def ranks_if_better(request: Request, plain: Pilot) -> tuple[Ranks | None, Pilot
     widening = ranked.means.misfit(ranked.prior) - plain.means.misfit(plain.prior)
     if request.kernel.function in ("linear", "poly"):  # their scale is not that of the error
         widening = 0
-    wanted = large > _OTHER_UNITS * small or gain > _RANKS_GAIN
+    wanted = large > _OTHER_UNITS * small or gain > _RANKS_GAIN or _has_heavy_tails(blocks[0])
     return (ranks, ranked) if wanted and widening - gain < _RANKS_LOSS else (None, plain)
+
+
+def _has_heavy_tails(values: Array) -> bool:
+    """In most of the columns that vary, of which some hundred will tell."""
+    values = values[:, :: 1 + values.shape[1] // 256].astype(np.float64)
+    values = values[:, np.ptp(values, axis=0) > 0]
+    squares = ((values - values.mean(axis=0)) / np.ptp(values, axis=0)) ** 2
+    return bool(
+        squares.size and np.median((squares**2).mean(axis=0) / squares.mean(axis=0) ** 2) > _HEAVY_TAILS
+    )
 
 
 class ColumnMoments:
