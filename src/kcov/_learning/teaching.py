@@ -43,7 +43,7 @@ def with_stand_ins(ridges: RidgeAccounts, mix: Array, places: Array, labelled: R
     lacking = np.flatnonzero(counts[places[codes_of(source)]] == 0)
     if not len(lacking):
         return labelled
-    wanted = int(np.median(counts[counts > 0])) * np.count_nonzero(counts[places] == 0)
+    wanted = int(np.median(counts[counts > 0]) * np.count_nonzero(counts[places] == 0))
     chosen = lacking[even_sample(codes_of(source)[lacking], wanted, np.random.default_rng(0))]
     view = ridges.moments.source_onto_target(mix) if ridges.moments else None
     both = joined([ridges.samples[1].local(), stepped(source.take(chosen), view)])
