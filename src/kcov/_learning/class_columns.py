@@ -81,9 +81,9 @@ def ranks_if_better(request: Request, plain: Pilot) -> tuple[Ranks | None, Pilot
 
 
 def _has_heavy_tails(values: Array) -> bool:
-    """In most of the columns that vary, of which some hundred will tell."""
+    """In most of the columns with more than two values, of which some hundred will tell."""
     values = values[:, :: 1 + values.shape[1] // 256].astype(np.float64)
-    values = values[:, np.ptp(values, axis=0) > 0]
+    values = values[:, ((values > values.min(axis=0)) & (values < values.max(axis=0))).any(axis=0)]
     squares = ((values - values.mean(axis=0)) / np.ptp(values, axis=0)) ** 2
     return bool(
         squares.size and np.median((squares**2).mean(axis=0) / squares.mean(axis=0) ** 2) > _HEAVY_TAILS
