@@ -10,8 +10,9 @@ SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -no
 demo: .venvs/demo/installed
 	.venvs/demo/bin/python examples/demo.py
 
+# Idle BLAS threads of one worker would spin on the other's core.
 test: .venvs/test/installed
-	.venvs/test/bin/pytest $(ARGS)
+	OPENBLAS_THREAD_TIMEOUT=4 .venvs/test/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.speed $(ARGS)
