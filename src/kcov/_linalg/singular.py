@@ -39,7 +39,9 @@ def _bidiagonal(rest: Array) -> Array:
         left, right = np.zeros((_PANEL, len(rest))).T, np.zeros((_PANEL, rest.shape[1]))
         for step in range(min(_PANEL, 2 * min(rest.shape) - 1)):
             vector = rest[:, 0] - left[:, :step] @ right[:step, 0]
-            entry, vector[1:], scale = lapack.dlarfg(len(vector), vector[0], vector[1:])
+            # With a zero at the end, since SciPy 1.18 refuses an empty tail.
+            entry, tail, scale = lapack.dlarfg(len(vector) + 1, vector[0], np.append(vector[1:], 0))
+            vector[1:] = tail[:-1]
             entries.append(entry)
             vector[0], rest, right = 1, rest[:, 1:], right[:, 1:]
             right[step] = scale * (vector @ rest - vector @ left[:, :step] @ right[:step])
