@@ -5,13 +5,12 @@ import pickle
 
 import numpy as np
 import pytest
-from sklearn.base import clone
 from support import assert_close, domains
 from tensors import cuda, home
 
 import kcov
-import kcov.sklearn
 
+clone = pytest.importorskip("sklearn.base").clone
 pytestmark = pytest.mark.filterwarnings("ignore::kcov.KcovWarning")
 
 

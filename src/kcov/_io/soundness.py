@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import is_dataclass
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, cast, get_args, get_origin
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
         for item in filter(is_dataclass, value):
             verify(item, type(item), layout, name)
     elif is_dataclass(value) and type(value) in alternatives(hint):  # a user's kernel is not ours to check
-        for key, annotation in saved_fields(type(value)).items():
+        for key, annotation in saved_fields(cast(Any, type(value))).items():
             verify(getattr(value, key), annotation, layout, key)
         _require(_fits(value, layout), name)
     elif name == "translation" and value is not None:
