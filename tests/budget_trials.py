@@ -46,9 +46,9 @@ KINDS = {
         "tensor with gradient",
     ],
     "lists": ["list", "list of arrays"],
-    "sparse": ["csr", "csc", "coo", "anndata csr"],
+    "sparse": ["csr", "csc", "coo", "anndata csr", "anndata csc view"],
     "frames": [name for name in TABLES if name.startswith(("pandas", "polars", "arrow"))]
-    + ["xarray", "anndata"],
+    + ["xarray", "anndata", "anndata view"],
     "lazy": ["dask", "xarray on dask"],
     "files": [name for name in TABLES if name.startswith(("hdf5", "zarr", "anndata backed"))],
 }
@@ -79,6 +79,14 @@ def block(name, X, budget):
     blocks = fitted("KWC", budget).invariant_kernel(*((X, FEW[:2]) if name == "ts" else (FEW, X)))
     getattr(blocks, "ts" if name == "ts" else "ss")
     return blocks
+
+
+def drawn(picture, X, budget):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    from kcov import plot
+
+    place = {"ax": figure.subplots()} if picture == "spectra" else {"axes": figure.subplots(1, 2)}
+    getattr(plot, picture)(fitted("KWC", budget), X, X, **place)
 
 
 def applied(name, method, *arguments, wrapped=False, **more):
@@ -122,6 +130,8 @@ OTHERS = {
     "KernelCovariance.transform": applied("KernelCovariance", "transform"),
     "KOT.transform, out": into_out,
     "KWC.invariant_kernel, InvariantKernel.ss": partial(block, "ss"),
+    "plot.joint_embedding": partial(drawn, "joint_embedding"),
+    "plot.spectra": partial(drawn, "spectra"),
     "wasserstein_distance": lambda X, b: kcov.wasserstein_distance(X, FEW, max_rows=200, max_memory=b),
     "AlignedClassifier.fit": lambda X, b: kcov.AlignedClassifier(max_memory=b, **SMALL).fit(X, CLASSES, FEW),
     "AlignedRegressor.fit": lambda X, b: kcov.AlignedRegressor(max_memory=b, **SMALL).fit(

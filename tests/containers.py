@@ -71,6 +71,16 @@ def backed(X, folder):
     return importorskip("anndata").read_h5ad(folder / "X.h5ad", backed="r")
 
 
+def viewed(X, folder, hold):
+    """Out of a larger AnnData, with its rows shuffled and its columns reversed."""
+    order = np.random.default_rng(0).permutation(len(X) + 3)[: len(X)]
+    whole = np.full((len(X) + 3, X.shape[1] + 1), np.nan, X.dtype)
+    whole[order, :0:-1] = X
+    data = hold(whole, folder)
+    data.var_names = ["unwanted", *names(X)[::-1]]
+    return data[order, names(X)]
+
+
 def tensor(X, _=None):
     return importorskip("torch").tensor(X)
 
@@ -108,6 +118,10 @@ TABLES = {
     "anndata backed csr": lambda X, folder: backed(sp.csr_matrix(X), folder),
     "anndata backed csc": lambda X, folder: backed(sp.csc_matrix(X), folder),
     "anndata backed .X": lambda X, folder: backed(sp.csr_matrix(X), folder).X,
+    "anndata view": lambda X, folder: viewed(X, folder, anndata),
+    "anndata csc view": lambda X, folder: viewed(X, folder, lambda X, _: anndata(sp.csc_matrix(X))),
+    "anndata backed view": lambda X, folder: viewed(X, folder, backed),
+    "anndata backed csr view": lambda X, folder: viewed(X, folder, lambda X, f: backed(sp.csr_matrix(X), f)),
     "tensor": tensor,
     "tensor with gradient": lambda X, _: tensor(X).requires_grad_(),
 }

@@ -1,5 +1,6 @@
 """Pictures of an alignment. Needs the ``plot`` extra."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,8 @@ __all__ = ["joint_embedding", "spectra"]
 
 _DOMAINS = ("source", "target")
 _MARKERS = "os^Dv<>ph"
+_LEAST_ROWS = 48
+_JOINT_MATRICES, _SPARE_MATRICES = 19, 2  # of one domain's size; a matrix of both domains counts as four
 
 
 def joint_embedding(
@@ -55,7 +58,7 @@ def joint_embedding(
         As for `invariant_kernel`. Each source has a marker of its own.
     dimensions : {2, 3}, default 2
     max_rows : int, default 1000
-        A larger domain is sampled down to this.
+        A larger domain is sampled down to this, or further if the model's `max_memory` asks for that.
     axes : two matplotlib axes, optional
         For 3 dimensions they need ``projection="3d"``.
 
@@ -69,7 +72,7 @@ def joint_embedding(
     if axes is not None and [ax.name == "3d" for ax in given] != [dimensions == 3] * 2:
         raise ValueError(f"axes must be two {dimensions}-D matplotlib axes")
     domains = _open(model, X_source, X_target)
-    samples = [rows.distinct_sample(checks.whole_number(max_rows, "max_rows", 2), 0) for rows in domains]
+    samples = [rows.distinct_sample(_sample_size(model, max_rows, _JOINT_MATRICES), 0) for rows in domains]
     origins = _source_names(model, source_groups, domains[0], samples[0])
     groups = _groups(domains, samples, (y_source, y_target), origins)
     blocks = model.invariant_kernel(
@@ -120,15 +123,15 @@ def spectra(
     source_groups : a name, or array of shape (rows,), optional
         As for `invariant_kernel`. Each source has its own two lines.
     max_rows : int, default 1000
-        A larger domain is sampled down to this.
+        A larger domain is sampled down to this, or further if the model's `max_memory` asks for that.
     ax : matplotlib axes, optional
 
     Returns
     -------
     matplotlib axes
     """
-    size = checks.whole_number(max_rows, "max_rows", 2)
     whole, target = _open(model, X_source, X_target)
+    size = _sample_size(model, max_rows, 2 * len(model._fitted.domains) + _SPARE_MATRICES)
     codes, grams, aligned = source_codes(model._fitted, source_groups, whole), {}, {}
     for code in np.unique(codes):
         domain = model._fitted.domains[code]
@@ -176,6 +179,12 @@ def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
         if rows.count < 2:
             raise ValueError(f"{rows.name} has {rows.count} rows, but a plot needs at least 2")
     return domains
+
+
+def _sample_size(model: KWC | KOT, max_rows: int, matrices: int) -> int:
+    """The most rows for which so many square matrices take half of the model's budget."""
+    affordable = math.isqrt(checks.byte_count(model.max_memory) // (16 * matrices))
+    return min(checks.whole_number(max_rows, "max_rows", 2), max(_LEAST_ROWS, affordable))
 
 
 def _plain_gram(model: KWC | KOT, samples: list[Rows]) -> Array:

@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames, in and out. This loads on first use, to keep `import kcov` quick."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -23,17 +24,24 @@ class FrameReader(Reader):
 
     def __init__(self, frame: Any, names: tuple[Any, ...], name: str) -> None:
         self.frame, self.names, self.name, self.shape = frame, names, name, frame.shape
-        kinds = frame.schema.dtypes()
-        if too_wide := [place for place, kind in enumerate(kinds) if kind in (nw.Int128, nw.UInt128)]:
-            self.frame = frame.with_columns(nw.nth(too_wide).cast(nw.Float64))  # NumPy has no such integers
-        plain = np.array([kind.is_float() or kind.is_integer() or kind == nw.Boolean for kind in kinds], bool)
-        self._plain, self._others = np.flatnonzero(plain).tolist(), np.flatnonzero(~plain).tolist()
-        single = nw.Float32 in set(kinds) and all(kind in _EXACT_IN_SINGLE for kind in set(kinds))
-        self.dtype = np.dtype(np.float32 if single else np.float64)
         self._is_pandas = frame.implementation.is_pandas()
-        stored = set(frame.to_native().dtypes) if self._is_pandas else set()
-        is_array = len(stored) == 1 and isinstance(stored.pop(), np.dtype)
-        if not (is_array or frame.implementation.is_polars()):
+        # A wide frame has thousands of columns and few types, so each type is looked at once.
+        native, alike = frame.to_native(), defaultdict[Any, list[int]](list)
+        for place, stored in enumerate(native.dtypes if hasattr(native, "dtypes") else native.schema.types):
+            alike[stored].append(place)
+        kinds = [frame.get_column(frame.columns[places[0]]).dtype for places in alike.values()]
+        others: list[int] = []
+        for kind, places in zip(kinds, alike.values(), strict=True):
+            if kind in (nw.Int128, nw.UInt128):  # NumPy has no such integers
+                self.frame = self.frame.with_columns(nw.nth(places).cast(nw.Float64))
+            elif not (kind.is_float() or kind.is_integer() or kind == nw.Boolean):
+                others += places
+        self._others = sorted(others)
+        single = nw.Float32 in kinds and all(kind in _EXACT_IN_SINGLE for kind in kinds)
+        self.dtype = np.dtype(np.float32 if single else np.float64)
+        self.is_sparse = all(getattr(stored, "fill_value", 1) == 0 for stored in alike)
+        self._has_nulls = not all(isinstance(stored, np.dtype) for stored in alike)
+        if (self._has_nulls or len(alike) > 1) and not frame.implementation.is_polars():
             self.grain = int(np.clip(_BAND_ENTRIES // max(1, len(names)), *_BAND_ROWS))
 
     @property
@@ -59,7 +67,8 @@ class FrameReader(Reader):
             chunks.as_floats(values, column)
 
     def read(self, start: int, stop: int) -> Array:
-        return self._numbers(self.frame[int(start) : int(stop)])
+        whole = stop - start == self.shape[0]  # slicing takes a call for each column
+        return self._numbers(self.frame if whole else self.frame[int(start) : int(stop)])
 
     def pick(self, positions: Array) -> Array:
         # Arrow would join all the pieces of a column to take rows from several.
@@ -83,8 +92,8 @@ class FrameReader(Reader):
         if not self._others:
             return self._converted(part)
         out, faults = np.empty(part.shape, order="F"), []
-        if self._plain:
-            out[:, self._plain] = self._converted(part[:, self._plain])
+        if plain := np.delete(np.arange(self.shape[1]), self._others).tolist():
+            out[:, plain] = self._converted(part[:, plain])
         for place in self._others:
             try:
                 out[:, place] = chunks.as_floats(part[:, place].to_native(), self.name)
@@ -96,7 +105,7 @@ class FrameReader(Reader):
 
     def _converted(self, part: Any) -> Array:
         if self._is_pandas:  # unless it is told the type, it takes mixed columns through Python objects
-            return part.to_native().to_numpy(self.dtype, na_value=np.nan)
+            return part.to_native().to_numpy(self.dtype, **{"na_value": np.nan} if self._has_nulls else {})
         return part.to_numpy()
 
 

@@ -12,6 +12,7 @@ from .._typing import Array, Data
 from . import chunks, foreign, tensors
 from .readers import ListReader, Reader, SliceReader, StoreReader, TensorReader
 from .sparse import sparse_rows, stored_sparse_rows
+from .subsets import SubsetReader
 
 _ONE_DIMENSION = (
     "; one row is X[None, :], one feature is X[:, None], and a column of vectors is numpy.stack(X)"
@@ -42,9 +43,7 @@ def unwrap(data: Data, name: str) -> Held:
         return Held(data)
     index = foreign.index_of(data)
     if foreign.is_instance(data, "anndata", "AnnData"):
-        if (values := data.X) is None:
-            raise ValueError(f"{name} is an AnnData without X: pass one of its layers, or an entry of obsm")
-        return Held(values, tuple(data.var_names), index)
+        return Held(_cells(data, name), tuple(data.var_names), index)
     if foreign.is_instance(data, "xarray", "Dataset"):
         raise ValueError(f"{name} is an xarray Dataset: pass one variable, or {name}.to_dataarray().T")
     if foreign.is_instance(data, "xarray", "DataArray"):
@@ -60,9 +59,20 @@ def unwrap(data: Data, name: str) -> Held:
 
     if (frame := frame_reader(data, name)) is None:
         return Held(data, index=index)
-    if index is not None and frame.names and all(getattr(kind, "fill_value", 1) == 0 for kind in data.dtypes):
+    if index is not None and frame.names and frame.is_sparse:
         return Held(data.sparse.to_coo(), frame.names, index)
     return Held(frame, frame.names, index)
+
+
+def _cells(data: Data, name: str) -> Data:
+    """A view's `X` is a copy of all its values, and AnnData has no public way to what it views."""
+    if (values := (data._adata_ref if data.is_view else data).X) is None:
+        raise ValueError(f"{name} is an AnnData without X: pass one of its layers, or an entry of obsm")
+    if not data.is_view:
+        return values
+    if foreign.is_dask(values) or not all(data.shape):
+        return data.X
+    return SubsetReader(_readable(values, name), data._oidx, data._vidx)
 
 
 def _viewed(tensor: Data) -> Data:
