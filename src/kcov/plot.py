@@ -12,7 +12,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from ._api.aligners import KOT, KWC
-from ._api.invariant import source_codes
+from ._api.invariant import source_codes, tiles_need
 from ._linalg.lapack import top_pairs
 from ._linalg.symmetric import centre_in_place, leading_signs
 from ._operators.groups import members
@@ -22,6 +22,7 @@ from ._rows.labels import paired
 from ._rows.opening import open_like
 from ._rows.rows import Rows, joined
 from ._runtime import checks
+from ._runtime.resources import Job
 from ._typing import Array, Data
 
 __all__ = ["joint_embedding", "spectra"]
@@ -72,7 +73,8 @@ def joint_embedding(
     if axes is not None and [ax.name == "3d" for ax in given] != [dimensions == 3] * 2:
         raise ValueError(f"axes must be two {dimensions}-D matplotlib axes")
     domains = _open(model, X_source, X_target)
-    samples = [rows.distinct_sample(_sample_size(model, max_rows, _JOINT_MATRICES), 0) for rows in domains]
+    size = _sample_size(model, domains, max_rows, _JOINT_MATRICES)
+    samples = [rows.distinct_sample(size, 0) for rows in domains]
     origins = _source_names(model, source_groups, domains[0], samples[0])
     groups = _groups(domains, samples, (y_source, y_target), origins)
     blocks = model.invariant_kernel(
@@ -131,7 +133,7 @@ def spectra(
     matplotlib axes
     """
     whole, target = _open(model, X_source, X_target)
-    size = _sample_size(model, max_rows, 2 * len(model._fitted.domains) + _SPARE_MATRICES)
+    size = _sample_size(model, [whole, target], max_rows, 2 * len(model._fitted.domains) + _SPARE_MATRICES)
     codes, grams, aligned = source_codes(model._fitted, source_groups, whole), {}, {}
     for code in np.unique(codes):
         domain = model._fitted.domains[code]
@@ -181,10 +183,11 @@ def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
     return domains
 
 
-def _sample_size(model: KWC | KOT, max_rows: int, matrices: int) -> int:
-    """The most rows for which so many square matrices take half of the model's budget."""
-    affordable = math.isqrt(checks.byte_count(model.max_memory) // (16 * matrices))
-    return min(checks.whole_number(max_rows, "max_rows", 2), max(_LEAST_ROWS, affordable))
+def _sample_size(model: KWC | KOT, domains: list[Rows], max_rows: int, matrices: int) -> int:
+    """The most rows for which so many square matrices take half of what the tiles leave of the budget."""
+    room = max(0, Job(model.max_memory).spare - tiles_need(model._fitted, *domains).size)
+    affordable = max(_LEAST_ROWS, math.isqrt(room // (16 * matrices)))
+    return min(checks.whole_number(max_rows, "max_rows", 2), affordable)
 
 
 def _plain_gram(model: KWC | KOT, samples: list[Rows]) -> Array:

@@ -66,7 +66,7 @@ class InvariantKernel:
             source = replace(source, translation=fitted.domains[0].translation)
         else:
             self._codes = source_codes(fitted, groups, source)
-        tiles = _tiles(fitted, source, target)
+        tiles = tiles_need(fitted, source, target)
         least = in_turn(tiles, *(planner.snapshot_of(rows, rows.count) for rows in (source, target)))
         if least.size > job.spare:  # then quote enough for the blocks that come from coordinates
             for_ts = len(fitted.variances) * (source.count + target.count)
@@ -147,7 +147,7 @@ class InvariantKernel:
         need = planner.stored_covariances(
             source.support.count, fitted.target.support.count, self._source.count
         )
-        need += _tiles(fitted, self._source, self._target)
+        need += tiles_need(fitted, self._source, self._target)
         job.require(need, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
         return untruncated_kwc(_stored(source, job), _stored(fitted.target, job), fitted.rho).base
 
@@ -162,7 +162,7 @@ class InvariantKernel:
                 scoring = map_of(source)
             size = Need(coordinates=8 * scoring.columns * (self._source.count + beside))
             job.require(
-                size + _tiles(self._fitted, self._source, self._target),
+                size + tiles_need(self._fitted, self._source, self._target),
                 "the coordinates behind this block",
                 "pass fewer rows",
             )
@@ -213,7 +213,7 @@ def _widest(fitted: Alignment) -> int:
     return max((domain.untruncated or domain.map).columns for domain in fitted.domains)
 
 
-def _tiles(fitted: Alignment, source: Rows, target: Rows) -> Need:
+def tiles_need(fitted: Alignment, source: Rows, target: Rows) -> Need:
     stored = sum(domain.support.count for domain in fitted.domains)
     return 2 * planner.product(source, target, _widest(fitted)) + Need(
         tiles=2**22, mean_embedding=64 * stored
