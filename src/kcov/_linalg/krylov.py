@@ -193,7 +193,8 @@ class _Basis:
                 return coordinates * scale
             block[...] = following
             # Where the operator offers no new direction, a random one goes on to find repeated eigenvalues.
-            spent = np.linalg.norm(coupling, axis=0) < EPSILON
+            # Rounding leaks the other directions into it, so its coupling is judged against theirs.
+            spent = np.linalg.norm(coupling, axis=0) < EPSILON * max(1.0, 4 * float(np.linalg.norm(coupling)))
             spent &= squares < max(1e-14 * squares[-1], 1e-30)
             if spent.any():
                 fresh = self.random.standard_normal((spent.sum(), block.shape[1]))
