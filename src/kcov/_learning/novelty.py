@@ -15,12 +15,12 @@ from .neighbours import Neighbours
 from .samples import stepped
 from .vote import Member
 
-_CLAIM_WEIGHT = 2  # of the distance's, each in its own deviations over the target
+_CLAIM_WEIGHT = 3  # of the distance's, each in its own deviations over the target
 
 
 @dataclass(frozen=True, eq=False)
 class Novelty:
-    """The distance from the source's rows, plus how far the best class's lead falls short of `usual`."""
+    """The distance from the source's rows, plus how far the best class's score falls short of `usual`."""
 
     neighbours: Neighbours
     view: ColumnMap | None = None
@@ -30,9 +30,9 @@ class Novelty:
     def with_claims(self, claims: Member, sample: Rows, job: Job) -> "Novelty":
         """`sample` is of the target."""
         distances = self.neighbours.distances(stepped(sample, self.view), job)
-        leads = _lead(claims.logits(claims.scoring.values(sample, job)))
-        factor = _CLAIM_WEIGHT * float(foreign.as_numpy(distances).std() / (leads.std() or np.inf))
-        return replace(self, claims=replace(claims, factor=factor), usual=factor * float(leads.mean()))
+        tops = _top(claims.logits(claims.scoring.values(sample, job)))
+        factor = _CLAIM_WEIGHT * float(foreign.as_numpy(distances).std() / (tops.std() or np.inf))
+        return replace(self, claims=replace(claims, factor=factor), usual=factor * float(tops.mean()))
 
     def scores(self, rows: Rows, job: Job) -> Data:
         """As one column."""
@@ -41,10 +41,10 @@ class Novelty:
             for part, logits in on_device.logits(
                 (replace(claims, view=None),), "target", rows, job, "novelty"
             ):
-                job.device.store(out, part, self.usual - (logits.amax(1) - logits.mean(1))[:, None], add=True)
+                job.device.store(out, part, self.usual - logits.amax(1)[:, None], add=True)
         elif claims is not None:
             working = 8 * len(claims.rungs[0].intercepts)
-            readout = Readout(lambda values: self.usual - _lead(claims.logits(values)), 1, working)
+            readout = Readout(lambda values: self.usual - _top(claims.logits(values)), 1, working)
             replace(claims.scoring, readout=readout).write(rows, job, out, "novelty", add=True)
         return out
 
@@ -57,5 +57,6 @@ class Novelty:
         )
 
 
-def _lead(logits: Array) -> Array:
-    return (logits.max(axis=1) - logits.mean(axis=1))[:, None]
+def _top(logits: Array) -> Array:
+    """Each class is scored against the rest, so a low top score means that no class claims the row."""
+    return logits.max(axis=1)[:, None]
