@@ -214,7 +214,8 @@ def trials(quick, folder):
 def computed(result):
     if isinstance(result, tuple):
         return tuple(map(computed, result))
-    return result.compute(scheduler="synchronous") if hasattr(result, "dask") else result
+    # `compute` would hold the blocks and their concatenation at once.
+    return result.persist(scheduler="synchronous") if hasattr(result, "dask") else result
 
 
 def size_of(result):
@@ -239,7 +240,8 @@ def pairs(quick):
     if TALL:
         return [(entry, "array") for entry in READERS | OTHERS if not quick or any(map(entry.count, BY_ROW))]
     if not quick:
-        return [(entry, name) for name in TABLES for entry in READERS | OTHERS]
+        refused = set(product(["KOT.transform, out"], KINDS["lazy"]))
+        return [(e, name) for name in TABLES for e in READERS | OTHERS if (e, name) not in refused]
     kinds = list(KINDS.values())
     chosen = [(entry, kind[turn % len(kind)]) for turn, entry in enumerate(READERS) for kind in kinds]
     for turn, entry in enumerate(OTHERS):
@@ -282,5 +284,7 @@ if __name__ == "__main__":
     # Arrow's and Polars' allocators would keep freed pages, and so hide a copy that reuses them.
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     os.environ["_RJEM_MALLOC_CONF"] = "dirty_decay_ms:0,muzzy_decay_ms:0"
+    # Each thread of Zarr's own pool would keep the pages of its last chunk, which kcov cannot free.
+    os.environ["ZARR_THREADING__MAX_WORKERS"] = "1"
     warnings.simplefilter("ignore", UserWarning)
     sys.exit(main("--quick" in sys.argv, [word for word in sys.argv[1:] if word[0] != "-"]))

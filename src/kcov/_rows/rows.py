@@ -105,6 +105,12 @@ class Rows:
             return count * max(1, self.layout.width)
         return self._stored_entries(count) + count * (1 + (self.step.added if self.step else 0))
 
+    def bytes_before_dense(self, count: int) -> int:
+        """What gathering a chunk takes, where a reader gives sparse rows to a dense fit."""
+        if self.layout.storage != "dense" or not isinstance(self.data, Reader) or self.data.starts is None:
+            return 0
+        return _BAND_ENTRY * self._stored_entries(count) if self.count else 0
+
     @property
     def _starts(self) -> Array | None:
         return self.data.indptr if chunks.is_sparse(self.data) else getattr(self.data, "starts", None)

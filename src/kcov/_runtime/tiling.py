@@ -27,11 +27,10 @@ Table: TypeAlias = Any
 
 
 def chunk_of(rows: Table, count: int) -> Need:
-    entries = rows.entries(min(count, max(1, rows.count)))
+    count = min(count, max(1, rows.count))
+    entry = SPARSE_ENTRY if rows.layout.storage == "sparse" else _DENSE_ENTRY
     spans = 2 * SPAN_BYTES * (rows.selection is not None and not rows.in_memory)
-    return Need(
-        chunks_of_rows=(SPARSE_ENTRY if rows.layout.storage == "sparse" else _DENSE_ENTRY) * entries + spans
-    )
+    return Need(chunks_of_rows=entry * rows.entries(count) + spans + rows.bytes_before_dense(count))
 
 
 @dataclass(frozen=True)
