@@ -91,3 +91,13 @@ def test_the_learners_take_wide_rows(learner):
     assert traced_peak(lambda: learner().fit(Xs, np.arange(100) % 2, Xt).predict(Xt))[1] < 2**24
     X, y = np.broadcast_to(np.arange(10_001.0)[:, None], (10_001, 8192)), np.arange(10_001) % 2
     assert byte_count(budget_that_would_do(lambda budget: learner(max_memory=budget).fit(X, y, X))) <= 10**9
+
+
+def test_the_budget_counts_the_entries_that_centring_adds_to_sparse_rows():
+    random, count = np.random.default_rng(0), 40_000
+    Xs, Xt = (
+        sp.csr_array((random.random(count), random.integers(500, size=count), np.arange(count + 1)))
+        for _ in range(2)
+    )
+    model = kcov.KOT(2, center=True, solver="landmarks", landmarks=16, max_memory="12MB")
+    assert traced_peak(lambda: model.fit(Xs, Xt))[1] < 12e6

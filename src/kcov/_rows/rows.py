@@ -103,7 +103,8 @@ class Rows:
         """The most numbers that a chunk of `count` rows can hold."""
         if self.layout.storage != "sparse" or self._starts is None:
             return count * max(1, self.layout.width)
-        return self._stored_entries(count) + count * (1 + (self.step.added if self.step else 0))
+        moved = 0 if self.translation is None else self.translation.shape[1]
+        return self._stored_entries(count) + count * (1 + moved + (self.step.added if self.step else 0))
 
     def bytes_before_dense(self, count: int) -> int:
         """What gathering a chunk takes, where a reader gives sparse rows to a dense fit."""
