@@ -47,7 +47,7 @@ def dask(X, _=None):
 
 
 def hdf5(X, folder, chunks=None):
-    file = importorskip("h5py").File(folder / "X.h5", "w")
+    file = importorskip("h5py").File(folder / "X.h5", "w", rdcc_nbytes=0)  # its cache is outside the budget
     return file.create_dataset("X", data=X, chunks=chunks, compression=chunks and "lzf")
 
 
