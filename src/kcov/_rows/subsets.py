@@ -37,6 +37,8 @@ class SubsetReader(Reader):
 
     def pick(self, positions: Array) -> Data:
         wanted = self._rows[positions]
+        if isinstance(self._table, np.ndarray):  # any order costs it the same, so one copy does
+            return self._table[wanted if self._all_columns else np.ix_(wanted, self._columns)]
         order = np.argsort(wanted, kind="stable")
         groups = split_by(wanted[order], wanted[order] // self._at_once)
         parts = [self._fetched(group) for group in groups]
