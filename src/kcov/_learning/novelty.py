@@ -12,10 +12,12 @@ from .._typing import Array, Data
 from . import on_device
 from .column_map import ColumnMap
 from .neighbours import Neighbours
+from .pilot import Pilot
 from .samples import stepped
+from .surroundings import Surroundings, crowding, neglect
 from .vote import Member
 
-_CLAIM_WEIGHT = 3  # of the distance's, each in its own deviations over the target
+_CLAIM_WEIGHT = 2  # where the distance and each sign in the surroundings has 1, in deviations over the target
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,37 +28,62 @@ class Novelty:
     view: ColumnMap | None = None
     claims: Member | None = None
     usual: float = 0.0
+    surroundings: Surroundings | None = None  # on the top rung of `claims`; their score is added
 
-    def with_claims(self, claims: Member, sample: Rows, job: Job) -> "Novelty":
-        """`sample` is of the target."""
-        distances = self.neighbours.distances(stepped(sample, self.view), job)
-        tops = _top(claims.logits(claims.scoring.values(sample, job)))
-        factor = _CLAIM_WEIGHT * float(foreign.as_numpy(distances).std() / (tops.std() or np.inf))
-        return replace(self, claims=replace(claims, factor=factor), usual=factor * float(tops.mean()))
+    def aligned(self, claims: Member, source_axes: Member, pilot: Pilot, mix: Array, job: Job) -> "Novelty":
+        """With what the alignment shows. `mix` is the target's, if no class is new."""
+        top, shares = claims.rungs[-1], pilot.target.shares()
+        unit = float(foreign.as_numpy(self.neighbours.distances(stepped(pilot.target, self.view), job)).std())
+        coordinates = claims.scoring.values(pilot.target, job)
+        logits, target = claims.logits(coordinates), top.view(coordinates, "target")
+        source = top.view(source_axes.scoring.values(stepped(pilot.source, source_axes.view), job), "target")
+        tops = _top(logits)[:, 0]
+        signs = (
+            -tops,
+            neglect(target, shares, source, pilot.shares * (mix / pilot.prior)[pilot.codes]),
+            crowding(logits.argmax(axis=1), shares, mix),
+        )
+        scores = np.sum([(sign - sign.mean()) * _per_deviation(sign) for sign in signs], axis=0)
+        factor = _CLAIM_WEIGHT * unit * _per_deviation(tops)
+        return replace(
+            self,
+            claims=replace(claims, factor=factor),
+            usual=factor * float(tops.mean()),
+            surroundings=Surroundings(target, unit * scores),
+        )
 
     def scores(self, rows: Rows, job: Job) -> Data:
         """As one column."""
         out = self.neighbours.distances(stepped(rows, self.view), job)
         if (claims := self.claims) is not None and job.device is not None:
-            for part, logits in on_device.logits(
-                (replace(claims, view=None),), "target", rows, job, "novelty"
-            ):
-                job.device.store(out, part, self.usual - logits.amax(1)[:, None], add=True)
+            for part, tops, around in on_device.claims(claims, self.surroundings, rows, job):
+                job.device.store(out, part, self.usual - tops + around, add=True)
         elif claims is not None:
-            working = 8 * len(claims.rungs[0].intercepts)
-            readout = Readout(lambda values: self.usual - _top(claims.logits(values)), 1, working)
+            sampled = 0 if self.surroundings is None else len(self.surroundings.points)
+            readout = Readout(self._unclaimed, 1, 8 * len(claims.rungs[0].intercepts) + sampled)
             replace(claims.scoring, readout=readout).write(rows, job, out, "novelty", add=True)
         return out
 
+    def _unclaimed(self, coordinates: Array) -> Array:
+        assert self.claims is not None
+        shortfall = self.usual - _top(self.claims.logits(coordinates))
+        if self.surroundings is None:
+            return shortfall
+        return shortfall + self.surroundings.around(self.claims.rungs[-1].view(coordinates, "target"))
+
     def is_sound(self) -> bool:
-        claims = self.claims
         if self.view is not None and len(self.view.scale) != 1:
             return False
-        return claims is None or (
-            bool(claims.rungs) and claims.logits(np.ones((1, claims.scoring.columns))).ndim == 2
-        )
+        if (claims := self.claims) is None:
+            return self.surroundings is None
+        return bool(claims.rungs) and self._unclaimed(np.ones((1, claims.scoring.columns))).shape == (1, 1)
 
 
 def _top(logits: Array) -> Array:
     """Each class is scored against the rest, so a low top score means that no class claims the row."""
     return logits.max(axis=1)[:, None]
+
+
+def _per_deviation(values: Array) -> float:
+    """Nothing for values that differ by round-off alone."""
+    return 1 / deviation if (deviation := float(values.std())) > 1e-9 else 0.0

@@ -11,6 +11,7 @@ from .._operators.kernels import Batch
 from .._rows.rows import Rows
 from .._runtime.resources import Job
 from .._typing import Array, Data, Tensor
+from .surroundings import Surroundings
 
 
 def sum_columns(domains: int, own: int, rows: Rows, job: Job) -> list[Array]:
@@ -50,7 +51,21 @@ def logits(
     placed = [_Member(member, walk, 1 / len(members)) for member in members]
     columns = max(member.columns for member in placed)
     for part, chunk in walk.chunks(rows, walk.chunk_rows(rows.layout.width, columns), stage):
-        yield part, sum(member.logits(chunk, domain) for member in placed)
+        yield part, sum(member.logits(member.values(chunk), domain) for member in placed)
+
+
+def claims(
+    member: Any, surroundings: Surroundings | None, rows: Rows, job: Job
+) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """For each chunk of the target, the member's top logit and the score of the surroundings."""
+    sampled = 0 if surroundings is None else len(surroundings.points)
+    walk = DeviceWalk(job, held=8 * sampled * member.scoring.columns)
+    placed, around = _Member(member, walk, 1), surroundings and surroundings.on_device(walk.device.put)
+    size = walk.chunk_rows(rows.layout.width, placed.columns + sampled)
+    for part, chunk in walk.chunks(rows, size, "novelty"):
+        values = placed.values(chunk)
+        tops = placed.logits(values, "target").amax(1)[:, None]
+        yield part, tops, around(placed.on_rung(values, -1, "target")) if around else 0
 
 
 class _Member:
@@ -73,15 +88,22 @@ class _Member:
             (len(rung.intercepts) for rung in member.rungs), default=0
         )
 
-    def logits(self, chunk: Tensor, domain: str) -> Tensor:
+    def values(self, chunk: Tensor) -> Tensor:
         if self._view is not None:
             chunk = self._view.on_device(chunk.double(), None, self._put)
-        values, total = self._map.values(self._prepare(chunk)).double(), 0
-        for mean, mapping, stretch, weights, intercepts in self._rungs:
-            points = values[:, : len(stretch)]
-            points = ((points - mean) @ mapping if domain == "source" else points) * stretch
-            points /= points.square().sum(1, keepdim=True).sqrt_().clamp_(min=1e-300)
-            total += points @ weights + intercepts
+        return self._map.values(self._prepare(chunk)).double()
+
+    def on_rung(self, values: Tensor, place: int, domain: str) -> Tensor:
+        mean, mapping, stretch = self._rungs[place][:3]
+        points = values[:, : len(stretch)]
+        points = ((points - mean) @ mapping if domain == "source" else points) * stretch
+        points /= points.square().sum(1, keepdim=True).sqrt_().clamp_(min=1e-300)
+        return points
+
+    def logits(self, values: Tensor, domain: str) -> Tensor:
+        total = 0
+        for place, (*_, weights, intercepts) in enumerate(self._rungs):
+            total += self.on_rung(values, place, domain) @ weights + intercepts
         return self._factor * (total / len(self._rungs) if self._rungs else values)
 
 

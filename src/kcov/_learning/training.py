@@ -223,7 +223,7 @@ class Training:
             source_axes = Member(
                 axes.map.then(lambda z: z @ top.source_map, top.source_mean), aligned.source_view
             )
-            novelty = novelty.with_claims(
-                Member(axes.map, None, aligned.first_rungs), pilot.target, self._job
-            )
+            claims, known = Member(axes.map, None, aligned.first_rungs), self._known_mix()
+            expected = pilot.prior if known is None else known  # an estimate would count the new rows in
+            novelty = novelty.aligned(claims, source_axes, pilot, expected, self._job)
         return Insight(source_axes, target_axes, novelty, findings)
