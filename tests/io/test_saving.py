@@ -17,6 +17,7 @@ import kcov
 FIXTURES = sorted(
     path for path in (Path(__file__).parents[1] / "fixtures").glob("*/*.npz") if "." not in path.stem
 )
+FUZZED = [path for path in FIXTURES if path.parent.name != "v2"]  # read by the same code as v3
 MODELS = saved_models.fitted_models()
 
 
@@ -38,11 +39,11 @@ def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
         assert (type(other), repr(other)) == (type(model), repr(model))
         assert_identical(other, model)
     with np.load(path, allow_pickle=False) as archive:
-        assert dict(archive)["kcov_format"] == 2
+        assert dict(archive)["kcov_format"] == 3
 
 
 def test_every_kind_has_a_fixture_of_the_current_format():
-    assert {path.stem for path in FIXTURES if path.parent.name == "v2"} == set(MODELS)
+    assert {path.stem for path in FIXTURES if path.parent.name == "v3"} == set(MODELS)
     assert [MODELS[f"classifier_{kind}"].adapted_ for kind in ("aligned", "plain")] == [True, False]
 
 
@@ -110,8 +111,8 @@ def test_foreign_newer_and_boastful_files(tmp_path):
         refused("damaged or is not a kcov model")
     np.savez(path, X=np.eye(2))
     refused("no array named 'kcov_format'")
-    np.savez(path, **members | {"kcov_format": 3})
-    refused("version 3, from a newer kcov")
+    np.savez(path, **members | {"kcov_format": 4})
+    refused("version 4, from a newer kcov")
     np.savez(path, **members | {"state.variances": np.array([Trap(tmp_path / "ran")])})
     refused("neither numbers nor text")
     assert not (tmp_path / "ran").exists()
@@ -185,7 +186,7 @@ def with_an_edited_part(content, random):
 
 @pytest.mark.skipif(not hasattr(signal, "alarm"), reason="the time cap needs SIGALRM")
 @pytest.mark.parametrize("damage", [with_flipped_bytes, with_an_edited_part])
-@pytest.mark.parametrize("original", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("original", FUZZED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_path):
     random, path, refusals = np.random.default_rng(len(original.stem)), tmp_path / original.name, []
 

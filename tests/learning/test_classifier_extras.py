@@ -5,11 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.datasets import make_blobs
+from scipy.ndimage import gaussian_filter
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
+from sklearn.preprocessing import normalize, scale
 from support import assert_close
 
 import kcov
+from kcov._learning.surroundings import Surroundings
 
 X, Y = make_blobs(900, 6, centers=4, cluster_std=2.5, random_state=3)
 XS, YS, XT, YT = X[:300], Y[:300], 1.4 * X[600:] + 4, Y[600:]
@@ -75,6 +79,33 @@ def test_novelty_marks_a_class_that_the_source_lacks_and_far_rows(model):
     assert roc_auc_score(YT == 0, lacking.novelty(XT)) > 0.75
     assert model.novelty(XT[:20] + 100).min() > np.quantile(model.novelty(XT), 0.95)
     assert np.median(model.novelty(X[300:600], "source")) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:trust")
+def test_novelty_beats_the_distance_to_the_source_on_fitted_and_on_new_rows():
+    images, labels = load_digits(return_X_y=True)
+    blurred = 0.6 * gaussian_filter(images.reshape(-1, 8, 8), (0, 0.9, 0.9)).reshape(-1, 64) + 3
+    ours, plain = [], []
+    for unseen in (3, 5, 8, 9):
+        kept = np.flatnonzero(labels[:1500:3] != unseen) * 3
+        found = kcov.AlignedClassifier().fit(images[kept], labels[kept], blurred[1:1500:3])
+        nearest = NearestNeighbors().fit(scale(images[kept]))
+        for rows in (slice(1, 1500, 3), slice(2, 1500, 3)):
+            distances = nearest.kneighbors(scale(blurred[rows]))[0].mean(axis=1)
+            ours.append(roc_auc_score(labels[rows] == unseen, found.novelty(blurred[rows])))
+            plain.append(roc_auc_score(labels[rows] == unseen, distances))
+    assert np.mean(ours) > max(0.95, np.mean(plain) + 0.05)
+
+
+def test_surroundings_are_the_mean_of_the_three_nearest_rows(model):
+    random = np.random.default_rng(0)
+    sample, points, scores = *(normalize(random.normal(size=(n, 8))) for n in (12, 200)), random.random(12)
+    cosines = np.sort(points @ sample.T)
+    points = points[cosines[:, -3] - cosines[:, -4] > 0.02]
+    expected = KNeighborsRegressor(3).fit(sample, scores).predict(points)
+    assert len(points) > 100
+    assert_close(Surroundings(sample, scores).around(points)[:, 0], expected)
+    assert_close(np.concatenate([model.novelty(row[None]) for row in XT[:9]]), model.novelty(XT)[:9])
 
 
 def test_the_report_and_the_confidence_are_near_the_truth(model):

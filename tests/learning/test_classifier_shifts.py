@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.stats import norm, rankdata
-from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine, make_blobs
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
@@ -165,3 +165,21 @@ def test_a_gain_and_an_offset_along_the_classes_are_no_change_of_mix(load, gain,
     assert model.score(Xt, truth) > SVC().fit(scale(Xs), y).score(scale(Xt), truth) - 0.03
     assert model.adapted_
     assert "gain and offset" in model.report().corrected
+
+
+@pytest.mark.parametrize("offset", [0.5, 1, 3])
+def test_an_offset_between_small_halves_whose_mixes_differ_by_chance(offset):
+    ours, centred = [], []
+    for seed in range(6):
+        Xs, Xt, y, truth = train_test_split(*load_iris(return_X_y=True), test_size=0.5, random_state=seed)
+        ours.append(accuracy(Xs, y, Xt + offset * Xs.std(axis=0), truth))
+        centred.append(svm(Xs - Xs.mean(0), y, Xt - Xt.mean(0), truth))
+    assert np.mean(ours) >= np.mean(centred) - 0.03
+    assert min(ours) > 0.8
+
+
+def test_a_gain_and_an_offset_are_undone_under_a_given_mix():
+    (Xs, y), (Xt, truth) = blobs(0), blobs(1, share=0.15)
+    model = kcov.AlignedClassifier(target_mix={0: 0.85, 1: 0.15}).fit(Xs, y, 2 * Xt + 3)
+    assert "gain and offset" in model.report().corrected
+    assert model.score(2 * Xt + 3, truth) >= svm(Xs, y, Xt, truth) - 0.02

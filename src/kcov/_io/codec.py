@@ -1,7 +1,8 @@
 """Fitted state, a tree of frozen dataclasses, to plain nested values and back.
 
 A field's name is its name in files and pickles, and a class is found from the field's annotation. So moving a
-class costs nothing, and a new field needs only a default; any other change needs a new format version.
+class costs nothing. A new field needs a default, and a new format version so that older releases say why they
+cannot open it. Any other change needs a migration too.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any, Protocol, Union, cast, get_args, get_origin, get_type_hi
 
 from .._solvers.request import Setup
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Fitted(Protocol):

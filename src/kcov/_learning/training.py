@@ -79,18 +79,16 @@ class Training:
         return rehearsed_accuracy(self._seen.pilot, counts, self._random)
 
     def _found_drift(self, pvalue: float) -> ColumnMap | None:
-        """It assumes one source, and its class mix."""
-        seen, known = self._seen, self._known_mix()
-        same_mix = known is None or distance(known, seen.pilot.prior) < NOTABLE_MIX / 2
-        if not (seen.may_rescale and same_mix and seen.together is None and len(seen.places) > 1):
+        """It assumes one source."""
+        seen = self._seen
+        if not (seen.may_rescale and seen.together is None and len(seen.places) > 1):
             return None
         source, target = map(copied, seen.raw_samples)
-        return drift_of(self.request, source, target, pvalue)
+        return drift_of(self.request, source, target, self._known_mix(), pvalue)
 
     def _fit(self, labelled: Rows | None, rehearsed: float, pvalue: float, ratios: Array) -> Classification:
         seen, pilot, places, classes = self._seen, self._seen.pilot, self._seen.places, len(self.classes)
         shifted, known = pvalue <= LEVEL and len(places) > 1 and not self._drift, self._known_mix()
-        known = pilot.prior if self._drift and known is None else known
         ridges, ladders = self._ridge_accounts(shifted, labelled), None
         verdict = (
             accounts.merely_offset(ridges, known, self._random) if shifted else self._unshifted(ridges, known)
