@@ -1,5 +1,7 @@
 """The ways in which people hold data. A maker takes an array and an empty folder, and may skip the test."""
 
+from math import gcd
+
 import numpy as np
 import scipy.sparse as sp
 from pytest import importorskip  # noqa: PT013
@@ -22,6 +24,14 @@ def read_only(X, _):
 def memory_map(X, folder):
     np.save(folder / "X.npy", X)
     return np.load(folder / "X.npy", "r")
+
+
+def diagonals(X, _):
+    """With nonsense in the cells that lie outside the matrix, as the format allows."""
+    offsets = np.arange(1 - len(X), X.shape[1])
+    data, (rows, columns) = np.full((len(offsets), X.shape[1] + 1), np.nan, X.dtype), np.indices(X.shape)
+    data[columns - rows - offsets[0], columns] = X
+    return sp.dia_array((data, offsets), X.shape)
 
 
 def pandas(X, _=None):
@@ -98,11 +108,17 @@ TABLES = {
     "csr": lambda X, _: sp.csr_matrix(X),
     "csc": lambda X, _: sp.csc_array(X),
     "coo": lambda X, _: sp.coo_array(X),
+    "lil": lambda X, _: sp.lil_array(sp.csr_array(X)),
+    "dok": lambda X, _: sp.dok_array(X),
+    "dia": diagonals,
+    "bsr": lambda X, _: sp.bsr_array(X, blocksize=tuple(gcd(length, 6) for length in X.shape)),
+    "sparse frame": lambda X, _: pandas(X).astype(importorskip("pandas").SparseDtype(X.dtype, 0)),
     "pandas": pandas,
     "pandas nullable": lambda X, _: pandas(X).astype(X.dtype.name.capitalize()),
     "pandas on arrow": lambda X, _: arrow(X).to_pandas(types_mapper=importorskip("pandas").ArrowDtype),
     "polars": polars,
     "polars lazy": lambda X, _: polars(X).lazy(),
+    "polars query": lambda X, _: polars(-X[::-1]).lazy().select(-importorskip("polars").all().reverse()),
     "arrow": arrow,
     "arrow batch": lambda X, _: importorskip("pyarrow").record_batch(by_name(X)),
     "xarray": xarray,

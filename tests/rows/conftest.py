@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from kcov._rows import holding, readers, sparse
+from kcov._rows import holding, lazy_frames, readers, sparse
 
 
 @pytest.fixture
@@ -11,6 +11,8 @@ def hold(tmp_path, monkeypatch):
     monkeypatch.setattr(sparse, "_AT_ONCE", 100)
     monkeypatch.setattr(holding, "_LISTED_AT_ONCE", 100)
     monkeypatch.setattr(readers, "SPAN_BYTES", 2000)
+    monkeypatch.setattr(lazy_frames, "_BATCH_ENTRIES", 0)
+    monkeypatch.setattr(lazy_frames, "_LEAST_BATCH_ROWS", 25)
     folders = (tmp_path / str(number) for number in itertools.count())
 
     def hold(make, X):

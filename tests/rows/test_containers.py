@@ -43,7 +43,7 @@ def test_every_function_takes_it(kind, hold):
     assert_close(model.fit_transform(held), kcov.KernelCovariance(2).fit_transform(A))
     model = kcov.KOT(2).fit(A, B)
     assert_close(model.invariant_kernel(held, B).ts, model.invariant_kernel(A, B).ts)
-    if not any(word in kind for word in ("csr", "csc", "coo", ".X")):
+    if not any(word in kind for word in ("csr", "csc", "coo", "lil", "dok", "dia", "bsr", "sparse", ".X")):
         assert_close(kcov.kernel_matmul(B, held, held, gamma=0.3), oracle.kernel("rbf", B, A, 0.3) @ A)
         assert_close(
             kcov.top_eigenpairs(hold(TABLES[kind], A.T @ A), 4)[0], np.linalg.eigvalsh(A.T @ A)[::-1]

@@ -131,3 +131,45 @@ def test_covariance_frames_are_matched_by_name(function):
     source, target = (pd.DataFrame(X, columns=list("abc")) for X in domains(width=3))
     T = function(source.cov(), target[list("cab")].cov())
     assert_close(T @ np.cov(source.T) @ T.T, np.cov(target.T))
+
+
+def test_a_query_runs_once_whatever_order_its_rows_come_in():
+    X, runs = domains(3000, 2, 50)[0], []
+
+    def shuffled(frame):
+        runs.append(np.random.default_rng(len(runs)).permutation(len(frame)))
+        return frame[runs[-1]]
+
+    query = pl.LazyFrame(X).map_batches(shuffled)
+    scores = kcov.KernelCovariance(2, kernel="linear").fit_transform(query)
+    assert len(runs) == 1
+    assert_close(scores, kcov.KernelCovariance(2, kernel="linear").fit_transform(X[runs[0]]))
+
+
+def test_queries_with_text_with_objects_and_with_nothing():
+    words = ["colour", "centre", "grey", "theatre"]
+    with pytest.raises(ValueError, match="X column 'word' holds text"):
+        kcov.KernelCovariance(2).fit(pl.LazyFrame({"size": range(4), "word": words}))
+    values = pl.Series([*np.arange(70_000.0), "n/a"], dtype=pl.Object)
+    with pytest.raises(ValueError, match=r"column 'b' of X holds text \('n/a'\) in row 70000"):
+        kcov.KernelCovariance(2).fit(pl.LazyFrame({"a": range(70_001), "b": values}))
+    same = kcov.kernel_matrix(pl.LazyFrame({"word": words}), kernel=lambda a, b: 1.0 * (a == b.T))
+    assert_close(same, np.eye(4))
+    model = kcov.KernelCovariance(2).fit(query := pl.LazyFrame(domains()[0]))
+    assert model.transform(query.filter(False)).shape == (0, 2)
+    with pytest.raises(ValueError, match="X has 0 features"):
+        model.transform(pl.LazyFrame())
+
+
+def test_sparse_columns_of_several_types_and_empty_ones():
+    X = np.round(domains(width=4)[0]) * [1, 0, 1, 1]
+    X[:, 0] = X[:, 0] > 1
+    kinds = {
+        0: pd.SparseDtype(bool),
+        1: pd.SparseDtype(float, 0),
+        2: pd.SparseDtype(int),
+        3: pd.SparseDtype("f4", 0),
+    }
+    frame = pd.DataFrame(X).astype({0: bool, 2: int}).astype(kinds)
+    assert_close(kcov.kernel_matrix(frame, kernel="linear"), X @ X.T)
+    assert not kcov.kernel_matrix(frame[[1]], kernel="linear").any()

@@ -50,7 +50,10 @@ def test_each_chunk_is_read_once_a_pass_and_written_once(store, height, tmp_path
     assert_close(out.array[:], expected)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in TABLES if "backed" in kind] + ["csc", "coo"])
+@pytest.mark.parametrize(
+    "kind",
+    [kind for kind in TABLES if "backed" in kind] + ["csc", "coo", "lil", "dia", "bsr", "sparse frame"],
+)
 def test_backed_files_and_other_sparse_formats_are_not_converted_whole(kind, tmp_path):
     X = domains(12_000, 2, 50)[0]
     model, held = kcov.KernelCovariance(1, n_threads=1).fit(X[:20]), TABLES[kind](X, tmp_path)

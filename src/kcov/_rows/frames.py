@@ -39,7 +39,7 @@ class FrameReader(Reader):
         self._others = sorted(others)
         single = nw.Float32 in kinds and all(kind in _EXACT_IN_SINGLE for kind in kinds)
         self.dtype = np.dtype(np.float32 if single else np.float64)
-        self.is_sparse = all(getattr(stored, "fill_value", 1) == 0 for stored in alike)
+        self.is_sparse = all(getattr(kind, "fill_value", 1) == 0 and kind.kind in "biuf" for kind in alike)
         self._has_nulls = not all(isinstance(stored, np.dtype) for stored in alike)
         if (self._has_nulls or len(alike) > 1) and not frame.implementation.is_polars():
             self.grain = int(np.clip(_BAND_ENTRIES // max(1, len(names)), *_BAND_ROWS))

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from .._typing import Array, Data
 from . import chunks, foreign, tensors
 from .readers import ListReader, Reader, SliceReader, StoreReader, TensorReader
-from .sparse import sparse_rows, stored_sparse_rows
+from .sparse import sparse_frame_rows, sparse_rows, stored_sparse_rows
 from .subsets import SubsetReader
 
 _ONE_DIMENSION = (
@@ -55,12 +55,16 @@ def unwrap(data: Data, name: str) -> Held:
         return Held(_viewed(data.detach()), home=tensors.home_of(data))
     if foreign.is_dask(data):
         return Held(data)
+    if hasattr(type(data), "collect_batches"):
+        from .lazy_frames import QueryReader
+
+        return Held(query := QueryReader(data, name), query.names)
     from .frames import frame_reader
 
     if (frame := frame_reader(data, name)) is None:
         return Held(data, index=index)
     if index is not None and frame.names and frame.is_sparse:
-        return Held(data.sparse.to_coo(), frame.names, index)
+        return Held(sparse_frame_rows(frame.native), frame.names, index)
     return Held(frame, frame.names, index)
 
 

@@ -1,6 +1,8 @@
 """Sparse matrices that are not CSR in memory, read as CSR rows without converting them whole."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,21 +11,70 @@ import scipy.sparse as sp
 from .._typing import Array, Chunk, Data
 from . import chunks
 from .readers import Reader
+from .sparse_entries import (
+    FrameColumns,
+    Scan,
+    of_blocks,
+    of_columns,
+    of_diagonals,
+    of_dictionary,
+    of_triples,
+)
 
 _AT_ONCE = 2**15  # stored entries
+_SCANS = {"coo": of_triples, "dok": of_dictionary, "dia": of_diagonals, "bsr": of_blocks}
 
 
 def sparse_rows(matrix: Data, name: str) -> Chunk | Reader:
-    if matrix.format not in ("csc", "coo") or len(matrix.data) <= _AT_ONCE:
+    if matrix.format in ("csc", "coo", "bsr"):
+        chunks.require_sound(matrix, name)
+    if matrix.format == "csr" or matrix.nnz <= _AT_ONCE:
         return chunks.checked_csr(matrix, name)
-    chunks.require_sound(matrix, name)
-    return _Columns(matrix) if matrix.format == "csc" else _Triples(matrix, matrix.nnz)
+    if matrix.format == "lil":
+        return _Lists(matrix, name)
+    if matrix.format == "csc":
+        return _Columns(matrix)
+    entries = matrix.data.size if matrix.format == "dia" else matrix.nnz
+    return _Entries(matrix, entries, partial(_SCANS[matrix.format], matrix))
+
+
+def sparse_frame_rows(frame: Data) -> Chunk | Reader:
+    """From a pandas frame whose columns are all sparse."""
+    columns = FrameColumns(frame)
+    if not (entries := int(columns.starts[-1])):
+        return sp.csr_array(columns.shape, dtype=columns.dtype)
+    reader = _Entries(columns, entries, partial(of_columns, columns))
+    return reader if entries > _AT_ONCE else reader.read(0, len(frame))
 
 
 def stored_sparse_rows(dataset: Data, name: str) -> Reader:
     """From AnnData's CSR or CSC dataset, which is three arrays in a file."""
     file = _File(dataset, name)
-    return _StoredRows(file) if dataset.format == "csr" else _StoredColumns(file)
+    if dataset.format == "csr":
+        return _StoredRows(file)
+    return _Entries(file, int(file.starts[-1]), partial(of_columns, file))
+
+
+class _Lists(Reader):
+    """LIL, which has two lists for each row."""
+
+    def __init__(self, matrix: Data, name: str) -> None:
+        self.matrix, self.name, self.shape, self.dtype = matrix, name, matrix.shape, matrix.dtype
+        self.starts = _starts_of(matrix.rows)
+
+    def read(self, start: int, stop: int) -> Chunk:
+        return self.pick(np.arange(start, min(stop, self.shape[0])))
+
+    def pick(self, positions: Array) -> Chunk:
+        rows = self.matrix.rows[positions]
+        values = np.fromiter(chain.from_iterable(self.matrix.data[positions]), self.dtype)
+        arrays = values, np.fromiter(chain.from_iterable(rows), np.intp), _starts_of(rows)
+        return chunks.checked_csr(sp.csr_array(arrays, shape=(len(rows), self.shape[1])), self.name)
+
+
+def _starts_of(lists: Array) -> Array:
+    starts = np.fromiter(chain([0], map(len, lists)), np.intp, len(lists) + 1)
+    return np.cumsum(starts, out=starts)
 
 
 class _Scanned(Reader):
@@ -62,29 +113,31 @@ class _Columns(_Scanned):
 
 
 class _Entries(_Scanned):
-    """Entries in any order, scanned `_AT_ONCE` at a time."""
+    """Entries in any order, scanned `_AT_ONCE` at a time. Pieces with none of the rows are passed over."""
 
-    def __init__(self, matrix: Data, entries: int) -> None:
-        self._firsts = range(0, entries, _AT_ONCE)
-        super().__init__(matrix, entries, map(self._row_numbers, self._firsts))
+    def __init__(self, matrix: Data, entries: int, scan: Scan) -> None:
+        self._scan, self._firsts = scan, range(0, entries, _AT_ONCE)
+        self._reach: list[tuple[int, int]] = []  # of each piece: its lowest and its highest row
+        super().__init__(matrix, entries, self._row_numbers())
 
-    def _row_numbers(self, first: int) -> Array:
-        raise NotImplementedError
-
-    def _values_and_columns(self, first: int, kept: Array) -> tuple[Array, Array]:
-        raise NotImplementedError
+    def _row_numbers(self) -> Iterator[Array]:
+        for rows, _ in self._scan(self._firsts, _AT_ONCE):
+            self._reach.append((int(rows.min()), int(rows.max())) if len(rows) else (0, -1))
+            yield rows
 
     def _rows(self, wanted: Any) -> Chunk:
         sliced = isinstance(wanted, slice)
         positions, repeats = (np.arange(wanted.start, wanted.stop), None) if sliced else _distinct(wanted)
-        found = [(np.empty(0, self.dtype), np.empty(0, np.int32), np.empty(0, np.int32))]
-        for first in self._firsts:
-            rows = self._row_numbers(first)
+        kind = np.int32 if len(positions) < 2**31 else np.int64
+        found = [(np.empty(0, self.dtype), np.empty(0, kind), np.empty(0, np.int32))]
+        reaches = zip(self._firsts, self._reach, strict=True)
+        firsts = [first for first, (low, high) in reaches if low <= positions[-1] and high >= positions[0]]
+        for rows, values_and_columns in self._scan(firsts, _AT_ONCE):
             near = np.flatnonzero((rows >= positions[0]) & (rows <= positions[-1]))
             places = rows[near] - wanted.start if sliced else np.searchsorted(positions, rows[near])
             if (kept := positions[places] == rows[near]).any():
-                values, columns = self._values_and_columns(first, near[kept])
-                found.append((values, places[kept].astype(rows.dtype), columns.astype(np.int32)))
+                values, columns = values_and_columns(near[kept])
+                found.append((values, places[kept].astype(kind), columns.astype(np.int32)))
         values, places, columns = map(np.concatenate, zip(*found, strict=True))
         del found
         matrix = sp.csr_array((values, (places, columns)), shape=(len(positions), self.shape[1]))
@@ -94,14 +147,6 @@ class _Entries(_Scanned):
 def _distinct(positions: Array) -> tuple[Array, Array | None]:
     distinct, places = np.unique(positions, return_inverse=True)
     return distinct, None if len(distinct) == len(positions) else places
-
-
-class _Triples(_Entries):
-    def _row_numbers(self, first: int) -> Array:
-        return self.matrix.row[first : first + _AT_ONCE]
-
-    def _values_and_columns(self, first: int, kept: Array) -> tuple[Array, Array]:
-        return self.matrix.data[first + kept], self.matrix.col[first + kept]
 
 
 class _File:
@@ -118,7 +163,7 @@ class _File:
         return self._group["data"][int(first) : int(last)]
 
     def indices(self, first: int, last: int) -> Array:
-        found = self._group["indices"][int(first) : int(min(last, self.starts[-1]))]
+        found = self._group["indices"][int(first) : int(last)]
         self._require(found.min(initial=0) >= 0 and found.max(initial=0) < self.shape[self.format == "csr"])
         return found
 
@@ -135,16 +180,3 @@ class _StoredRows(Reader):
         starts = self.file.starts[start : stop + 1]
         values, indices = self.file.values(starts[0], starts[-1]), self.file.indices(starts[0], starts[-1])
         return sp.csr_array((values, indices, starts - starts[0]), shape=(len(starts) - 1, self.shape[1]))
-
-
-class _StoredColumns(_Entries):
-    def __init__(self, file: _File) -> None:
-        self.file = file
-        super().__init__(file, int(file.starts[-1]))
-
-    def _row_numbers(self, first: int) -> Array:
-        return self.file.indices(first, first + _AT_ONCE)
-
-    def _values_and_columns(self, first: int, kept: Array) -> tuple[Array, Array]:
-        values = self.file.values(first + kept[0], first + kept[-1] + 1)[kept - kept[0]]
-        return values, np.searchsorted(self.file.starts, first + kept, side="right") - 1
