@@ -8,6 +8,9 @@ from .._runtime.tiling import SPAN_BYTES
 from .._typing import Array, Data
 from . import chunks, foreign
 
+_ZARR_THREADS = 8  # that decode in turn, and each keep the pages of a chunk
+_LARGEST_KEPT = 2**25  # malloc gives larger blocks back at once
+
 
 class Reader:
     """Gives unchecked rows as NumPy or CSR arrays. One thread uses it at a time."""
@@ -18,6 +21,7 @@ class Reader:
     in_memory = False  # if so, short reads cost no more, and stay in the cache
     copies = 1  # of its result that a read holds at once
     overhead = 0  # bytes that a read takes beyond its result
+    cache = 0  # the bytes among those that a file's library keeps between reads
     starts: Array | None = None  # of sparse rows, as in CSR's indptr
 
     def require_numbers(self) -> None:
@@ -109,7 +113,11 @@ class StoreReader(Reader):
         size = max(1, stored[0] * stored[1] * self.dtype.itemsize)
         at_once, across = max(1, SPAN_BYTES // size), -(-self.shape[1] // stored[1])
         self.grain, self._step = stored[0] * max(1, at_once // across), stored[1] * min(at_once, across)
-        self.overhead = 4 * at_once * size
+        if foreign.is_instance(array, "h5py", "Dataset"):
+            self.cache = array.id.get_access_plist().get_chunk_cache()[1]
+        elif foreign.is_instance(array, "zarr", "Array"):
+            self.cache = min(_ZARR_THREADS * size, _LARGEST_KEPT)
+        self.overhead = self.cache + 4 * at_once * size
 
     def read(self, start: int, stop: int) -> Array:
         return self.pick(np.arange(start, stop))

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
@@ -73,6 +73,10 @@ class Rows:
         return isinstance(self.data, np.ndarray | list) or chunks.is_sparse(self.data)
 
     @property
+    def cache(self) -> int:
+        return self.data.cache if isinstance(self.data, Reader) else 0
+
+    @property
     def is_remote(self) -> bool:
         return False
 
@@ -137,7 +141,7 @@ class Rows:
         lengths = sorted(tally, reverse=True)
         return np.array(lengths, np.int64), np.array([tally[length] for length in lengths], np.int64)
 
-    def reading_ahead(self, allowance: int, threads: int) -> tuple[Self, int]:
+    def reading_ahead(self, allowance: int, threads: int, job: Job | None = None) -> tuple[Self, int]:
         """These rows for one pass, and the bytes they then hold to fetch each part of the container once."""
         reader = self.data
         if not isinstance(reader, Reader) or reader.grain == 1 or not self.count:
@@ -152,7 +156,10 @@ class Rows:
 
         room = max(allowance - reader.overhead, allowance // 4)
         edges, kept, size = fitted_bands(edges, size_of, room, threads + (threads > 1))
-        return replace(self, bands=Bands(self._fetched, edges, kept)), min(allowance, size + reader.overhead)
+        fetch = (
+            self._fetched if job is None or reader.in_memory else partial(job.on_one_thread, self._fetched)
+        )
+        return replace(self, bands=Bands(fetch, edges, kept)), min(allowance, size + reader.overhead)
 
     def read(self, start: int, stop: int) -> Chunk:
         """May be a view of the input."""

@@ -28,6 +28,7 @@ class SubsetReader(Reader):
         row_bytes = table.shape[1] * self.dtype.itemsize
         self._at_once = max(self.grain, SPAN_BYTES // row_bytes)
         self.overhead = reader.overhead + (2 * self._at_once * row_bytes if starts is None else 0)
+        self.cache = reader.cache
         if starts is not None:  # they count the whole rows' entries, so plans allow for those
             self._at_once = table.shape[0]
             self.starts = np.append(0, np.cumsum(starts[self._rows + 1] - starts[self._rows]))

@@ -71,6 +71,7 @@ class Job:
             self.threads = self._asked_threads or allowed
             pool = ThreadPoolExecutor(max(1, self.threads - 1), "kcov", limit_this_thread)
             self._pool = stack.enter_context(pool)
+            self._reader = stack.enter_context(ThreadPoolExecutor(1, "kcov-reader"))
             if self.device is not None:
                 self.copier = stack.enter_context(self.device.working())
             if self._progress is True:
@@ -111,6 +112,10 @@ class Job:
             yield
         finally:
             self._held = before
+
+    def on_one_thread(self, read: Callable[..., Result], *arguments: Any) -> Result:
+        """malloc keeps each thread's freed pages, so a file's bands and cache would stay with every worker."""
+        return read(*arguments) if self.threads == 1 else self._reader.submit(read, *arguments).result()
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self._report is not None and stage:

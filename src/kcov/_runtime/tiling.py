@@ -86,7 +86,11 @@ class Walk:
         job.require(least := self.least(), f"the tiles of {self.rows.name}")
         count, spare = self.rows.count, max(job.spare * share, least.size)
         threads = max(1, min(job.threads, count * cost_per_row // _THREAD_COST, count // _BLOCKS[-1]))
-        rows, ahead = self.rows.reading_ahead(int(_AHEAD_SHARE * (spare - least.size)), threads)
+        allowance = int(_AHEAD_SHARE * (spare - least.size))
+        # With threads, the pages of a file's cache are kept twice, and its bands are cut shorter.
+        alone = 4 * self.rows.cache > allowance
+        threads = 1 if alone else threads
+        rows, ahead = self.rows.reading_ahead(allowance, threads, None if alone else job)
         spare -= ahead
         if threads > 1:
             threads = max(1, min(threads, int(spare // self.size(48, 48))))

@@ -101,6 +101,7 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
         del pool
         held = arrived + planner.judged_landmarks(most) + 2 * planner.packed(samples[0], most)
         at_once = max(1, (job.spare - held.size) // planner.probing(samples[split:], most).size)
+        at_once = 1 if any(rows.cache for rows in samples) else at_once  # see Job.on_one_thread
         reports: list[_Report] = []
         for start in range(split, len(samples), at_once):
             reports += job.map(partial(_probe, support, whitening, count=count), samples[start:][:at_once])
