@@ -50,13 +50,13 @@ KINDS = {
         "csr",
         "csc",
         "coo",
-        "lil",
-        "dok",
-        "dia",
-        "bsr",
-        "sparse frame",
         "anndata csr",
         "anndata csc view",
+        "lil",
+        "sparse frame",
+        "dia",
+        "dok",
+        "bsr",
     ],
     "frames": [name for name in TABLES if name.startswith(("pandas", "polars", "arrow"))]
     + ["xarray", "anndata", "anndata view"],
@@ -295,7 +295,7 @@ if __name__ == "__main__":
     # Arrow's and Polars' allocators would keep freed pages, and so hide a copy that reuses them.
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     os.environ["_RJEM_MALLOC_CONF"] = "dirty_decay_ms:0,muzzy_decay_ms:0"
-    # Each thread of Zarr's own pool would keep the pages of its last chunk, which kcov cannot free.
+    # Zarr's own threads keep more pages than the least budgets have. test_budget.py tries its default.
     os.environ["ZARR_THREADING__MAX_WORKERS"] = "1"
     warnings.simplefilter("ignore", UserWarning)
     sys.exit(main("--quick" in sys.argv, [word for word in sys.argv[1:] if word[0] != "-"]))

@@ -57,7 +57,9 @@ def dask(X, _=None):
 
 
 def hdf5(X, folder, chunks=None):
-    file = importorskip("h5py").File(folder / "X.h5", "w", rdcc_nbytes=0)  # its cache is outside the budget
+    file = importorskip("h5py").File(
+        folder / "X.h5", "w", rdcc_nbytes=0
+    )  # its cache would fill the least budget
     return file.create_dataset("X", data=X, chunks=chunks, compression=chunks and "lzf")
 
 
@@ -118,7 +120,6 @@ TABLES = {
     "pandas on arrow": lambda X, _: arrow(X).to_pandas(types_mapper=importorskip("pandas").ArrowDtype),
     "polars": polars,
     "polars lazy": lambda X, _: polars(X).lazy(),
-    "polars query": lambda X, _: polars(-X[::-1]).lazy().select(-importorskip("polars").all().reverse()),
     "arrow": arrow,
     "arrow batch": lambda X, _: importorskip("pyarrow").record_batch(by_name(X)),
     "xarray": xarray,

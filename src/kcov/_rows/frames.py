@@ -110,7 +110,7 @@ class FrameReader(Reader):
 
 
 def frame_reader(data: Data, name: str) -> FrameReader | None:
-    """None if `data` is no frame. A lazy one is collected, as its slices need not agree between runs."""
+    """None if `data` is no frame. A lazy one that `QueryReader` cannot stream is collected."""
     names = None
     if foreign.is_instance(data, "pandas", "DataFrame"):
         names, data = tuple(data.columns), data.copy(deep=False)

@@ -22,7 +22,7 @@ from .sparse_entries import (
 )
 
 _AT_ONCE = 2**15  # stored entries
-_SCANS = {"coo": of_triples, "dok": of_dictionary, "dia": of_diagonals, "bsr": of_blocks}
+_WORKED_OUT = {"dok": of_dictionary, "dia": of_diagonals, "bsr": of_blocks}
 
 
 def sparse_rows(matrix: Data, name: str) -> Chunk | Reader:
@@ -34,8 +34,11 @@ def sparse_rows(matrix: Data, name: str) -> Chunk | Reader:
         return _Lists(matrix, name)
     if matrix.format == "csc":
         return _Columns(matrix)
+    if matrix.format == "coo":
+        return _Entries(matrix, matrix.nnz, partial(of_triples, matrix), _AT_ONCE)
     entries = matrix.data.size if matrix.format == "dia" else matrix.nnz
-    return _Entries(matrix, entries, partial(_SCANS[matrix.format], matrix))
+    # Working out an entry's place takes several arrays, so these pieces are shorter.
+    return _Entries(matrix, entries, partial(_WORKED_OUT[matrix.format], matrix), _AT_ONCE // 4)
 
 
 def sparse_frame_rows(frame: Data) -> Chunk | Reader:
@@ -43,7 +46,7 @@ def sparse_frame_rows(frame: Data) -> Chunk | Reader:
     columns = FrameColumns(frame)
     if not (entries := int(columns.starts[-1])):
         return sp.csr_array(columns.shape, dtype=columns.dtype)
-    reader = _Entries(columns, entries, partial(of_columns, columns))
+    reader = _Entries(columns, entries, partial(of_columns, columns), _AT_ONCE)
     return reader if entries > _AT_ONCE else reader.read(0, len(frame))
 
 
@@ -52,7 +55,7 @@ def stored_sparse_rows(dataset: Data, name: str) -> Reader:
     file = _File(dataset, name)
     if dataset.format == "csr":
         return _StoredRows(file)
-    return _Entries(file, int(file.starts[-1]), partial(of_columns, file))
+    return _Entries(file, int(file.starts[-1]), partial(of_columns, file), _AT_ONCE)
 
 
 class _Lists(Reader):
@@ -113,15 +116,15 @@ class _Columns(_Scanned):
 
 
 class _Entries(_Scanned):
-    """Entries in any order, scanned `_AT_ONCE` at a time. Pieces with none of the rows are passed over."""
+    """Entries in any order, scanned `size` at a time. Pieces with none of the rows are passed over."""
 
-    def __init__(self, matrix: Data, entries: int, scan: Scan) -> None:
-        self._scan, self._firsts = scan, range(0, entries, _AT_ONCE)
+    def __init__(self, matrix: Data, entries: int, scan: Scan, size: int) -> None:
+        self._scan, self._size, self._firsts = scan, size, range(0, entries, size)
         self._reach: list[tuple[int, int]] = []  # of each piece: its lowest and its highest row
         super().__init__(matrix, entries, self._row_numbers())
 
     def _row_numbers(self) -> Iterator[Array]:
-        for rows, _ in self._scan(self._firsts, _AT_ONCE):
+        for rows, _ in self._scan(self._firsts, self._size):
             self._reach.append((int(rows.min()), int(rows.max())) if len(rows) else (0, -1))
             yield rows
 
@@ -132,7 +135,7 @@ class _Entries(_Scanned):
         found = [(np.empty(0, self.dtype), np.empty(0, kind), np.empty(0, np.int32))]
         reaches = zip(self._firsts, self._reach, strict=True)
         firsts = [first for first, (low, high) in reaches if low <= positions[-1] and high >= positions[0]]
-        for rows, values_and_columns in self._scan(firsts, _AT_ONCE):
+        for rows, values_and_columns in self._scan(firsts, self._size):
             near = np.flatnonzero((rows >= positions[0]) & (rows <= positions[-1]))
             places = rows[near] - wanted.start if sliced else np.searchsorted(positions, rows[near])
             if (kept := positions[places] == rows[near]).any():

@@ -114,7 +114,7 @@ class Job:
             self._held = before
 
     def on_one_thread(self, read: Callable[..., Result], *arguments: Any) -> Result:
-        """malloc keeps each thread's freed pages, so a file's bands and cache would stay with every worker."""
+        """malloc keeps each thread's freed pages, so a file's bands would stay with every worker."""
         return read(*arguments) if self.threads == 1 else self._reader.submit(read, *arguments).result()
 
     def report(self, stage: str, done: int, total: int) -> None:

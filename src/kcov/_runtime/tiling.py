@@ -13,6 +13,7 @@ _CACHE_BYTES = 2**18
 _MEMORY_CHUNK_BYTES = 2**22
 _FILE_CHUNK_BYTES = 2**26
 _AHEAD_SHARE = 0.7  # of a pass's memory, at most, for a file's own chunks
+_HUGE_PAGE = 2**21  # NumPy asks for these, so the heap can grow by one for a few bytes
 _THREAD_STACK = Need(thread_stacks=2**16)
 SPAN_BYTES = 2**20  # read at once from a file, to pick scattered rows
 # Bytes per stored number while a chunk is read, checked, prepared and packed.
@@ -84,7 +85,7 @@ class Walk:
     def plan(self, job: Job, cost_per_row: int, share: float = 1.0, longest_block: int = 480) -> Tiling:
         """The most threads and then the largest tiles that fit in a `share` of the spare budget."""
         job.require(least := self.least(), f"the tiles of {self.rows.name}")
-        count, spare = self.rows.count, max(job.spare * share, least.size)
+        count, spare = self.rows.count, max((job.spare - _HUGE_PAGE) * share, least.size)
         threads = max(1, min(job.threads, count * cost_per_row // _THREAD_COST, count // _BLOCKS[-1]))
         allowance = int(_AHEAD_SHARE * (spare - least.size))
         # With threads, the pages of a file's cache are kept twice, and its bands are cut shorter.
