@@ -183,3 +183,13 @@ def test_a_gain_and_an_offset_are_undone_under_a_given_mix():
     model = kcov.AlignedClassifier(target_mix={0: 0.85, 1: 0.15}).fit(Xs, y, 2 * Xt + 3)
     assert "gain and offset" in model.report().corrected
     assert model.score(2 * Xt + 3, truth) >= svm(Xs, y, Xt, truth) - 0.02
+
+
+@pytest.mark.parametrize("mix", [[0.5, 0.5, 0], [0.8, 0.2, 0], [0.6, 0.3, 0.1]], ids=str)
+def test_some_classes_with_an_offset_are_not_stretched_over_them_all(mix):
+    for seed in range(2, 6):
+        random = np.random.default_rng(seed)
+        y, truth = random.choice(3, 300), random.choice(3, 300, p=mix)
+        Xs, Xt = (random.normal(size=(300, 4)) + 1.5 * labels[:, None] for labels in (y, truth))
+        task = Xs, y, Xt + np.array([0.7, -0.7, 0.7, -0.7]), truth
+        assert accuracy(*task) >= svm(*task) - 0.05

@@ -157,6 +157,8 @@ def test_queries_with_text_with_objects_and_with_nothing():
     assert_close(same, np.eye(4))
     model = kcov.KernelCovariance(2).fit(query := pl.LazyFrame(domains()[0]))
     assert model.transform(query.filter(False)).shape == (0, 2)
+    with pytest.raises(ValueError, match="other columns than its schema declares"):
+        model.transform(query.map_batches(lambda frame: frame[:, 1:], validate_output_schema=False))
     with pytest.raises(ValueError, match="X has 0 features"):
         model.transform(pl.LazyFrame())
 

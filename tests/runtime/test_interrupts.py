@@ -1,6 +1,7 @@
 """Ctrl-C waits for the longest stretch in which Python runs no signal handler."""
 
 import signal
+import threading
 import time
 
 import numpy as np
@@ -33,3 +34,21 @@ def test_the_svd_of_a_large_bures_distance_is_not_one_call():
 def test_wide_rows_take_a_slow_kernel_in_short_steps():
     X = np.random.default_rng(0).random((480, 20_000), np.float32)
     assert longest_stretch(lambda: kcov.kernel_matrix(X, None, "chi2", gamma=1e-4, n_threads=1)) < 0.5
+
+
+@pytest.mark.parametrize("others", [2, 500])
+def test_ctrl_c_does_not_wait_for_a_band_of_a_store(others):
+    class Store:
+        shape, chunks, dtype, reads = (150_000, 40), (150_000, 1), np.dtype(float), 0
+
+        def __getitem__(self, key):
+            self.reads += 1
+            if self.reads == 3:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.05)
+            return np.broadcast_to(1.0, self.shape)[key]
+
+    store = Store()
+    with pytest.raises(KeyboardInterrupt):
+        kcov.kernel_matmul(store, np.eye(others, 40), np.ones(others), gamma=0.1, n_threads=2)
+    assert store.reads < 20

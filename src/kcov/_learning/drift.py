@@ -7,6 +7,7 @@ looked for on the columns as they came.
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from .._operators.kernels import Kernel
 from .._operators.products import matrix_of
@@ -83,7 +84,10 @@ class _Matching:
         return ColumnMap(np.arange(len(mean)), deviation[None], mean[None])
 
     def likely_mix(self, job: Job) -> Array:
-        """Even two halves of one table differ in their mix, by enough to leave tight classes misplaced."""
+        """Even two halves of one table differ in their mix, by enough to leave tight classes misplaced.
+
+        It stays within such chance, as with free gains a part of the classes can be stretched over them all.
+        """
         source, target, mix = self._source.rows, self._target.rows, self._prior
         if target.count < FEW_ROWS * len(mix):
             return mix
@@ -92,7 +96,9 @@ class _Matching:
         for _ in range(_ALTERNATIONS):
             cross = matrix_of(kernel, source, stepped(target, self._to_mixture(mix)), job)
             mix = nearest_mixture(classes, self._averaging @ (cross @ self._target.shares))
-        return mix
+        noise = sum(side.shares @ side.shares for side in (self._source, self._target))
+        chi_square = np.sum((mix - self._prior) ** 2 / ((mix + self._prior) / 2)) / noise
+        return mix if scipy.special.chdtrc(len(mix) - 1, chi_square) > _LEVEL else self._prior
 
     def undoing(self, mix: Array) -> ColumnMap:
         source, target, between = self._source, self._target, self._to_mixture(mix)

@@ -10,6 +10,7 @@ from .._rows.rows import Rows
 from .._runtime.resources import Job
 from .._typing import Array, Data
 from . import on_device
+from .class_mix import distance
 from .column_map import ColumnMap
 from .neighbours import Neighbours
 from .pilot import Pilot
@@ -17,7 +18,8 @@ from .samples import stepped
 from .surroundings import Surroundings, crowding, neglect
 from .vote import Member
 
-_CLAIM_WEIGHT = 2  # where the distance and each sign in the surroundings has 1, in deviations over the target
+_CLAIM_WEIGHT = _SURPLUS_WEIGHT = 2  # where the distance has 1, each in its own deviations over the target
+_OTHER_MIX = 0.25  # in total variation: by then a surplus of rows shows a known class that has grown
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,20 +32,23 @@ class Novelty:
     usual: float = 0.0
     surroundings: Surroundings | None = None  # on the top rung of `claims`; their score is added
 
-    def aligned(self, claims: Member, source_axes: Member, pilot: Pilot, mix: Array, job: Job) -> "Novelty":
-        """With what the alignment shows. `mix` is the target's, if no class is new."""
+    def aligned(
+        self, claims: Member, source_axes: Member, pilot: Pilot, mix: Array, found: Array, job: Job
+    ) -> "Novelty":
+        """`mix` is the target's if no class is new, and `found` as estimated."""
         top, shares = claims.rungs[-1], pilot.target.shares()
         unit = float(foreign.as_numpy(self.neighbours.distances(stepped(pilot.target, self.view), job)).std())
         coordinates = claims.scoring.values(pilot.target, job)
         logits, target = claims.logits(coordinates), top.view(coordinates, "target")
-        source = top.view(source_axes.scoring.values(stepped(pilot.source, source_axes.view), job), "target")
         tops = _top(logits)[:, 0]
-        signs = (
-            -tops,
-            neglect(target, shares, source, pilot.shares * (mix / pilot.prior)[pilot.codes]),
-            crowding(logits.argmax(axis=1), shares, mix),
-        )
-        scores = np.sum([(sign - sign.mean()) * _per_deviation(sign) for sign in signs], axis=0)
+        scores = -_standardised(tops)
+        if (weight := _SURPLUS_WEIGHT * (1 - distance(found, mix) / _OTHER_MIX)) > 0:
+            source = source_axes.scoring.values(stepped(pilot.source, source_axes.view), job)
+            source_shares = pilot.shares * (mix / pilot.prior)[pilot.codes]
+            scores += weight * _standardised(
+                neglect(target, shares, top.view(source, "target"), source_shares)
+            )
+            scores += weight * _standardised(crowding(logits.argmax(axis=1), shares, mix))
         factor = _CLAIM_WEIGHT * unit * _per_deviation(tops)
         return replace(
             self,
@@ -82,6 +87,10 @@ class Novelty:
 def _top(logits: Array) -> Array:
     """Each class is scored against the rest, so a low top score means that no class claims the row."""
     return logits.max(axis=1)[:, None]
+
+
+def _standardised(values: Array) -> Array:
+    return (values - values.mean()) * _per_deviation(values)
 
 
 def _per_deviation(values: Array) -> float:

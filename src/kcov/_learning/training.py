@@ -131,7 +131,7 @@ class Training:
             drift=self._drift,
             ranks=seen.ranks,
             together=seen.together,
-            insight=self._insight(axes, ridges, verdict, findings),
+            insight=self._insight(axes, ridges, verdict, mix[places], findings),
         )
 
     def _unshifted(self, ridges: RidgeAccounts, known: Array | None) -> Verdict:
@@ -210,7 +210,9 @@ class Training:
         moved = what_moved(differs, offset, mix, widened(prior, seen.places, len(mix)))
         return Findings(trust, moved, what_was_corrected(done), shares / source.total_weight)
 
-    def _insight(self, axes: Axes, ridges: RidgeAccounts, verdict: Verdict, findings: Findings) -> Insight:
+    def _insight(
+        self, axes: Axes, ridges: RidgeAccounts, verdict: Verdict, mix: Array, findings: Findings
+    ) -> Insight:
         pilot, aligned = self._seen.pilot, verdict.aligned
         neighbours = Neighbours.of(gather(pilot.kernel.in_double(), [pilot.source], self._job))
         novelty = Novelty(neighbours, ridges.moments.target_to(verdict.mix) if ridges.moments else None)
@@ -223,5 +225,5 @@ class Training:
             )
             claims, known = Member(axes.map, None, aligned.first_rungs), self._known_mix()
             expected = pilot.prior if known is None else known  # an estimate would count the new rows in
-            novelty = novelty.aligned(claims, source_axes, pilot, expected, self._job)
+            novelty = novelty.aligned(claims, source_axes, pilot, expected, mix, self._job)
         return Insight(source_axes, target_axes, novelty, findings)

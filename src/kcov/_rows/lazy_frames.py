@@ -26,6 +26,8 @@ class QueryReader(Reader):
         self._fault: ValueError | None = None  # it waits, as a callable kernel takes any values
         size = max(_LEAST_BATCH_ROWS, _BATCH_ENTRIES // max(1, len(self.names)))
         for batch in filter(len, query.collect_batches(chunk_size=size)):
+            if tuple(batch.columns) != self.names:
+                raise ValueError(f"{name} gives other columns than its schema declares: collect it first")
             self._first = self._first if count else self._reader(batch[[0]])
             self._fault = self._fault or self._append(batch, count)
             count += len(batch)
@@ -46,7 +48,13 @@ class QueryReader(Reader):
             )
         except ValueError as fault:
             return fault
-        self._file.write(np.ascontiguousarray(values, self.dtype).data)
+        try:
+            self._file.write(np.ascontiguousarray(values, self.dtype).data)
+        except OSError as error:
+            error.add_note(
+                f"{self._name} is lazy and goes to a temporary file: set TMPDIR, or collect it first"
+            )
+            raise
         return None
 
     @property

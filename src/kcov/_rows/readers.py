@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.resources import stop_if_abandoned
 from .._runtime.tiling import SPAN_BYTES
 from .._typing import Array, Data
 from . import chunks, foreign
@@ -113,10 +114,10 @@ class StoreReader(Reader):
         size = max(1, stored[0] * stored[1] * self.dtype.itemsize)
         at_once, across = max(1, SPAN_BYTES // size), -(-self.shape[1] // stored[1])
         self.grain, self._step = stored[0] * max(1, at_once // across), stored[1] * min(at_once, across)
+        decoders = _ZARR_THREADS if foreign.is_instance(array, "zarr", "Array") else 1
+        self.cache = min(decoders * size, _LARGEST_KEPT)
         if foreign.is_instance(array, "h5py", "Dataset"):
-            self.cache = array.id.get_access_plist().get_chunk_cache()[1]
-        elif foreign.is_instance(array, "zarr", "Array"):
-            self.cache = min(_ZARR_THREADS * size, _LARGEST_KEPT)
+            self.cache += array.id.get_access_plist().get_chunk_cache()[1]
         self.overhead = self.cache + 4 * at_once * size
 
     def read(self, start: int, stop: int) -> Array:
@@ -128,6 +129,7 @@ class StoreReader(Reader):
             first, last = int(group[0]), int(group[-1]) + 1
             wanted = slice(None) if (np.diff(group) == 1).all() else group - first
             for left in range(0, self.shape[1], self._step):
+                stop_if_abandoned()
                 columns = slice(left, left + self._step)
                 out[done : done + len(group), columns] = np.asarray(self.array[first:last, columns])[wanted]
             done += len(group)

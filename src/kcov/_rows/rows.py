@@ -157,7 +157,7 @@ class Rows:
         room = max(allowance - reader.overhead, allowance // 4)
         edges, kept, size = fitted_bands(edges, size_of, room, threads + (threads > 1))
         fetch = (
-            self._fetched if job is None or reader.in_memory else partial(job.on_one_thread, self._fetched)
+            self._fetched if job is None or not reader.cache else partial(job.on_one_thread, self._fetched)
         )
         return replace(self, bands=Bands(fetch, edges, kept)), min(allowance, size + reader.overhead)
 

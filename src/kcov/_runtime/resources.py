@@ -6,7 +6,7 @@ the runtimes of other packages.
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from heapq import heappop, heappush
@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 # The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
 _PLANNED_SHARE = 0.85
 _RESERVED, _NOTHING = ContextVar[Need]("reserved"), Need()
+_ABANDONED = ContextVar[threading.Event]("abandoned")
 
 
 @contextmanager
@@ -34,6 +35,12 @@ def reserving(need: Need) -> Iterator[None]:
         yield
     finally:
         _RESERVED.reset(token)
+
+
+def stop_if_abandoned() -> None:
+    """For a long read on a job's reading thread, which Ctrl-C does not reach."""
+    if (abandoned := _ABANDONED.get(None)) is not None and abandoned.is_set():
+        raise CancelledError
 
 
 class Shared(Iterator[Item]):
@@ -71,7 +78,10 @@ class Job:
             self.threads = self._asked_threads or allowed
             pool = ThreadPoolExecutor(max(1, self.threads - 1), "kcov", limit_this_thread)
             self._pool = stack.enter_context(pool)
-            self._reader = stack.enter_context(ThreadPoolExecutor(1, "kcov-reader"))
+            self._abandoned = threading.Event()
+            reader = ThreadPoolExecutor(1, "kcov-reader", _ABANDONED.set, (self._abandoned,))
+            self._reader = stack.enter_context(reader)
+            stack.callback(self._abandoned.set)
             if self.device is not None:
                 self.copier = stack.enter_context(self.device.working())
             if self._progress is True:
@@ -158,6 +168,10 @@ class Job:
             drive(0)
             while others and wait(others, timeout=0.1).not_done:
                 self.report(stage, sum(done), total)
+        except KeyboardInterrupt:
+            if others:
+                self._abandoned.set()
+            raise
         finally:
             stopped = True
             if others:
