@@ -97,6 +97,21 @@ def test_novelty_beats_the_distance_to_the_source_on_fitted_and_on_new_rows():
     assert np.mean(ours) > max(0.95, np.mean(plain) + 0.05)
 
 
+@pytest.mark.filterwarnings("ignore:trust")
+def test_known_classes_that_fill_the_target_do_not_pass_for_new():
+    images, labels = load_digits(return_X_y=True)
+    blurred = 0.6 * gaussian_filter(images.reshape(-1, 8, 8), (0, 0.9, 0.9)).reshape(-1, 64) + 3
+    areas = []
+    for unseen in (1, 3, 5):
+        kept, shown = (
+            labels[:600] != unseen,
+            600 + np.flatnonzero(np.isin(labels[600:], unseen + np.arange(4))),
+        )
+        found = kcov.AlignedClassifier().fit(images[:600][kept], labels[:600][kept], blurred[shown])
+        areas.append(roc_auc_score(labels[shown] == unseen, found.novelty(blurred[shown])))
+    assert np.mean(areas) > 0.7
+
+
 def test_surroundings_are_the_mean_of_the_three_nearest_rows(model):
     random = np.random.default_rng(0)
     sample, points, scores = *(normalize(random.normal(size=(n, 8))) for n in (12, 200)), random.random(12)

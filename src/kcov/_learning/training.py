@@ -20,9 +20,8 @@ from .class_ridge import fit_class_ridge
 from .classification import Classification, Insight
 from .classifier_plan import Sizes, require_room, solving
 from .classifier_report import NOTABLE_MIX, trust_in, what_moved, what_was_corrected
-from .column_map import ColumnMap
 from .discriminant import RIDGE, calibration, factor_for
-from .drift import DOUBTFUL, drift_of
+from .drift import DOUBTFUL, Drift, drift_of
 from .ladder import axes_for
 from .neighbours import Neighbours
 from .novelty import Novelty
@@ -60,7 +59,7 @@ class Training:
         with self._job.holding(require_room(self.request, self.solver, self.labelled, self._sizes)):
             self._seen = Preparation(self.request, self._sizes, self._random)
             rehearsed, (pvalue, ratios) = self._rehearsed(), self._seen.pilot.shift(self._random)
-            self._drift = self._found_drift(pvalue) if pvalue <= DOUBTFUL else None
+            self._drift, self._rival_drift = self._found_drift(pvalue) if pvalue <= DOUBTFUL else Drift()
             if self._drift is not None:
                 source, target = self.request.domains
                 del self._seen
@@ -78,11 +77,11 @@ class Training:
         counts = np.where(counts, counts, np.median(counts[counts > 0]))[self._seen.places]
         return rehearsed_accuracy(self._seen.pilot, counts, self._random)
 
-    def _found_drift(self, pvalue: float) -> ColumnMap | None:
+    def _found_drift(self, pvalue: float) -> Drift:
         """It assumes one source."""
         seen = self._seen
         if not (seen.may_rescale and seen.together is None and len(seen.places) > 1):
-            return None
+            return Drift()
         source, target = map(copied, seen.raw_samples)
         return drift_of(self.request, source, target, self._known_mix(), pvalue)
 
@@ -100,6 +99,8 @@ class Training:
         verdict = verdict or accounts.shifted(ridges, ladders, known)
 
         opinion, accuracy, best_seen = verdict.opinion, verdict.accuracy, pilot.accuracy
+        if self._rival_drift and known is None and distance(verdict.mix, pilot.prior) > NOTABLE_MIX:
+            accuracy /= 2  # the two accounts give other labels, and either may be the right one
         if labelled is not None:
             own = self._ridge(with_stand_ins(ridges, verdict.mix, places, labelled), classes)
             opinion, measured = taught(verdict, ridges, ladders, own, rehearsed, places)
