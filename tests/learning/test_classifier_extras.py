@@ -19,6 +19,12 @@ X, Y = make_blobs(900, 6, centers=4, cluster_std=2.5, random_state=3)
 XS, YS, XT, YT = X[:300], Y[:300], 1.4 * X[600:] + 4, Y[600:]
 
 
+def digits_and_blurred():
+    images, labels = load_digits(return_X_y=True)
+    blurred = 0.6 * gaussian_filter(images.reshape(-1, 8, 8), (0, 0.9, 0.9)).reshape(-1, 64) + 3
+    return images, labels, blurred
+
+
 @pytest.fixture(scope="module")
 def model():
     return kcov.AlignedClassifier().fit(XS, YS, XT)
@@ -83,8 +89,7 @@ def test_novelty_marks_a_class_that_the_source_lacks_and_far_rows(model):
 
 @pytest.mark.filterwarnings("ignore:trust")
 def test_novelty_beats_the_distance_to_the_source_on_fitted_and_on_new_rows():
-    images, labels = load_digits(return_X_y=True)
-    blurred = 0.6 * gaussian_filter(images.reshape(-1, 8, 8), (0, 0.9, 0.9)).reshape(-1, 64) + 3
+    images, labels, blurred = digits_and_blurred()
     ours, plain = [], []
     for unseen in (3, 5, 8, 9):
         kept = np.flatnonzero(labels[:1500:3] != unseen) * 3
@@ -99,8 +104,7 @@ def test_novelty_beats_the_distance_to_the_source_on_fitted_and_on_new_rows():
 
 @pytest.mark.filterwarnings("ignore:trust")
 def test_known_classes_that_fill_the_target_do_not_pass_for_new():
-    images, labels = load_digits(return_X_y=True)
-    blurred = 0.6 * gaussian_filter(images.reshape(-1, 8, 8), (0, 0.9, 0.9)).reshape(-1, 64) + 3
+    images, labels, blurred = digits_and_blurred()
     areas = []
     for unseen in (1, 3, 5):
         kept, shown = (

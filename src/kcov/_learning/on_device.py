@@ -43,14 +43,12 @@ def mean_nearest(sample: Batch, count: int, unit: float, rows: Rows, job: Job) -
     return out
 
 
-def logits(
-    members: tuple[Any, ...], domain: str, rows: Rows, job: Job, stage: str
-) -> Iterator[tuple[slice, Tensor]]:
+def logits(members: tuple[Any, ...], domain: str, rows: Rows, job: Job) -> Iterator[tuple[slice, Tensor]]:
     """The sum of the members' for each chunk, which is read once for them all."""
     walk = DeviceWalk(job)
     placed = [_Member(member, walk, 1 / len(members)) for member in members]
     columns = max(member.columns for member in placed)
-    for part, chunk in walk.chunks(rows, walk.chunk_rows(rows.layout.width, columns), stage):
+    for part, chunk in walk.chunks(rows, walk.chunk_rows(rows.layout.width, columns), "predict"):
         yield part, sum(member.logits(member.values(chunk), domain) for member in placed)
 
 

@@ -94,7 +94,7 @@ class Vote:
         tiling = walk.plan(job, cost, longest_block=cached_block(rows, widest.kernel.dtype))
         if job.device is not None:
             bias = job.device.put(self.bias)
-            for part, logits in on_device.logits(self.members, domain, rows, job, "predict"):
+            for part, logits in on_device.logits(self.members, domain, rows, job):
                 job.device.store(out, part, last.on_device(logits + bias))
             return out
 
