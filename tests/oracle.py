@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
-KERNELS = ["linear", "rbf", "poly", "laplacian", "chi2", "cosine"]
+KERNELS = ["linear", "rbf", "poly", "laplacian", "chi2", "cosine", "exponential"]
 
 
 def dense(X):
@@ -27,7 +27,8 @@ def kernel(name, A, B, gamma=None, degree=3, coef0=1.0):
         return A @ B.T / np.outer(*lengths)
     if name == "chi2":
         return np.exp(-gamma * chi2_distance(A, B))
-    return np.exp(-gamma * cdist(A, B, {"rbf": "sqeuclidean", "laplacian": "cityblock"}[name]))
+    metric = {"rbf": "sqeuclidean", "laplacian": "cityblock", "exponential": "euclidean"}[name]
+    return np.exp(-gamma * cdist(A, B, metric))
 
 
 def power(matrix, exponent):

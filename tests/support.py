@@ -30,6 +30,14 @@ def domains(source=90, target=70, width=8, seed=0, dtype=np.float64):
     return Xs.astype(dtype), Xt.astype(dtype)
 
 
+def close_rows(width, dtype):
+    """Two sets of 60 rows, whose gaps grow from zero in the first pair to the rows' own size in the last."""
+    random = np.random.default_rng(0)
+    A, gaps = random.normal(size=(2, 60, width))
+    gaps *= np.append(0, np.geomspace(1e-12, 1, 59))[:, None]
+    return A.astype(dtype), (A + gaps).astype(dtype)
+
+
 def error(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape

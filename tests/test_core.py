@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from support import assert_close
+from support import assert_close, close_rows
 
 import kcov
 from kcov import _core
@@ -75,6 +75,22 @@ def test_the_product_of_one_row(kernel, dtype):
 
 
 @pytest.mark.usefixtures("vector_path")
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 3e-5)])
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("width", [1, 9, 520])
+def test_the_exponential_kernel_between_close_rows(width, storage, dtype, tolerance):
+    A, B = close_rows(width, dtype)
+    gamma = width**-0.5
+    expected = oracle.kernel("exponential", A, B, gamma)
+    K = kcov.kernel_matrix(storage(A), storage(B), "exponential", gamma=gamma)
+    assert_close(K, expected, tolerance)
+    assert K[0, 0] == 1
+    for row in (0, 30, 59):
+        alone = kcov.kernel_matmul(storage(A[[row]]), storage(B), np.eye(60), "exponential", gamma=gamma)
+        assert_close(alone, expected[[row]], tolerance)
+
+
+@pytest.mark.usefixtures("vector_path")
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_symmetric_products_and_moments(dtype):
     random = np.random.default_rng(0)
@@ -92,7 +108,7 @@ def test_symmetric_products_and_moments(dtype):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", "chi2"])
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", "chi2", "exponential"])
 def test_fused_moments_over_shapes(vector_path, kernel, dtype):
     random, formula = np.random.default_rng(0), (kernel, 0.1, 2, 1.0, "plain")
     for _ in range(15):

@@ -2,6 +2,7 @@ from kcov._core cimport (
     BAD_ARGUMENT,
     CHI2,
     COSINE,
+    EXPONENTIAL,
     LAPLACIAN,
     LINEAR,
     NO_MEMORY,

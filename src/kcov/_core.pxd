@@ -17,6 +17,7 @@ cdef enum Kernel:
     LAPLACIAN = 3
     CHI2 = 4
     COSINE = 5
+    EXPONENTIAL = 6
 
 cdef struct KernelSpec:
     int kernel

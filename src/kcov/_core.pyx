@@ -2,7 +2,7 @@
 """Typed routines on one tile or one matrix. Each checks its shapes, then works without the GIL."""
 
 cimport cython
-from libc.math cimport fabs, isfinite, sqrt
+from libc.math cimport exp, fabs, isfinite, signbit, sqrt
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
@@ -22,6 +22,7 @@ include "native/api.pxi"
 
 cdef dict KERNELS = {
     "linear": LINEAR, "rbf": RBF, "poly": POLY, "laplacian": LAPLACIAN, "chi2": CHI2, "cosine": COSINE,
+    "exponential": EXPONENTIAL,
 }
 
 
@@ -81,7 +82,7 @@ cdef Operand new_operand(tuple kernel, Rows rows, const real *values, object arr
     name, gamma, degree, coef0, mode = kernel
     require(degree >= 1, "the degree must be positive")
     operand.form = make_form(KERNELS[name], gamma, degree, coef0)
-    if mode == "direct" and operand.form.is_distance:
+    if mode == "direct" and operand.form.function == KCOV_EXP:
         operand.form.pairwise = rows.starts != NULL
         if name == "rbf":
             operand.form.term, operand.form.scale = KCOV_SQUARED, -gamma

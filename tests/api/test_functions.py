@@ -7,13 +7,14 @@ import scipy.sparse as sp
 from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer
+from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
 from support import assert_close, domains, traced_peak
 
 import kcov
 
 
-@pytest.mark.parametrize("kernel", oracle.KERNELS)
+@pytest.mark.parametrize("kernel", [name for name in oracle.KERNELS if name != "exponential"])
 def test_names_and_formulas_are_scikit_learns(kernel):
     A, B = domains()
     formula = {"gamma": 0.3, "degree": 2, "coef0": 0.5}
@@ -30,6 +31,14 @@ def test_default_gamma_is_one_over_the_mean_distance(kernel, storage):
     gamma = 1 / (cdist(pooled, pooled, metric) if metric else oracle.chi2_distance(pooled, pooled)).mean()
     assert kcov.KOT(2, kernel=kernel).fit(storage(A), storage(B)).gamma_ == pytest.approx(gamma, 1e-10)
     assert_close(kcov.kernel_matrix(storage(A), storage(B), kernel), oracle.kernel(kernel, A, B, gamma))
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_the_exponential_kernel_is_materns_with_the_root_mean_square_distance(storage):
+    A, B = (X * (X > 0.2) for X in domains())
+    width = np.sqrt(cdist(*[np.vstack([A, B])] * 2, "sqeuclidean").mean())
+    expected = Matern(width, nu=0.5)(A, B)
+    assert_close(kcov.kernel_matrix(storage(A), storage(B), "exponential"), expected, 1e-12)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -63,9 +72,10 @@ def test_matmul_never_holds_the_matrix_and_takes_one_vector():
         kcov.kernel_matmul(A, B, np.ones(3))
 
 
-def test_far_clusters_under_a_narrow_rbf_do_not_cancel():
+@pytest.mark.parametrize("kernel", ["rbf", "exponential"])
+def test_far_clusters_under_a_narrow_kernel_do_not_cancel(kernel):
     A = np.vstack(domains()) + np.repeat([[0], [1e7]], 80, axis=0)
-    assert_close(kcov.kernel_matrix(A, A.copy(), gamma=1.0), oracle.kernel("rbf", A, A, 1.0))
+    assert_close(kcov.kernel_matrix(A, A.copy(), kernel, gamma=1.0), oracle.kernel(kernel, A, A, 1.0))
 
 
 def test_overflow_is_an_error():
@@ -154,7 +164,7 @@ def test_maps_refuse_what_is_no_covariance():
         kcov.whitening_coloring_map(np.eye(2), np.eye(3))
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2"])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2", "exponential"])
 def test_a_sparse_offset_column_with_a_gap_does_not_cancel(kernel):
     A = domains()[0] * (domains()[0] > 0.3)
     A[1:, 2] += 1e12

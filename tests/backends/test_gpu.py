@@ -8,7 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from support import METHODS, aligner, assert_close, budget_that_would_do, domains, run_python
+from support import METHODS, aligner, assert_close, budget_that_would_do, close_rows, domains, run_python
 from tensors import cuda, home
 
 import kcov
@@ -37,6 +37,13 @@ def test_kernel_functions_give_the_formulas(gpu, kernel, dtype):
     )
     product = kcov.kernel_matmul(A, B, V[:, 0], kernel, device=torch.device("cuda"), **settings)
     assert_close(product, across @ V[:, 0], tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 3e-5)])
+def test_the_exponential_kernel_between_close_rows(gpu, dtype, tolerance):
+    A, B = close_rows(9, dtype)
+    K = home(kcov.kernel_matrix(cuda(A), cuda(B), "exponential", gamma=0.3))
+    assert_close(K, oracle.kernel("exponential", A, B, 0.3), tolerance)
 
 
 @pytest.mark.parametrize(("method", "dtype"), [*((m, np.float64) for m in METHODS), ("factor", np.float32)])

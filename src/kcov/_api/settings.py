@@ -23,6 +23,7 @@ DEFAULT_MEMORY = "1GB"
 SETTINGS_DOC = """\
 kernel : str or callable, default "rbf"
         One of "linear", "rbf", "poly", "laplacian", "chi2" and "cosine", with scikit-learn's formulas,
+        "exponential", which is exp(-gamma |a - b|) with the Euclidean distance,
         or a function from two batches of samples to their block of kernel values.
     gamma : float, optional
         The kernel's scale. None takes it from the data.

@@ -16,6 +16,7 @@ from .._typing import Array, Data, Tensor
 from .protocol import Formula
 
 _SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
+_CANCELLED = {torch.float64: 2.0**-16, torch.float32: 2.0**-9}  # as in the core's vector.c
 
 
 class TorchOperand:
@@ -26,7 +27,9 @@ class TorchOperand:
         self.count, self.cost, self.dtype = len(rows), 16 + rows.shape[1], device.precision(rows.dtype)
         self.rows = device.put(rows, self.dtype)
         self.expands = formula.function == "rbf" and formula.mode != "direct"
-        self.terms = self.rows.square().sum(1).mul_(-formula.gamma) if self.expands else self.rows[:, 0]
+        self.terms = self.rows[:, 0]
+        if self.expands or formula.function == "exponential":
+            self.terms = self.rows.square().sum(1).mul_(-formula.gamma if self.expands else 1)
 
     def block(self, start: int, stop: int) -> "_TorchBlock":
         return _TorchBlock(self, slice(start, stop))
@@ -54,7 +57,13 @@ class _TorchBlock(NamedTuple):
             return a @ b.T
         if name == "poly":
             return (a @ b.T).mul_(gamma).add_(coef0).pow_(degree)
-        if self.left.expands:  # -gamma |a - b|^2 = -gamma |a|^2 - gamma |b|^2 + 2 gamma ab
+        if name == "exponential":
+            squares = (right.terms[part, None] + self.left.terms[self.part]).addmm_(a, b.T, alpha=-2)
+            # The root magnifies what cancels, so rows with a near neighbour sum their differences instead.
+            near = squares.amin(1) < 2 * _CANCELLED[a.dtype] * right.terms[part]
+            squares[near] = _distances("rbf", a[near], b)
+            exponent = squares.sqrt_().mul_(-gamma)
+        elif self.left.expands:  # -gamma |a - b|^2 = -gamma |a|^2 - gamma |b|^2 + 2 gamma ab
             exponent = right.terms[part, None] + self.left.terms[self.part]
             exponent.addmm_(a, b.T, alpha=2 * gamma).clamp_(max=0)
         else:

@@ -79,6 +79,6 @@ def _placed(fitted: Alignment, recipe: Recipe, request: Request) -> Rows:
         return rows
     if recipe.center or function == "linear":
         return moved_onto(rows, summary, fitted.place)
-    if recipe.default_gamma and function in ("rbf", "laplacian"):
+    if recipe.default_gamma and function in ("rbf", "laplacian", "exponential"):
         warn_if_apart({rows.name: Place.of(rows, summary)}, fitted.place)
     return rows

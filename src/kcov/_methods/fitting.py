@@ -88,7 +88,7 @@ def survey_domains(request: Request, recipe: Recipe, must_vary: bool = True) -> 
     if not (summaries and recipe.aligns):
         return request, None
     places = list(map(Place.of, domains, summaries))
-    if recipe.default_gamma and asked.function in ("rbf", "laplacian"):
+    if recipe.default_gamma and asked.function in ("rbf", "laplacian", "exponential"):
         warn_if_apart(
             {rows.name: place for rows, place in zip(request.sources, places, strict=False)}, places[-1]
         )

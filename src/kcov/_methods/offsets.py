@@ -41,7 +41,7 @@ def require_movable(kernel: Kernel, layout: Layout) -> None:
 
 
 def warn_if_apart(sources: Mapping[str, Place], target: Place) -> None:
-    """For the default bandwidth of the RBF and Laplacian kernels."""
+    """For the default bandwidth of the RBF, Laplacian and exponential kernels."""
     gaps = {name: _harmful_gap(source, target) for name, source in sources.items()}
     if any(gaps.values()):
         name = max(gaps, key=gaps.__getitem__)

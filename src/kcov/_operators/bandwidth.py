@@ -48,7 +48,7 @@ def settle(
     if name == "cosine":
         return replace(kernel, gamma=None, single=layout.single)
     sparse = layout.storage == "sparse"
-    centred = name in ("linear", "rbf") or (name == "laplacian" and sparse)
+    centred = name in ("linear", "rbf", "exponential") or (name == "laplacian" and sparse)
     with np.errstate(over="ignore"):
         uncentred = pooled.mean[~pooled.filled] if centred else pooled.mean
         radius = pooled.variance + float(uncentred @ uncentred)
@@ -69,18 +69,23 @@ def settle(
         typical = radius if name == "poly" else 2 * pooled.variance
         if name in ("laplacian", "chi2"):
             typical = _mean_distance(kernel, domains, seed, job) or math.sqrt(typical)
+        elif name == "exponential":
+            typical = math.sqrt(typical)
         gamma = 1 / (typical or 1)
     reach = (gamma or 0) * radius
     single = layout.single and 1e-20 < radius < 1e20
     if name == "rbf":
         single = single and reach < _SINGLE_REACH
+    elif name == "exponential":
+        single = single and (gamma or 0) * math.sqrt(radius) < math.sqrt(_SINGLE_REACH)
     elif name == "poly":
         single = single and abs(kernel.degree * math.log10(reach + abs(kernel.coef0) or 1)) < 10
     elif name != "linear":
         # Sparse distances are corrections to |a| + |b|, which cancel.
         single = single and not sparse
         reach = (gamma or 0) * math.sqrt(radius) * sparse
-    direct = name not in ("linear", "poly") and reach > _DOUBLE_REACH
+    # The exponential kernel's tiles recompute the entries that cancel, one by one.
+    direct = name not in ("linear", "poly", "exponential") and reach > _DOUBLE_REACH
     return replace(kernel, gamma=gamma, single=single, mode="direct" if direct else "plain")
 
 

@@ -13,8 +13,8 @@ from .._runtime.tiling import spans
 from .._typing import Array, Chunk, KernelFunction
 from .callables import CallableOperand
 
-NAMES = ("linear", "rbf", "poly", "laplacian", "chi2", "cosine")
-UNIT_DIAGONAL = ("rbf", "laplacian", "chi2")
+NAMES = ("linear", "rbf", "poly", "laplacian", "chi2", "cosine", "exponential")
+UNIT_DIAGONAL = ("rbf", "laplacian", "chi2", "exponential")
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,11 @@ cdef void copy_prepared(int kernel, const real *rows, Py_ssize_t count, Py_ssize
                         const real *centre, real *out) noexcept nogil:
     cdef Py_ssize_t i, t
     cdef double norm
+    cdef bint centred = kernel == RBF or kernel == EXPONENTIAL
     for i in range(count):
         norm = 0
         for t in range(width):
-            out[t] = rows[i * stride + t] - centre[t] if kernel == RBF else rows[i * stride + t]
+            out[t] = rows[i * stride + t] - centre[t] if centred else rows[i * stride + t]
             norm += <double>out[t] * out[t]
         if kernel == COSINE and norm > 0:
             norm = sqrt(norm)
@@ -19,7 +20,7 @@ cdef void copy_prepared(int kernel, const real *rows, Py_ssize_t count, Py_ssize
 cdef int whole_tile(const KernelSpec *spec, Py_ssize_t width, const real *a, Py_ssize_t a_count,
                     Py_ssize_t a_stride, const real *b, Py_ssize_t b_count, Py_ssize_t b_stride,
                     real *out, Py_ssize_t out_stride) noexcept nogil:
-    if (not LINEAR <= spec.kernel <= COSINE or spec.kernel == POLY and spec.degree < 1
+    if (not LINEAR <= spec.kernel <= EXPONENTIAL or spec.kernel == POLY and spec.degree < 1
             or min(a_count, b_count) < 0 or width < 1 or min(a_stride, b_stride) < width
             or out_stride < b_count):
         return BAD_ARGUMENT

@@ -9,10 +9,12 @@
 typedef double real;
 typedef uint64_t real_bits;
 #define SMALLEST_NORMAL DBL_MIN
+#define SQUARE_ROOT __builtin_sqrt
 #else
 typedef float real;
 typedef uint32_t real_bits;
 #define SMALLEST_NORMAL FLT_MIN
+#define SQUARE_ROOT __builtin_sqrtf
 #endif
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
@@ -34,6 +36,14 @@ INLINE vector load(const real *from) { return *(const unaligned *)from; }
 INLINE void store(real *to, vector x) { *(unaligned *)to = x; }
 INLINE vector broadcast(real x) { return x - (vector){0}; }
 INLINE vector absolute(vector x) { return (vector)((vector_bits)x & ((real_bits)-1 >> 1)); }
+INLINE vector_bits signs(vector x) { return (vector_bits)x & ~((real_bits)-1 >> 1); }
+
+/* One instruction, given -fno-math-errno. */
+INLINE vector square_root(vector x)
+{
+    EACH(lane, LANES) x[lane] = SQUARE_ROOT(x[lane]);
+    return x;
+}
 
 /* Zero in the lanes where x > limit or x < limit holds. NaN passes through, to be reported. */
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)

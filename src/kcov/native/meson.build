@@ -14,7 +14,7 @@ if host_machine.cpu_family() == 'x86_64' and host_machine.system() != 'windows'
   endif
 endif
 
-fused_multiply_add = meson.get_compiler('c').get_supported_arguments('-ffp-contract=fast')
+arithmetic = meson.get_compiler('c').get_supported_arguments('-ffp-contract=fast', '-fno-math-errno')
 vector_libraries = [
   static_library('paths', 'paths.c', c_args: path_args, gnu_symbol_visibility: 'hidden'),
 ]
@@ -24,7 +24,7 @@ foreach path, flags : paths
     vector_libraries += static_library(
       name,
       'vector.c',
-      c_args: flags + fused_multiply_add + ['-DREAL_BITS=' + bits, '-DROUTINES=' + name],
+      c_args: flags + arithmetic + ['-DREAL_BITS=' + bits, '-DROUTINES=' + name],
       gnu_symbol_visibility: 'hidden',
     )
   endforeach

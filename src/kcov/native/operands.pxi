@@ -47,6 +47,8 @@ cdef struct Packed:
 cdef Form make_form(int kernel, double gamma, int degree, double coef0) noexcept nogil:
     if kernel == RBF:
         return Form(KCOV_PRODUCT, KCOV_EXP, 0, 2 * gamma, 0, True, False)
+    if kernel == EXPONENTIAL:
+        return Form(KCOV_PRODUCT, KCOV_EXP_OF_ROOT, 0, -2 * gamma * gamma, 0, True, False)
     if kernel == LAPLACIAN:
         return Form(KCOV_ABSOLUTE, KCOV_EXP, 0, -gamma, 0, True, False)
     if kernel == CHI2:

@@ -42,13 +42,35 @@ cdef int pack(Packed *left, const real *values) noexcept nogil:
     return OK
 
 
+cdef void recompute_marked(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
+                           Py_ssize_t column, Py_ssize_t columns, real *tile,
+                           Py_ssize_t stride) noexcept nogil:
+    """The exponential kernel's entries between rows so close that the link gave them a minus sign."""
+    cdef const real *a = <const real *>left.rows.values
+    cdef const real *b = <const real *>right.values
+    cdef Py_ssize_t i, j
+    cdef double squared
+    for j in range(first, first + count):
+        for i in range(column, min(column + columns, left.rows.count)):
+            if not signbit(tile[i - column]):
+                continue
+            if right.starts != NULL:
+                squared = merged_distance(KCOV_SQUARED, &left.rows, i, a, right, j, b)
+            else:
+                squared = left.routines.squared_distance(
+                    a + i * left.rows.stride, b + j * right.stride, right.width)
+            tile[i - column] = exp(-sqrt(-left.form.scale / 2 * squared))
+        tile += stride
+
+
 cdef inline void apply_link(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
                             Py_ssize_t column, Py_ssize_t columns, real *tile,
                             Py_ssize_t stride) noexcept nogil:
     cdef kcov_link link = kcov_link(
         left.form.function, left.form.degree, left.form.scale, count, columns, tile, stride,
         <const real *>right.terms + first, <const real *>left.terms + column)
-    left.routines.link(&link)
+    if left.routines.link(&link):
+        recompute_marked(left, right, first, count, column, columns, tile, stride)
 
 
 cdef void evaluate_panel(const Packed *left, const Rows *right, Py_ssize_t first, Py_ssize_t count,
@@ -109,7 +131,8 @@ cdef void add_row_product(const Packed *left, const Rows *right, const real *vec
         times_vector("T", count, right.width, <const real *>right.values + first * right.stride, right.stride,
                      <const real *>left.rows.values, <real>0, values)
         memcpy(terms, <const real *>right.terms + first, count * sizeof(real))
-        left.routines.link(&link)
+        if left.routines.link(&link):
+            recompute_marked(left, right, first, count, 0, 1, values, 1)
         times_vector("N", count, columns, vectors + first * columns, columns,
                      <const real *>values, <real>1, out)
         first += count

@@ -212,42 +212,59 @@ INLINE void power_in_place(vector x[INTERLEAVED], int degree)
     }
 }
 
-INLINE void link_panel(int function, int width, const kcov_link *link, ptrdiff_t column)
+/* Of a squared distance's two terms: above this share, exp(-sqrt(x)) errs by under epsilon / CANCELLED. */
+static const real CANCELLED = REAL_BITS == 64 ? 0x1p-16 : 0x1p-9;
+
+INLINE vector_bits link_panel(int function, int width, const kcov_link *link, ptrdiff_t column)
 {
     const kcov_link l = *link;
     const real scale = (real)l.scale, *row_terms = l.row_terms;
     const real *column_terms = (const real *)l.column_terms + column;
+    vector_bits any = {0};
     for (ptrdiff_t row = 0; row < l.rows; row += INTERLEAVED / width) {
         real *entries[INTERLEAVED];
         vector x[INTERLEAVED];
+        vector_bits marks[INTERLEAVED] = {{0}};
         EACH(i, INTERLEAVED) {
             ptrdiff_t r = clamp(row + i / width, l.rows), j = i % width * LANES;
             entries[i] = (real *)l.tile + r * l.stride + column + j;
-            x[i] = load(entries[i]) * scale + (load(column_terms + j) + row_terms[r]);
+            const vector terms = load(column_terms + j) + row_terms[r];
+            x[i] = load(entries[i]) * scale + terms;
+            if (function == KCOV_EXP_OF_ROOT) {
+                any |= marks[i] = signs(x[i] - terms * CANCELLED);
+                x[i] = -square_root(absolute(x[i]));
+            }
         }
-        if (function == KCOV_EXP)
-            exp_in_place(x);
-        else
+        if (function == KCOV_POWER)
             power_in_place(x, l.degree);
-        EACH(i, INTERLEAVED) store(entries[i], x[i]);
+        else
+            exp_in_place(x);
+        EACH(i, INTERLEAVED) store(entries[i], (vector)((vector_bits)x[i] | marks[i]));
     }
+    return any;
 }
 
-INLINE void link_panels(int function, const kcov_link *l)
+INLINE int link_panels(int function, const kcov_link *l)
 {
+    vector_bits any = {0};
     ptrdiff_t column = 0;
     for (; column + PANEL <= l->columns; column += PANEL)
-        link_panel(function, KCOV_PANEL_VECTORS, l, column);
+        any |= link_panel(function, KCOV_PANEL_VECTORS, l, column);
     for (; column < l->columns; column += LANES)
-        link_panel(function, 1, l, column);
+        any |= link_panel(function, 1, l, column);
+    real_bits marked = 0;
+    EACH(lane, LANES) marked |= any[lane];
+    return marked != 0;
 }
 
-static void apply_link(const kcov_link *l)
+static int apply_link(const kcov_link *l)
 {
-    if (l->function == KCOV_EXP)
-        link_panels(KCOV_EXP, l);
-    else if (l->function == KCOV_POWER)
-        link_panels(KCOV_POWER, l);
+    switch (l->function) {
+    case KCOV_EXP: return link_panels(KCOV_EXP, l);
+    case KCOV_POWER: return link_panels(KCOV_POWER, l);
+    case KCOV_EXP_OF_ROOT: return link_panels(KCOV_EXP_OF_ROOT, l);
+    default: return 0;
+    }
 }
 
 static void centre(const kcov_centring *centring)
@@ -266,23 +283,34 @@ static void centre(const kcov_centring *centring)
     }
 }
 
-static double squared_norm(const void *row, ptrdiff_t count)
+/* Of x - y, or of x alone. */
+INLINE double sum_of_squares(const real *x, const real *y, ptrdiff_t count)
 {
-    const real *x = row;
     double total = 0;
     ptrdiff_t t = 0;
     /* Short runs are added in double precision, so that a long row loses no more than a short one. */
     while (t + LANES <= count) {
         vector run = broadcast(0);
-        for (int step = 0; step < 32 && t + LANES <= count; step++, t += LANES)
-            run += load(x + t) * load(x + t);
+        for (int step = 0; step < 32 && t + LANES <= count; step++, t += LANES) {
+            const vector gap = y ? load(x + t) - load(y + t) : load(x + t);
+            run += gap * gap;
+        }
         EACH(lane, LANES) total += run[lane];
     }
-    for (; t < count; t++)
-        total += (double)x[t] * x[t];
+    for (; t < count; t++) {
+        const double gap = y ? x[t] - y[t] : x[t];
+        total += gap * gap;
+    }
     return total;
 }
 
+static double squared_norm(const void *row, ptrdiff_t count) { return sum_of_squares(row, NULL, count); }
+
+static double squared_distance(const void *row, const void *other, ptrdiff_t count)
+{
+    return sum_of_squares(row, other, count);
+}
+
 const kcov_routines ROUTINES = {
-    LANES, sum, sum_ahead, add_squares, scatter, add_sparse, apply_link, centre, squared_norm,
+    LANES, sum, sum_ahead, add_squares, scatter, add_sparse, apply_link, centre, squared_norm, squared_distance,
 };

@@ -18,7 +18,7 @@
 enum { KCOV_PRODUCT, KCOV_SQUARED, KCOV_ABSOLUTE, KCOV_CHI2 };
 
 /* The function applied to an entry once its features are summed. */
-enum { KCOV_IDENTITY, KCOV_EXP, KCOV_POWER };
+enum { KCOV_IDENTITY, KCOV_EXP, KCOV_POWER, KCOV_EXP_OF_ROOT };
 
 enum { KCOV_AVX512, KCOV_AVX2, KCOV_PORTABLE, KCOV_PATH_COUNT };
 
@@ -74,7 +74,9 @@ typedef struct {
 } kcov_sparse_sum;
 
 /* tile[i, j] = function(scale * tile[i, j] + row_terms[i] + column_terms[j]), in place.
- * `columns` is a multiple of the lane count. KCOV_EXP clamps its argument at zero. */
+ * `columns` is a multiple of the lane count. KCOV_EXP clamps its argument at zero.
+ * KCOV_EXP_OF_ROOT is exp(-sqrt(x)) for a squared distance x. The root magnifies what x loses by cancelling,
+ * so an entry whose x is tiny beside its two terms gets a minus sign, for the caller to recompute it. */
 typedef struct {
     int function, degree;
     double scale;
@@ -103,9 +105,10 @@ typedef struct {
     void (*add_squares)(const kcov_squares *);
     void (*scatter)(const kcov_scatter *);
     void (*add_sparse)(const kcov_sparse_sum *);
-    void (*link)(const kcov_link *);
+    int (*link)(const kcov_link *); /* whether any entry has to be recomputed */
     void (*centre)(const kcov_centring *);
     double (*squared_norm)(const void *row, ptrdiff_t count);
+    double (*squared_distance)(const void *row, const void *other, ptrdiff_t count);
 } kcov_routines;
 
 /* NULL if this build or this processor lacks the path. */

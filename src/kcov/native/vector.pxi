@@ -3,7 +3,7 @@
 cdef extern from "vector.h" nogil:
     enum:
         KCOV_PRODUCT, KCOV_SQUARED, KCOV_ABSOLUTE, KCOV_CHI2
-        KCOV_IDENTITY, KCOV_EXP, KCOV_POWER
+        KCOV_IDENTITY, KCOV_EXP, KCOV_POWER, KCOV_EXP_OF_ROOT
         KCOV_PATH_COUNT, KCOV_PANEL_VECTORS, KCOV_SPARSE_VECTORS, KCOV_POSTING_SLACK
 
     ctypedef struct kcov_sum:
@@ -66,9 +66,10 @@ cdef extern from "vector.h" nogil:
         void (*add_squares)(const kcov_squares *) noexcept nogil
         void (*scatter)(const kcov_scatter *) noexcept nogil
         void (*add_sparse)(const kcov_sparse_sum *) noexcept nogil
-        void (*link)(const kcov_link *) noexcept nogil
+        int (*link)(const kcov_link *) noexcept nogil
         void (*centre)(const kcov_centring *) noexcept nogil
         double (*squared_norm)(const void *, Py_ssize_t) noexcept nogil
+        double (*squared_distance)(const void *, const void *, Py_ssize_t) noexcept nogil
 
     const kcov_routines *kcov_path(int, size_t)
     void kcov_forbid(const void *, size_t)
