@@ -1,12 +1,15 @@
 """Two imitation CUDA devices on CPU memory, for machines that have none.
 
 They refuse what a GPU refuses or gets wrong (NumPy's view of a tensor, mixed devices, a side stream's tensor
-used without `record_stream`), and count memory and copies. They say nothing of CUDA's arithmetic or speed.
+used without `record_stream`, a huge `cdist`), and count memory and copies.
+They say nothing of CUDA's arithmetic or speed.
 """
 
 import threading
 import weakref
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -21,6 +24,8 @@ class Gpus:
     def __init__(self, monkeypatch):
         self.capacity, self.used, self.peak = np.inf, 0, 0
         self.to_host = self.to_device = self.overlapped = 0  # bytes
+        # Chunks whose work has been queued, those known to be done, and the widest gap at a new copy.
+        self.queued = self.finished = self.most_ahead = 0
         self.worked_on = set()  # the devices that have multiplied matrices
         self.side_stream, self.lock = threading.local(), threading.RLock()
         monkeypatch.setattr(Gpus, "current", self)
@@ -30,13 +35,17 @@ class Gpus:
             "is_available": lambda: True,
             "device_count": lambda: 2,
             "current_device": lambda: 0,
-            "current_stream": lambda device: "main",
+            "current_stream": lambda device: self,
             "device": nullcontext,
             "Stream": lambda device: "side",
             "stream": self.stream,
             "is_bf16_supported": lambda: True,
         }.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
+
+    def record_event(self):
+        """As the main stream. The event follows the work on every chunk but the latest."""
+        return SimpleNamespace(synchronize=partial(setattr, self, "finished", self.queued - 1))
 
     @contextmanager
     def stream(self, name):
@@ -105,7 +114,8 @@ class GpuTensor(torch.Tensor):
         raise AssertionError("a GPU's tensor was pickled")
 
     def record_stream(self, stream):
-        self._storage.unsafe = stream != "main"
+        self._storage.unsafe = stream is not Gpus.current
+        Gpus.current.queued += 1
 
     @classmethod
     def __torch_function__(cls, function, types, arguments=(), options=None):
@@ -133,6 +143,7 @@ class GpuTensor(torch.Tensor):
         if hosted or not here or len({tensor.device for tensor in here}) > 1:
             raise RuntimeError(f"Expected all tensors to be on the same device, in {name}")
         assert not any(tensor._storage.unsafe for tensor in here), "record_stream was not called"
+        assert name != "cdist" or result.numel() < 2**24, "cdist is wrong at this size on ROCm"
         if name in ("matmul", "addmm_"):
             gpus.worked_on.add(str(here[0].device))
         if isinstance(result, tuple) and not isinstance(result, torch.Size):
@@ -151,4 +162,5 @@ def _copied(gpus, target, source):
         gpus.to_device += source.nbytes
         if getattr(source, "pinned", False) and getattr(gpus.side_stream, "on", False):
             gpus.overlapped += source.nbytes
+            gpus.most_ahead = max(gpus.most_ahead, gpus.queued - gpus.finished)
     return target

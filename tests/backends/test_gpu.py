@@ -208,6 +208,31 @@ def test_host_rows_are_copied_beside_the_work(simulated, tmp_path):
     expected, model.device = model.transform(Xt), "cuda"
     assert_close(model.transform(np.load(tmp_path / "rows.npy", mmap_mode="r")[::-1]), expected[::-1])
     assert simulated.overlapped == Xt.nbytes
+    assert simulated.queued > 5
+    assert simulated.most_ahead == 1  # chunks that the GPU may not have finished, when another is sent
+
+
+@pytest.mark.parametrize("work", ["transform", "product", "matrix"])
+def test_a_support_that_fits_is_sent_once(simulated, work):
+    A, B = np.random.default_rng(0).random((2, 600, 200), np.float32)
+    model, V = kcov.KernelCovariance(2, gamma=0.03).fit(B), np.ones((600, 1), np.float32)
+    model.max_memory = "2500kB"  # a quarter of it holds the support in float32, but not in float64
+    on_device, simulated.to_device = cuda(A), 0
+    if work == "transform":
+        model.transform(on_device)
+    elif work == "product":
+        kcov.kernel_matmul(on_device, B, V, gamma=0.03)
+    else:
+        kcov.kernel_matrix(on_device, B, gamma=0.03)
+    checks = 0 if work == "transform" else 1  # the functions first read the rows for their centre
+    assert B.nbytes <= simulated.to_device - checks * B.nbytes < 1.1 * B.nbytes
+
+
+def test_no_cdist_is_as_large_as_the_largest_tile(simulated, small_tiles):
+    small_tiles["cuda"] = 2**24
+    A = np.linspace(0, 1, 4096, dtype=np.float32)[:, None]
+    K = home(kcov.kernel_matrix(cuda(A), None, "laplacian", gamma=1.0, max_memory="4GB"))
+    assert_close(K[::97], oracle.kernel("laplacian", A[::97], A, 1.0))
 
 
 def test_the_device_that_was_asked_for_works_and_results_follow_the_rows(simulated):
@@ -255,6 +280,20 @@ def test_a_full_gpu_leaves_the_model_as_it_was(simulated):
     assert isinstance(caught.value, torch.OutOfMemoryError)
     simulated.capacity = np.inf
     assert (model.transform(Xt) == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [("ALLOC_FAILED", MemoryError), ("NOT_INITIALIZED", MemoryError), ("INVALID_VALUE", RuntimeError)],
+)
+def test_a_full_gpu_may_show_as_an_error_of_cublas(gpu, monkeypatch, status, error):
+    def fail(*_, **__):
+        raise RuntimeError(f"CUDA error: CUBLAS_STATUS_{status} when calling `cublasCreate(handle)`")
+
+    monkeypatch.setattr(torch.Tensor, "addmm_", fail)
+    with pytest.raises(error) as caught:
+        kcov.kernel_matrix(cuda(domains()[0]))
+    assert isinstance(caught.value, MemoryError) == (error is MemoryError)
 
 
 def test_what_is_not_covered_is_refused(gpu):

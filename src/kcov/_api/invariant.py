@@ -13,7 +13,6 @@ from .._io.format1 import plain_blocks  # keep
 from .._methods.alignment import Alignment, Domain
 from .._methods.formulas import untruncated_kwc
 from .._methods.recipe import place_of, plain_name
-from .._operators import device_passes
 from .._operators.copies import snapshot
 from .._operators.groups import write_by_group
 from .._operators.kernels import Kernel
@@ -187,9 +186,7 @@ class InvariantKernel:
         if job.device is not None:
             layout = Layout("dense", right.shape[1], None, single=False, nonnegative=False)
             first, second = (rows_of(side, "the coordinates", layout) for side in (left, right))
-            device_passes.fill_matrix(
-                Kernel("linear"), first, None if left is right else second, job, block, None
-            )
+            fill_matrix(Kernel("linear"), first, None if left is right else second, job, block)
             return block
 
         def fill(part: slice) -> None:

@@ -1,6 +1,6 @@
 """A PyTorch device: its memory, the copies to and from it, and the settings under which kcov works on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -14,8 +14,9 @@ from .protocol import Formula
 from .torch_tiles import TensorSums, TorchOperand
 
 # Values in the longest tile: enough to hide a GPU's launch times, or few enough for a CPU's cache.
-# On CUDA, `torch.cdist` fails from 2**31.
 TILE_VALUES = {"cuda": 2**24, "cpu": 2**20}
+# A GPU can also be too full for a context or a handle of cuBLAS or hipBLAS, which are plain errors.
+_SIGNS_OF_FULL = ("out of memory", "BLAS_STATUS_ALLOC_FAILED", "BLAS_STATUS_NOT_INITIALIZED")
 
 
 class DeviceFullError(torch.OutOfMemoryError, MemoryError):  # type: ignore[misc]
@@ -23,6 +24,8 @@ class DeviceFullError(torch.OutOfMemoryError, MemoryError):  # type: ignore[misc
 
 
 class TorchDevice:
+    namespace = torch
+
     def __init__(self, name: str) -> None:
         self.place = _existing_gpu(name) if name.startswith("cuda") else torch.device(name)
         self.tile_values, self._is_gpu = TILE_VALUES[self.place.type], self.place.type == "cuda"
@@ -35,8 +38,7 @@ class TorchDevice:
             with copier, torch.no_grad(), torch.autocast(self.place.type, enabled=False):
                 yield copier
         except RuntimeError as error:
-            # A GPU can also be too full for a context or a cuBLAS handle, which are plain errors.
-            if not any(sign in str(error) for sign in ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")):
+            if not any(sign in str(error) for sign in _SIGNS_OF_FULL):
                 raise
             raise DeviceFullError(
                 f"{self.place} is out of memory: free some, lower max_memory, which bounds what kcov takes "
@@ -80,27 +82,37 @@ class TorchDevice:
     def sums(self, width: int) -> TensorSums:
         return TensorSums(width, self)
 
-    def streamed(self, read: Callable[[int], Array], starts: range, copier: Executor) -> Iterator[Tensor]:
+    def streamed(
+        self, read: Callable[[int], Array], starts: Sequence[int], copier: Executor
+    ) -> Iterator[Tensor]:
         if len(starts) < 2:
             yield from (self.put(read(start)) for start in starts)
             return
-        coming = copier.submit(self._sent, read, starts[0])
-        for start in starts:
-            chunk = coming.result()
-            if start != starts[-1]:
-                coming = copier.submit(self._sent, read, start + starts.step)
-            if self._is_gpu:  # or the next copy could reuse its memory under queued work
-                chunk.record_stream(torch.cuda.current_stream(self.place))
+        coming = copier.submit(self._sent, read, starts[0], None)
+        for following in [*starts[1:], None]:
+            chunk, earlier_work = coming.result(), None
+            if self._is_gpu:
+                stream = torch.cuda.current_stream(self.place)
+                chunk.record_stream(stream)  # or the next copy could reuse its memory under queued work
+                earlier_work = stream.record_event()
+            if following is not None:
+                coming = copier.submit(self._sent, read, following, earlier_work)
             yield chunk
 
-    def _sent(self, read: Callable[[int], Array], start: int) -> Tensor:
-        """Only a copy from pinned memory, on a stream of its own, overlaps the work. Waits for it to end."""
+    def _sent(self, read: Callable[[int], Array], start: int, earlier_work: Any) -> Tensor:
+        """A chunk on the device. Only a copy from pinned memory, on a stream of its own, overlaps the work.
+
+        It waits for the work on the chunk before last. A chunk's memory is not reused until the GPU is done
+        with it, so a host that ran ahead would reserve more and more.
+        """
         values = read(start)
         if not self._is_gpu:
             return self.put(values)
         with torch.cuda.device(self.place), torch.cuda.stream(copying_stream(self.place)):
             staged = torch.empty(values.shape, dtype=_torch_type(values.dtype), device="cpu", pin_memory=True)
             staged.numpy()[...] = values
+            if earlier_work is not None:
+                earlier_work.synchronize()
             return self.put(staged)
 
 

@@ -16,6 +16,7 @@ from .._typing import Array, Data, Tensor
 from .protocol import Formula
 
 _SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
+_CDIST_VALUES = 2**23  # on ROCm, `torch.cdist` fails or is silently wrong from 2**24 outputs
 _CANCELLED = {torch.float64: 2.0**-16, torch.float32: 2.0**-9}  # as in the core's vector.c
 
 
@@ -103,11 +104,11 @@ class _TorchBlock(NamedTuple):
 
 
 def _distances(name: str, a: Tensor, b: Tensor) -> Tensor:
-    """Summed from the differences, so that nothing cancels."""
-    if name == "laplacian":
-        return torch.cdist(a, b, p=1)
-    if name == "rbf":
-        return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").square_()
+    """A kernel's distances, (len(a), len(b)), summed from the differences so that nothing cancels."""
+    if name != "chi2":
+        power, step = 1 if name == "laplacian" else 2, max(1, _CDIST_VALUES // len(b))
+        parts = [torch.cdist(part, b, power, "donot_use_mm_for_euclid_dist") for part in a.split(step)]
+        return (parts[0] if len(parts) == 1 else torch.cat(parts)).pow_(power)
     total = a.new_zeros((len(a), len(b)))
     gaps, ratios = torch.empty_like(total), torch.empty_like(total)
     for x, y in zip(a.T[:, :, None], b.T, strict=True):  # chi2: (x - y)^2 / (x + y), where 0 / 0 is 0

@@ -5,21 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from .._operators.device_passes import DeviceMap
-from .._operators.device_walks import DeviceWalk
+from .._operators.device_ops import DeviceOps
 from .._operators.kernels import Batch
 from .._rows.rows import Rows
 from .._runtime.resources import Job
+from .._runtime.tiling import Walk
 from .._typing import Array, Data, Tensor
 from .surroundings import Surroundings
 
 
+def _chunks(ops: DeviceOps, rows: Rows, columns: int, job: Job) -> Iterator[tuple[slice, Tensor]]:
+    tiling = ops.tiling(Walk(rows), job, 0)
+    size = max(1, min(tiling.chunk, job.spare // (192 * (columns + 1))))
+    return ops.chunks(tiling.rows, range(0, rows.count, size), size)
+
+
 def sum_columns(domains: int, own: int, rows: Rows, job: Job) -> list[Array]:
     """By a product with the groups' indicators, as `index_add` gives other bits at each run on CUDA."""
-    walk, width = DeviceWalk(job), rows.layout.width
-    device = walk.device
+    device = DeviceOps(job)
     numbers, totals = device.put(np.arange(domains)[:, None]), [0, 0, 0, 0]
-    for part, chunk in walk.chunks(rows, walk.chunk_rows(width, domains), f"columns of {rows.name}"):
+    for part, chunk in _chunks(device, rows, domains, job):
         places = np.full(len(chunk), own) if rows.groups is None else rows.groups[part].astype(np.intp)
         weights = device.put(np.ones(len(chunk)) if rows.weights is None else rows.weights[part])
         summing, values = (numbers == device.put(places)) * weights, chunk.double()
@@ -29,26 +34,22 @@ def sum_columns(domains: int, own: int, rows: Rows, job: Job) -> list[Array]:
 
 
 def mean_nearest(sample: Batch, count: int, unit: float, rows: Rows, job: Job) -> Data:
-    walk, out = DeviceWalk(job, held=2 * sample.rows.nbytes), rows.blank(1, job)
-    others = walk.operand(sample.kernel, sample.rows)
-    block, lengths = others.block(0, others.count), others.diagonal()
-    size = walk.chunk_rows(rows.layout.width, sample.count)
-    for part, operand in walk.operands(sample.kernel, rows, size, "novelty"):
-        products = walk.device.empty((operand.count, others.count), operand.dtype)
-        block.fill(operand, 0, products)
-        walk.refuse_overflow(products)
-        nearest = products.mul_(-2).add_(lengths).topk(min(count, others.count), largest=False)[0]
-        distances = nearest.add_(operand.diagonal()[:, None]).clamp_(min=0).sqrt_()
-        walk.device.store(out, part, distances.mean(1, keepdim=True) / unit)
+    ops, out = DeviceOps(job), rows.blank(1, job)
+    lengths = ops.put(sample.diagonal(), sample.kernel.dtype)
+    for part, chunk in _chunks(ops, rows, sample.count, job):
+        batch = ops.batch(sample.kernel, chunk)
+        nearest = ops.smallest(ops.tile(batch, sample).mul_(-2).add_(lengths), min(count, sample.count))
+        distances = nearest.add_(batch.diagonal()[:, None]).clamp_(min=0).sqrt_()
+        ops.store(out, part, distances.mean(1, keepdim=True) / unit)
     return out
 
 
 def logits(members: tuple[Any, ...], domain: str, rows: Rows, job: Job) -> Iterator[tuple[slice, Tensor]]:
     """The sum of the members' for each chunk, which is read once for them all."""
-    walk = DeviceWalk(job)
-    placed = [_Member(member, walk, 1 / len(members)) for member in members]
+    walk = DeviceOps(job)
+    placed = [_Member(member, walk) for member in members]
     columns = max(member.columns for member in placed)
-    for part, chunk in walk.chunks(rows, walk.chunk_rows(rows.layout.width, columns), "predict"):
+    for part, chunk in _chunks(walk, rows, columns, job):
         yield part, sum(member.logits(member.values(chunk), domain) for member in placed)
 
 
@@ -57,10 +58,9 @@ def claims(
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """For each chunk of the target, the member's top logit and the score of the surroundings."""
     sampled = 0 if surroundings is None else len(surroundings.points)
-    walk = DeviceWalk(job, held=8 * sampled * member.scoring.columns)
-    placed, around = _Member(member, walk, 1), surroundings and surroundings.on_device(walk.device.put)
-    size = walk.chunk_rows(rows.layout.width, placed.columns + sampled)
-    for part, chunk in walk.chunks(rows, size, "novelty"):
+    walk = DeviceOps(job, held=8 * sampled * member.scoring.columns)
+    placed, around = _Member(member, walk), surroundings and surroundings.on_device(walk.put)
+    for part, chunk in _chunks(walk, rows, placed.columns + sampled, job):
         values = placed.values(chunk)
         tops = placed.logits(values, "target").amax(1)[:, None]
         yield part, tops, around(placed.on_rung(values, -1, "target")) if around else 0
@@ -69,12 +69,9 @@ def claims(
 class _Member:
     """A `vote.Member` for the length of one pass."""
 
-    def __init__(self, member: Any, walk: DeviceWalk, share: float) -> None:
-        self._view, self._factor, self._put = member.view, member.factor, walk.device.put
-        self._map, self._prepare = (
-            DeviceMap(member.scoring, walk.job, share),
-            walk.preparer(member.scoring.kernel),
-        )
+    def __init__(self, member: Any, walk: DeviceOps) -> None:
+        self._view, self._factor, self._put = member.view, member.factor, walk.put
+        self._map, self._ops = member.scoring, walk
         self._rungs = [
             [
                 self._put(part, np.float64)
@@ -89,7 +86,7 @@ class _Member:
     def values(self, chunk: Tensor) -> Tensor:
         if self._view is not None:
             chunk = self._view.on_device(chunk.double(), None, self._put)
-        return self._map.values(self._prepare(chunk)).double()
+        return self._map.evaluate(chunk, self._ops).double()
 
     def on_rung(self, values: Tensor, place: int, domain: str) -> Tensor:
         mean, mapping, stretch = self._rungs[place][:3]
@@ -106,7 +103,7 @@ class _Member:
 
 
 def copy_rows(rows: Rows, job: Job) -> Data:
-    walk, out = DeviceWalk(job), rows.blank(rows.layout.width, job)
-    for part, chunk in walk.chunks(rows, walk.chunk_rows(rows.layout.width)):
-        walk.device.store(out, part, chunk)
+    walk, out = DeviceOps(job), rows.blank(rows.layout.width, job)
+    for part, chunk in _chunks(walk, rows, 0, job):
+        walk.store(out, part, chunk)
     return out

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._operators.maps import KernelMap, Readout
+from .._operators.ops import Ops
 from .._rows import chunks
 from .._rows.rows import Rows
 from .._runtime.needs import Need
@@ -106,10 +107,7 @@ class Vote:
                     logits = np.tile(self.bias, (chunks.length(block), 1))
                     for member in self.members:
                         corrected = block if member.view is None else member.view(block, None)
-                        for _, values in member.scoring.blocks(corrected, len(logits)):
-                            if values is not None:
-                                logits += member.logits(values, domain)
-                            yield 0
+                        logits += member.logits(member.scoring.evaluate(corrected, Ops()), domain)
                     out[start + first : start + first + len(logits)] = last.on_host(logits)
                     yield len(logits)
 

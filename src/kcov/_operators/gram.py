@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.protocol import Block
 from .._linalg.lapack import VECTOR_BYTES, mirror_tile
 from .._linalg.symmetric import centre_in_place
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
-from .._runtime.tiling import cached_block, spans
-from .._typing import Array
-from .device_passes import DeviceGram
+from .._runtime.tiling import cached_block
+from .._typing import Array, Data
+from .device_ops import ops_for
 from .kernels import Batch, refuse_overflow
 
 _PIECE = 2**16  # numbers
@@ -37,7 +36,8 @@ class _Strip:
 class Gram:
     """K for the rows of `batch`, and C = D P K P D, which is J K J for equal weights.
 
-    Takes what is spare of the job's budget when it is made.
+    Takes what is spare of the job's budget when it is made. A device keeps no tiles: recomputing them takes
+    it less time than the host's step between two passes.
     """
 
     def __init__(self, batch: Batch, rows: Rows, columns: int, job: Job) -> None:
@@ -46,16 +46,20 @@ class Gram:
         self._batch, self._job, self._roots = batch, job, np.sqrt(self.shares)
         self._passes = 0
         self._means: Array | None = None
-        self._buffers: Array = np.empty(0)
-        self._on_device = None if job.device is None else DeviceGram(batch, job)
+        self._buffers: Data = np.empty(0)
+        self._ops = ops_for(job)
 
         walk = planner.tile_walk(rows, columns, batch.kernel, mirrored=True)
         longest = cached_block(rows, batch.kernel.dtype)
-        tiling = walk.plan(job, rows.count * 2 * columns, share=0.5, longest_block=longest)
+        tiling = self._ops.tiling(walk, job, rows.count * 2 * columns, share=0.5, longest_block=longest)
         tiling = tiling.with_reserve(rows.count**2 // 2 * self._entry_cost(stored=False), job.spare / 2)
         room = job.spare - tiling.workers * walk.size(tiling.block, tiling.block)
-        starts = range(0, rows.count, tiling.block)
-        strips = [_Strip(start, min(rows.count, start + tiling.block)) for start in starts]
+        edges = [
+            (start, min(rows.count, start + tiling.block)) for start in range(0, rows.count, tiling.block)
+        ]
+        if job.device is not None:
+            room, edges = 0, list(self._ops.spans(batch, rows.count, 0))
+        strips = [_Strip(*pair) for pair in edges]
         self._dealt: list[list[_Strip]] = [[] for _ in range(tiling.workers)]
         loads = [0] * tiling.workers
         for strip in sorted(strips, key=lambda strip: -strip.size):
@@ -70,14 +74,14 @@ class Gram:
     def _entry_cost(self, stored: bool) -> int:
         return 2 * self.columns + (0 if stored else self._batch.cost)
 
-    def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, Block]]:
+    def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, Any]]:
         """(rows, the tile if it is kept, the strip's block), with the diagonal tile last."""
         batch, width, values = self._batch, strip.stop - strip.start, strip.values
-        block: Any = batch.block(strip.start, strip.stop) if values is None else None
+        block: Any = self._ops.block(batch, strip.start, strip.stop) if values is None else None
         if strip.kept and values is None:
             values = np.empty((strip.stop, width), batch.kernel.dtype)
         cost = width * self._entry_cost(stored=strip.values is not None)
-        for start, stop in [*spans(0, strip.start, cost), (strip.start, strip.stop)]:
+        for start, stop in [*self._ops.spans(batch, strip.start, cost), (strip.start, strip.stop)]:
             if values is not None and strip.values is None:
                 block.fill(batch.operand, start, values[start:stop])
             yield slice(start, stop), None if values is None else values[start:stop], block
@@ -88,8 +92,9 @@ class Gram:
         return f"kernel of {self.name}, pass {self._passes}"
 
     def _by_rows(self, work: Callable[[slice], object], columns: int) -> None:
-        """In pieces whose temporaries stay in the cache."""
-        self._job.split(self.count, work, 1 + self.count * columns // _PIECE)
+        """Call `work` on pieces of the rows whose temporaries stay in the cache. A device takes one copy."""
+        on_host = self._job.device is None
+        self._job.split(self.count, work, 1 + self.count * columns // _PIECE * on_host)
 
     def times(self, vectors: Array) -> Array:
         """K @ vectors."""
@@ -101,35 +106,32 @@ class Gram:
 
     def _multiply(self, vectors: Callable[[slice], Array], out: Array) -> None:
         """out = K @ the vectors, whose rows are asked for in pieces."""
-        if self._on_device is not None:
-            return self._on_device.multiply(vectors(slice(None)), out, self._next_pass())
-        dtype, used = self._batch.kernel.dtype, out.shape[1]
+        ops, dtype, used = self._ops, self._batch.kernel.dtype, out.shape[1]
         lanes = VECTOR_BYTES // dtype().itemsize
         shape = 1 + len(self._dealt), self.count, -(-used // lanes) * lanes
         if self._buffers.shape != shape:  # fresh pages cost more than the work between two passes
             del self._buffers
-            self._buffers = np.zeros(shape, dtype)
+            self._buffers = ops.zeros(shape, dtype)
         padded, *sums = self._buffers
 
         def load(part: slice) -> None:
-            padded[part, :used] = vectors(part)
+            ops.store(padded, (part, slice(used)), vectors(part))
 
-        def worker(strips: list[_Strip], total: Array) -> Iterator[int]:
-            total.fill(0)
+        def worker(strips: list[_Strip], total: Data) -> Iterator[int]:
+            total[...] = 0
             for strip in strips:
                 own = slice(strip.start, strip.stop)
                 for rows, tile, block in self._tiles(strip):
                     left, right = padded[own], padded[rows]
                     if tile is None:
-                        block.mirror(
-                            self._batch.operand, rows.start, (left, right), (total[own], total[rows])
-                        )
+                        operand = ops.operand(self._batch, rows.start, rows.stop)
+                        block.mirror(*operand, (left, right), (total[own], total[rows]))
                     else:
                         mirror_tile(tile, left, right, total[own], total[rows])
                     yield len(left) * len(right) * self._entry_cost(stored=strip.kept)
 
         def collect(part: slice) -> None:
-            out[part] = sums[0][part, :used]
+            out[part] = ops.get(sums[0][part, :used])
             with np.errstate(over="ignore", invalid="ignore"):
                 for total in sums[1:]:
                     out[part] += total[part, :used]
@@ -180,26 +182,27 @@ class Gram:
 
     def centred_matrix(self) -> Array:
         matrix = np.empty((self.count, self.count))
+        step = 48 if self._job.device is None else self.count  # rows whose transpose stays in the cache
 
         def worker(strips: list[_Strip]) -> Iterator[int]:
             for strip in strips:
                 own = slice(strip.start, strip.stop)
                 for rows, tile, block in self._tiles(strip):
-                    for start in range(rows.start, rows.stop, 48):
-                        part = slice(start, min(rows.stop, start + 48))
+                    operand, first = self._ops.operand(self._batch, rows.start, rows.stop)
+                    for start in range(rows.start, rows.stop, step):
+                        part = slice(start, min(rows.stop, start + step))
                         if tile is None:
-                            values = np.empty(matrix[part, own].shape, self._batch.kernel.dtype)
-                            block.fill(self._batch.operand, start, values)
+                            values = matrix[part, own]
+                            if self._job.device is None:
+                                values = np.empty(values.shape, self._batch.kernel.dtype)
+                            block.fill(operand, first + start - rows.start, values)
                         else:
-                            values = tile[start - rows.start :][:48]
+                            values = tile[start - rows.start :][:step]
                         refuse_overflow(values)
                         matrix[part, own], matrix[own, part] = values, values.T
                         yield values.size
 
-        if self._on_device is None:
-            total = sum(strip.size for strips in self._dealt for strip in strips)
-            self._job.run(self._next_pass(), total, list(map(worker, self._dealt)))
-        else:
-            self._on_device.fill(matrix, self._next_pass())
+        total = sum(strip.size for strips in self._dealt for strip in strips)
+        self._job.run(self._next_pass(), total, list(map(worker, self._dealt)))
         centre_in_place(matrix, self.shares)
         return matrix

@@ -1,21 +1,24 @@
 """Every fitted map is one kernel product, so transform, saving and Dask each exist once."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from .._backends.protocol import Block
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
-from .._runtime.tiling import Tiling, Walk, cached_block, spans
+from .._runtime.tiling import Tiling, Walk, cached_block
 from .._typing import Array, Chunk, Data
-from .device_passes import DeviceMap
+from .device_ops import ops_for
 from .kernels import Batch, Kernel, refuse_overflow
+from .ops import Ops
+from .passes import Pass
+
+_HOST = Ops()
 
 
 class Readout(NamedTuple):
@@ -74,29 +77,35 @@ class KernelMap:
         columns = self.columns + (self.readout.working if self.readout else 0)
         return planner.tile_walk(rows, columns, self.kernel, summed=summed)
 
-    def plan(self, rows: Rows, job: Job, summed: bool = False) -> Tiling:
-        walk = self.walk(rows, summed)
-        return walk.plan(job, self.row_cost, longest_block=cached_block(rows, self.kernel.dtype))
+    def planned(self, rows: Rows, job: Job, summed: bool = False) -> Pass:
+        walk, longest = self.walk(rows, summed), cached_block(rows, self.kernel.dtype)
+        return Pass(walk, job, self.row_cost, walk.fixed.size, longest_block=longest)
 
-    def blocks(self, chunk: Chunk, block_rows: int) -> Iterator[tuple[int, Array | None]]:
-        """(first row, values) for each block of the chunk, with (first row, None) between its steps."""
-        batch = self.kernel.batch(chunk)
-        for first in range(0, batch.count, block_rows):
-            last = min(batch.count, first + block_rows)
-            block, values = (
-                batch.block(first, last),
-                np.zeros((last - first, self.columns), self.offset.dtype),
-            )
-            for term in self.terms:
-                support = term.support
-                for start, stop in spans(0, support.count, len(values) * (support.cost + self.columns)):
-                    if start:
-                        yield first, None
-                    block.add_product(support.operand, start, term.coefficients[start:stop], values)
-            yield first, self._finished(values)
+    def plan(self, rows: Rows, job: Job, summed: bool = False) -> Tiling:
+        """The tiling of a pass over these rows. Refuses a budget that is too small."""
+        return self.planned(rows, job, summed).tiling
+
+    def _products(self, block: Block, count: int, ops: Ops) -> Data:
+        values = ops.zeros((count, self.columns), self.offset.dtype)
+        for term in self.terms:
+            support, cost = term.support, count * (term.support.cost + self.columns)
+            for start, stop in ops.spans(support, support.count, cost, self.columns):
+                coefficients = ops.constant(term.coefficients, start, stop)
+                block.add_product(*ops.operand(support, start, stop), coefficients, values)
+        return values
+
+    def _finished(self, values: Data, ops: Ops) -> Data:
+        values -= ops.constant(self.offset)
+        ops.refuse_overflow(values)
+        return values if self.readout is None else self.readout.function(values)
+
+    def evaluate(self, chunk: Chunk, ops: Ops) -> Data:
+        """The values for one block of a pass, (rows, columns), in the kernel's precision."""
+        batch = ops.batch(self.kernel, chunk)
+        return self._finished(self._products(batch.block(0, batch.count), batch.count, ops), ops)
 
     def at_once(self, chunk: Chunk) -> Array:
-        """For a few rows, whose work takes less time than dividing it would."""
+        """The values for a few rows on the host, whose work takes less time than dividing it would."""
         operand = self.kernel.batch(chunk).operand
         block, values = (
             operand.block(0, operand.count),
@@ -104,59 +113,46 @@ class KernelMap:
         )
         for term in self.terms:
             block.add_product(term.support.operand, 0, term.coefficients, values)
-        return self._finished(values)
+        return self._finished(values, _HOST)
 
-    def _finished(self, values: Array) -> Array:
-        values -= self.offset
-        refuse_overflow(values)
-        return values if self.readout is None else self.readout.function(values)
+    def by_block(self, chunk: Chunk, run: Pass) -> Iterator[tuple[slice, Data]]:
+        """The place and the values of each block in a chunk."""
+        ops, batch = run.ops, run.ops.batch(self.kernel, chunk)
+        for part in run.blocks(batch.count):
+            block, count = batch.block(part.start, part.stop), part.stop - part.start
+            yield part, self._finished(self._products(block, count, ops), ops)
 
     def write(
         self, rows: Rows, job: Job, out: Data, stage: str = "", add: bool = False, places: Array | None = None
     ) -> None:
-        """To the rows of `out` at `places`, or to all."""
-        tiling = self.plan(rows, job)
-        if job.device is not None:
-            return DeviceMap(self, job).write(rows, out, stage, add, places)
-        # Chunked formats such as Zarr lose writes when two threads share a chunk.
-        writing = nullcontext() if isinstance(out, np.ndarray) else threading.Lock()
-
-        def worker(starts: Iterator[int]) -> Iterator[int]:
-            for start in starts:
-                for first, values in self.blocks(tiling.rows.read(start, start + tiling.chunk), tiling.block):
-                    if values is not None:
-                        part = slice(start + first, start + first + len(values))
-                        index = part if places is None else places[part]
-                        with writing:
-                            out[index] = out[index] + values if add else values
-                    yield 0 if values is None else len(values)
-
-        job.run(stage, rows.count, [worker(starts) for starts in tiling.shared(rows.count)])
+        """Write the values for local rows to `out`, or to its rows at `places`."""
+        run = self.planned(rows, job)
+        run.write(stage, lambda chunk: (values for _, values in self.by_block(chunk, run)), out, add, places)
 
     def values(self, rows: Rows, job: Job, stage: str = "") -> Array:
-        """In float64, for a solver."""
+        """The values for local rows, (rows, columns), in float64 on the host."""
         out = np.empty((rows.count, self.columns))
         self.write(rows, job, out, stage)
         return out
 
     def on(self, batch: Batch, job: Job) -> Array:
-        """`values` for rows that are prepared already."""
+        """The values for rows that are prepared already, (batch.count, columns), on the host."""
         out = np.zeros((batch.count, self.columns), self.offset.dtype)
-        if job.device is not None:
-            return DeviceMap(self, job).on(batch, out)
-
-        def fill(part: slice) -> None:
-            block = batch.block(part.start, part.stop)
-            for term in self.terms:
-                support = term.support
-                for start, stop in spans(0, support.count, len(out[part]) * (support.cost + self.columns)):
-                    block.add_product(support.operand, start, term.coefficients[start:stop], out[part])
-
-        job.split(batch.count, fill, 1 + batch.count // 96)
+        self.add_on(batch, out, ops_for(job), job)
+        refuse_overflow(out)
         return out - self.offset
 
+    def add_on(self, batch: Batch, out: Data, ops: Ops, job: Job) -> None:
+        """out += k(batch, support) @ coefficients."""
+
+        def fill(part: slice) -> None:
+            block = ops.block(batch, part.start, part.stop)
+            ops.store(out, part, self._products(block, part.stop - part.start, ops), add=True)
+
+        ops.split(batch, fill, self.columns, job)
+
     def apply(self, rows: Rows, job: Job, stage: str) -> Data:
-        """In the dtype that users get. Lazy if the rows are."""
+        """The values as users get them, (rows, width): where the rows are, and lazy if they are."""
 
         def transform(part: Rows, job: Job) -> Array:
             out = part.blank(self.width, job)

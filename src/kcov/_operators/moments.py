@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -14,68 +14,58 @@ from .._rows.rows import Rows, rows_of
 from .._runtime import planner
 from .._runtime.needs import Need
 from .._runtime.resources import Job
-from .._runtime.tiling import Tiling
 from .._typing import Array, Chunk
-from . import device_passes
 from .kernels import Batch, refuse_overflow
 from .maps import KernelMap
+from .passes import Pass
 
 
-def _accumulate(
-    rows: Rows, parts: list[Any], add_chunk: Callable[..., Iterator[int]], tiling: Tiling, job: Job
-) -> Moments:
-    """Each worker has one of the `parts`, and calls `add_chunk(part, chunk, first row, weights)`."""
+def _accumulate(run: Pass, new_sums: Callable[[], Any], add_chunk: Callable[..., Iterator[int]]) -> Moments:
+    """The pooled moments of all workers, each of which calls `add_chunk(sums, place, chunk, weights)`."""
+    rows, parts = run.rows, [new_sums() for _ in range(run.tiling.workers)]
     unit = 1.0 if rows.weights is None else float(rows.weights.max()) or 1.0  # keeps float32 in range
 
-    def worker(sums: Any, starts: range) -> Iterator[int]:
-        for start in starts:
-            stop = min(rows.count, start + tiling.chunk)
-            weights = np.ones(stop - start) if rows.weights is None else rows.weights[start:stop] / unit
-            yield from add_chunk(sums, tiling.rows.read(start, stop), start, weights)
+    def step(index: int, part: slice, chunk: Chunk) -> Iterator[int]:
+        weights = np.ones(part.stop - part.start) if rows.weights is None else rows.weights[part] / unit
+        return add_chunk(parts[index], part, chunk, weights)
 
-    job.run(f"moments of {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))
+    run.sum(f"moments of {rows.name}", [partial(step, index) for index in range(len(parts))])
     moments = reduce(add, (parts.pop().finish() for _ in range(len(parts))))
     return replace(moments, weight=moments.weight * unit)
 
 
 def kernel_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) -> Moments:
-    """The moments of k(row, support) @ whitening over local rows."""
+    """The mean and covariance of k(row, support) @ whitening over local rows."""
     count = support.count
     walk = planner.moment_walk(rows, count, planner.packed(rows_of(support.rows, "", rows.layout), count))
+    # On a device: the sums, one tile's, the whitening and the support.
+    held = 8 * count * (count * (1 + (whitening is not None)) + 2 * rows.layout.width)
     with job.holding(Need(covariance=8 * count**2)):
-        cost = count * (support.cost + count // 2)
-        tiling = walk.plan(job, cost).with_reserve(rows.count * cost, job.spare)
-    if job.device is not None:
-        return device_passes.kernel_moments(support, whitening, rows, job)
+        run = Pass(walk, job, count * (support.cost + count // 2), held).with_reserve()
+    landmarks, _ = run.ops.operand(support, 0, count)
 
-    def add_chunk(sums: KernelSums, chunk: Chunk, _: int, weights: Array) -> Iterator[int]:
-        return sums.add(support.kernel.batch(chunk).operand, weights)
+    def add_chunk(sums: KernelSums, _: slice, chunk: Chunk, weights: Array) -> Iterator[int]:
+        return sums.add(run.ops.batch(support.kernel, chunk).operand, weights)
 
-    parts = [support.operand.sums(whitening, tiling.block) for _ in range(tiling.workers)]
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = _accumulate(rows, parts, add_chunk, tiling, job)
+        moments = _accumulate(run, partial(landmarks.sums, whitening, run.tiling.block), add_chunk)
     refuse_overflow(moments.covariance.diagonal())
     return moments
 
 
 def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = None) -> Moments:
-    """The moments of the rows' images under a map. `out` receives the images."""
+    """The mean and covariance of the rows' images under a map. `out` receives the images."""
 
     def summarise(part: Rows, job: Job) -> Moments:
-        tiling = scoring.plan(part, job, summed=True)
-        if job.device is not None:
-            return device_passes.DeviceMap(scoring, job).score_moments(part, out)
-        tiling = tiling.with_reserve(part.count * scoring.row_cost, job.spare)
+        run = scoring.planned(part, job, summed=True).with_reserve()
 
-        def add_chunk(sums: RunningSums, chunk: Chunk, start: int, weights: Array) -> Iterator[int]:
-            for first, values in scoring.blocks(chunk, tiling.block):
-                if values is not None:
-                    if out is not None:
-                        out[start + first : start + first + len(values)] = values
-                    sums.add_tile(values.astype(np.float64, copy=False), weights[first : first + len(values)])
-                yield 0 if values is None else len(values)
+        def add_chunk(sums: RunningSums, place: slice, chunk: Chunk, weights: Array) -> Iterator[int]:
+            for block, values in scoring.by_block(chunk, run):
+                if out is not None:
+                    run.ops.store(out[place], block, values)
+                sums.add_tile(run.ops.put(values, np.float64), weights[block])
+                yield len(values)
 
-        parts = [RunningSums(scoring.columns) for _ in range(tiling.workers)]
-        return _accumulate(part, parts, add_chunk, tiling, job)
+        return _accumulate(run, partial(run.ops.sums, scoring.columns), add_chunk)
 
     return rows.reduce(summarise, job)

@@ -11,8 +11,8 @@ from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk, is_small
 from .._typing import Data
-from .device_walks import DeviceWalk
 from .maps import KernelMap
+from .passes import Pass
 
 
 def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None) -> Data:
@@ -53,10 +53,7 @@ def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job)
     for rows in inputs:
         if overlaps(out, rows.data.data if chunks.is_sparse(rows.data) else rows.data):
             raise ValueError(f"out shares memory with {rows.name}")
-        if job.device is None:
-            deque(Walk(rows).plan(job, 0).chunks(), 0)
-        else:
-            deque((walk := DeviceWalk(job)).chunks(rows, walk.chunk_rows(rows.layout.width)), 0)
+        deque(Pass(Walk(rows), job).chunks(), 0)
     return out
 
 

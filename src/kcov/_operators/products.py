@@ -4,26 +4,32 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .._linalg.symmetric import make_symmetric
 from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need
 from .._runtime.resources import Job, Shared
 from .._runtime.tiling import Walk, cached_block, chunk_of
-from .._typing import Array
-from . import device_passes
-from .kernels import UNIT_DIAGONAL, Batch, Kernel, refuse_overflow
-from .maps import KernelMap
+from .._typing import Array, Data
+from .device_ops import ops_for
+from .kernels import UNIT_DIAGONAL, Batch, Kernel
+from .maps import KernelMap, Term
+from .ops import Ops
+from .passes import Pass
+
+
+def _product_with(batch: Batch, vectors: Data, ops: Ops) -> KernelMap:
+    """The map x -> k(x, batch) @ vectors, for a batch that is where the pass runs."""
+    dtype = batch.kernel.dtype
+    vectors = np.require(vectors, dtype, ["C", "A"]) if isinstance(vectors, np.ndarray) else vectors
+    return KernelMap((Term(batch, ops.put(vectors, dtype)),), np.zeros(vectors.shape[1], dtype))
 
 
 def multiply(
-    kernel: Kernel, first: Rows, second: Rows, vectors: Array | Rows, job: Job, out: Array, stage: str
+    kernel: Kernel, first: Rows, second: Rows, vectors: Array | Rows, job: Job, out: Data, stage: str
 ) -> None:
-    """out += k(first, second) @ vectors."""
+    """out += k(first, second) @ vectors. Each row of `second` is read once."""
     columns, size = out.shape[1], max(16, second.count)
     job.require(planner.product(first, second, columns, kernel), "the tiles of this product")
-    if job.device is not None:
-        return device_passes.multiply(kernel, first, second, vectors, job, out, stage)
     per_row = Need(
         vectors=(26 if isinstance(vectors, Rows) else 8) * columns,
         row_terms=planner.tile_walk(second, 0, kernel).per_row.size // 64,
@@ -31,85 +37,101 @@ def multiply(
     while (held := chunk_of(second, size) + size * per_row).size > job.spare // 2 and size > 16:
         size = max(16, size // 2)
     with job.holding(held):
+        ops = ops_for(job)
         for start in range(0, second.count, size):
             stop = start + size
-            own = vectors.read(start, stop) if isinstance(vectors, Rows) else vectors[start:stop]
-            KernelMap.of(kernel.batch(second.read(start, stop)), own).write(first, job, out, stage, add=True)
-            del own
+            own = ops.read(vectors, start, stop) if isinstance(vectors, Rows) else vectors[start:stop]
+            product = _product_with(ops.batch(kernel, ops.read(second, start, stop)), own, ops)
+            product.write(first, job, out, stage, add=True)
+            del own, product
 
 
 def summed_products(
     support: Batch, rows: Rows, vectors: Callable[[slice], Array], columns: int, job: Job, stage: str
 ) -> Array:
-    """k(support, rows) @ vectors, which are made for each stretch of the rows."""
-    sums = np.zeros((support.count, columns))
-    tiling = Walk(rows, fixed=Need(target_sums=24 * sums.size)).plan(job, 0, share=0.5)
-    if job.device is not None:
-        return device_passes.summed_products(support, rows, vectors, columns, job, stage)
-    size = min(tiling.chunk, max(16, job.spare // (64 * columns)))
-    for start in range(0, rows.count, size):
-        batch = support.kernel.batch(tiling.rows.read(start, start + size))
-        sums += KernelMap.of(batch, vectors(slice(start, start + size))).on(support, job)
-        job.report(stage, start + batch.count, rows.count)
-    return sums
+    """k(support, rows) @ vectors, (support.count, columns). The vectors are made for each chunk's place."""
+    fixed = Need(target_sums=24 * support.count * columns)
+    run = Pass(Walk(rows, fixed=fixed), job, held=fixed.size, share=0.5)
+    ops, sums = run.ops, run.ops.zeros((support.count, columns))
+    for part, chunk in run.chunks(min(run.tiling.chunk, max(16, job.spare // (64 * columns)))):
+        _product_with(ops.batch(support.kernel, chunk), vectors(part), ops).add_on(support, sums, ops, job)
+        job.report(stage, part.stop, rows.count)
+    ops.refuse_overflow(sums)
+    return ops.get(sums)
 
 
 def fill_matrix(
-    kernel: Kernel, first: Rows, second: Rows | None, job: Job, out: Array, less: Array | None = None
+    kernel: Kernel, first: Rows, second: Rows | None, job: Job, out: Data, less: Array | None = None
 ) -> None:
     """out[i, j] = k(first[i], second[j]) - less[i] - less[j]. Without `second`, one triangle is copied."""
     other = first if second is None else second
     job.require(planner.product(first, other, 0, kernel), "the tiles of this matrix")
-    if job.device is not None:
-        return device_passes.fill_matrix(kernel, first, second, job, out, less)
-    tilings = [
-        planner.tile_walk(rows, 120, kernel).plan(  # a written tile is as large as 120 columns of products
-            job, 64 * max(first.count, other.count), share=0.5, longest_block=cached_block(rows, kernel.dtype)
+    ops, cost = ops_for(job), 64 * max(first.count, other.count)
+    down, across = (
+        # A written tile is as large as 120 columns of products.
+        ops.tiling(
+            planner.tile_walk(rows, 120, kernel),
+            job,
+            cost,
+            share=0.5,
+            longest_block=cached_block(rows, kernel.dtype),
         )
         for rows in (first, other)
-    ]
-    block_rows, height, width = tilings[1].block, tilings[0].chunk, tilings[1].chunk
-    direct = out.dtype == kernel.dtype and out.strides[1] == out.itemsize and out.flags.aligned
+    )
+    height, width = (min(tiling.chunk, ops.longest_side) for tiling in (down, across))
+    strip, dtype = max(480, down.block), np.float32 if out.dtype.itemsize == 4 else np.float64
+    direct = (
+        ops.xp is np and out.dtype == kernel.dtype and out.strides[1] == out.itemsize and out.flags.aligned
+    )
     corners = Shared(
         (top, left)
         for top in range(0, first.count, height)
         for left in range(0, top + 1 if second is None else other.count, width)
     )
 
+    def batch_at(rows: Rows, start: int, count: int) -> Batch:
+        size = 8 * count * (rows.layout.width + 1)
+        return ops.cached(
+            (rows, start), size, lambda: ops.batch(kernel, ops.read(rows, start, start + count))
+        )
+
     def worker() -> Iterator[int]:
         for top, left in corners:
-            right, columns = (
-                kernel.batch(t.rows.read(s, s + t.chunk)) for t, s in zip(tilings, (top, left), strict=True)
-            )
-            for begin in range(0, columns.count, block_rows):
-                end = min(columns.count, begin + block_rows)
-                block = columns.block(begin, end)
-                for start in range(0, right.count, 480):
-                    rows = slice(top + start, top + min(right.count, start + 480))
-                    view = out[rows, left + begin : left + end]
-                    tile = view if direct else np.empty(view.shape, kernel.dtype)
+            right, band = batch_at(down.rows, top, height), batch_at(across.rows, left, width)
+            diagonal = second is None and left == top
+            for begin in range(0, band.count, across.block):
+                end = min(band.count, begin + across.block)
+                block, columns = band.block(begin, end), slice(left + begin, left + end)
+                for start in range(0, right.count, strip):
+                    stop = min(right.count, start + strip)
+                    rows = slice(top + start, top + stop)
+                    tile = (
+                        out[rows, columns] if direct else ops.empty((stop - start, end - begin), kernel.dtype)
+                    )
                     block.fill(right.operand, start, tile)
-                    if second is None and left == top and kernel.function in UNIT_DIAGONAL:
-                        on_diagonal = np.arange(max(start, begin), min(start + len(tile), end))
-                        tile[on_diagonal - start, on_diagonal - begin] = 1
+                    if diagonal and kernel.function in UNIT_DIAGONAL:
+                        ones = np.arange(max(start, begin), min(stop, end))
+                        tile[ops.put(ones - start), ops.put(ones - begin)] = 1
                     if less is not None:
-                        tile -= less[rows, None]
-                        tile -= less[left + begin : left + end]
+                        tile -= ops.put(less[rows, None])
+                        tile -= ops.put(less[columns])
                     if not direct:
                         with np.errstate(over="ignore"):
-                            view[...] = tile
-                    refuse_overflow(view)
-                    if second is None and left < top:
-                        out[left + begin : left + end, rows] = tile.T
-                    yield tile.size
-            if second is None and left == top:
-                make_symmetric(out[top : top + height, top : top + height])
+                            ops.store(out, (rows, columns), tile := ops.put(tile, dtype))
+                    ops.refuse_overflow(tile)
+                    if second is None and not diagonal:
+                        ops.store(out, (columns, rows), tile.T)
+                    del tile
+                    yield (stop - start) * (end - begin)
+            if diagonal:
+                ops.make_symmetric(out[top : top + height, top : top + height])
 
-    workers = min(tiling.workers for tiling in tilings)
-    job.run("kernel matrix", out.size // (1 + (second is None)), [worker() for _ in range(workers)])
+    total = first.count * other.count // (1 + (second is None))
+    job.run("kernel matrix", total, [worker() for _ in range(min(down.workers, across.workers))])
 
 
 def matrix_of(kernel: Kernel, first: Rows, second: Rows | None, job: Job) -> Array:
+    """k(first, second) on the host, (first.count, second.count). None stands for `first`."""
     out = np.empty((first.count, (first if second is None else second).count), kernel.dtype)
     fill_matrix(kernel, first, second, job, out)
     return out

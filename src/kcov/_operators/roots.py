@@ -12,8 +12,10 @@ from .._rows import chunks
 from .._rows.rows import Rows
 from .._runtime.planner import ROOT_ROWS
 from .._runtime.resources import Job
+from .._runtime.tiling import Walk
 from .._typing import Array, Chunk
-from . import device_passes
+from .device_ops import ops_for
+from .ops import Ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +37,19 @@ class Root:
 
 
 def root_of(rows: Rows, job: Job) -> Root:
-    if job.device is not None:
-        return reduce(add, (Root(*part) for part in device_passes.roots(rows, job)))
-    return reduce(add, map(_centred, rows.chunks(ROOT_ROWS)))
+    ops = ops_for(job)
+    size = ROOT_ROWS if job.device is None else ops.tiling(Walk(rows), job, 0).chunk
+    return reduce(
+        add, (_centred(chunk, ops) for _, chunk in ops.chunks(rows, range(0, rows.count, size), size))
+    )
 
 
-def _centred(chunk: Chunk) -> Root:
-    factor = (chunk.toarray() if chunks.is_sparse(chunk) else chunk).astype(np.float64)
-    origin = factor[0].copy()
-    factor -= origin
-    shift = factor.mean(axis=0)
+def _centred(chunk: Chunk, ops: Ops) -> Root:
+    factor = ops.put(chunk.toarray() if chunks.is_sparse(chunk) else chunk, np.float64)
+    origin, count = factor[0], len(factor)
+    factor = factor - origin
+    shift = factor.mean(0)
     factor -= shift
-    return Root(len(factor), origin + shift, factor)
+    if ops.xp is not np:  # only a triangle leaves the device
+        factor = factor.geqrf()[0][: factor.shape[1]].triu()
+    return Root(count, ops.get(origin + shift), ops.get(factor))

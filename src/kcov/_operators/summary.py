@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Protocol
 
@@ -12,7 +12,8 @@ from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
-from .device_passes import sums_about
+from .ops import Ops
+from .passes import Pass
 
 
 class Located(Protocol):
@@ -92,52 +93,45 @@ class Summary:
 def summarise(rows: Rows, job: Job) -> Summary:
     """Sums are taken of the differences to one row, so offsets cancel first and equal rows give exactly 0."""
     width, sparse = rows.layout.width, rows.layout.storage == "sparse"
-    tiling = planner.summary_walk(rows).plan(job, 0 if sparse else 32 * width)
+    run = Pass(planner.summary_walk(rows), job, 0 if sparse else 32 * width)
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
-    row = tiling.rows.read(heaviest, heaviest + 1)
+    row = run.rows.read(heaviest, heaviest + 1)
     columns = None
     if planner.leaves_most_columns_empty(rows):
-        columns = _union(*(chunk.indices for chunk in tiling.chunks()))
+        columns = _union(*(chunk.indices for _, chunk in run.chunks()))
     parts = [
-        _SparseSums(row, columns) if sparse else _Sums(row[0].astype(np.float64), width)
-        for _ in range(tiling.workers)
+        _SparseSums(row, columns) if sparse else _Sums(row[0].astype(np.float64), width, run.ops)
+        for _ in range(run.tiling.workers)
     ]
 
-    def worker(sums: _Sums, starts: range) -> Iterator[int]:
-        for start in starts:
-            chunk = tiling.rows.read(start, start + tiling.chunk)
-            weights = rows.weights_of(start, start + tiling.chunk)
-            count = chunk.shape[0]
-            if weights is not None and not weights.all():
-                chunk, weights = chunk[np.flatnonzero(weights)], weights[weights > 0]
-            with np.errstate(over="ignore", invalid="ignore"):  # reported by the caller
-                sums.add(chunk, np.ones(count) if weights is None else weights)
-            yield count
+    def step(sums: _Sums, part: slice, chunk: Chunk) -> Iterator[int]:
+        weights, count = rows.weights_of(part.start, part.stop), chunk.shape[0]
+        if weights is not None and not weights.all():
+            chunk, weights = chunk[run.ops.put(np.flatnonzero(weights))], weights[weights > 0]
+        with np.errstate(over="ignore", invalid="ignore"):  # reported by the caller
+            sums.add(chunk, np.ones(count) if weights is None else weights)
+        yield count
 
-    if job.device is None:
-        job.run(f"reading {rows.name}", rows.count, list(map(worker, parts, tiling.dealt(rows.count))))
-    else:
-        own = parts[0]
-        own.weight, (own.first, own.second, own.varies) = rows.total_weight, sums_about(own.origin, rows, job)
+    run.sum(f"reading {rows.name}", [partial(step, sums) for sums in parts])
     with np.errstate(over="ignore", invalid="ignore"):
         return reduce(add, (sums.summary() for sums in parts))
 
 
 class _Sums:
-    def __init__(self, origin: Array, width: int) -> None:
-        self.origin, self.first = origin, np.zeros(width)
+    def __init__(self, origin: Array, width: int, ops: Ops) -> None:
+        self.origin, self.first, self._ops = origin, ops.zeros((width,)), ops
         self.weight = self.second = 0.0
         self.varies = False
 
     def add(self, chunk: Chunk, weights: Array) -> None:
-        gaps = chunk - self.origin
         self.weight += float(weights.sum())
+        gaps, weights = chunk - self._ops.constant(self.origin), self._ops.put(weights)
         self.first += weights @ gaps
-        self.second += float(weights @ np.einsum("ij,ij->i", gaps, gaps))
+        self.second += float(weights @ self._ops.squared_norms(gaps))
         self.varies = self.varies or bool(gaps.any())
 
     def summary(self) -> Summary:
-        shift = self.first / (self.weight or 1)
+        shift = self._ops.get(self.first) / (self.weight or 1)
         scatter = self.second - self.weight * float(shift @ shift)
         filled = np.ones(len(shift), bool)
         return Summary(self.weight, self.origin + shift, abs(scatter), self.varies, filled, float(len(shift)))
@@ -148,7 +142,8 @@ class _SparseSums(_Sums):
 
     def __init__(self, origin: Chunk, columns: Array | None) -> None:
         self.columns, self.rows, self.stored_total = columns, 0, 0.0
-        super().__init__(origin.data.astype(np.float64), origin.shape[1] if columns is None else len(columns))
+        width = origin.shape[1] if columns is None else len(columns)
+        super().__init__(origin.data.astype(np.float64), width, Ops())
         self.anchors = self._places(origin)
         self.anchored = np.zeros(len(self.first), bool)
         self.anchored[self.anchors] = True

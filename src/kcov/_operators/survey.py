@@ -88,7 +88,7 @@ def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:
     towards_first = KernelMap.of(kernel.batch(rows.read(0, 1)), np.ones((1, 1)))
     own = towards_first.values(rows.take(np.arange(1)), job)[0, 0]
     for chunk in rows.chunks(16):
-        if any((values != own).any() for _, values in towards_first.blocks(chunk, 16) if values is not None):
+        if (towards_first.at_once(chunk) != own).any():
             return True
     # A first sample of zeros is orthogonal to all others, yet differs from them.
     return bool(np.ptp(matrix_of(kernel, rows.sample(PROBE_ROWS, 0), None, job)))

@@ -1,6 +1,6 @@
 """What a pass may ask of the device that its job runs on. `_backends` has the implementation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from .._typing import Array, Data, Tensor
 
 
 class Device(Protocol):
+    namespace: Any  # the module of its array functions
     tile_values: int  # in the largest tile that is worth making
 
     def working(self) -> AbstractContextManager[Executor]:
@@ -28,7 +29,9 @@ class Device(Protocol):
     def store(self, out: Data, index: Any, values: Data, add: bool = False) -> None:
         """out[index] = values, or +=, wherever each of them lives."""
 
-    def streamed(self, read: Callable[[int], Array], starts: range, copier: Executor) -> Iterator[Tensor]:
+    def streamed(
+        self, read: Callable[[int], Array], starts: Sequence[int], copier: Executor
+    ) -> Iterator[Tensor]:
         """`read(start)` for each start. The next is read and copied while the caller works on one."""
 
     def operand(self, formula: Any, rows: Data, tile_values: int) -> Any:

@@ -23,6 +23,10 @@ class Need:
         total._terms, total.size = [(name, copies * size) for name, size in self._terms], copies * self.size
         return total
 
+    def beside(self, name: str) -> int:
+        """The bytes of all arrays but those of one name."""
+        return sum(size for other, size in self._terms if other != name)
+
     @property
     def largest(self) -> str:
         sizes = Counter[str]()

@@ -38,7 +38,7 @@ def reserving(need: Need) -> Iterator[None]:
 
 
 def stop_if_abandoned() -> None:
-    """For a long read on a job's reading thread, which Ctrl-C does not reach."""
+    """End a long step on a thread that Ctrl-C does not reach, once its job has failed or been interrupted."""
     if (abandoned := _ABANDONED.get(None)) is not None and abandoned.is_set():
         raise CancelledError
 
@@ -140,13 +140,12 @@ class Job:
         """
         done = [0] * min(len(workers), self.threads)
         waiting = [(0, number) for number in range(len(done), len(workers))]  # a heap, by the amount done
-        stopped, lock = False, threading.Lock()
+        stopped, lock = threading.Event(), threading.Lock()
 
         def drive(index: int) -> None:
-            nonlocal stopped
-            reached, number = 0, index
+            reached, number, token = 0, index, _ABANDONED.set(stopped)
             try:
-                while not stopped:
+                while not stopped.is_set():
                     amount = next(workers[number], None)
                     with lock:
                         if amount is not None:
@@ -157,9 +156,12 @@ class Job:
                         reached, number = heappop(waiting)
                     if index == 0:
                         self.report(stage, sum(done), total)
-            except BaseException:
-                stopped = True
-                raise
+            except BaseException as error:
+                if not (stopped.is_set() and isinstance(error, CancelledError)):  # else the cause is raised
+                    stopped.set()
+                    raise
+            finally:
+                _ABANDONED.reset(token)
 
         others = []
         try:
@@ -173,7 +175,7 @@ class Job:
                 self._abandoned.set()
             raise
         finally:
-            stopped = True
+            stopped.set()
             if others:
                 wait(others)
         for other in others:
