@@ -82,9 +82,9 @@ def test_first_non_finite_row_is_named(method, value, storage):
     Xs, Xt = domains(100, 30_000)
     model = aligner(method, 3).fit(Xs, Xs + 1)
     Xt[[17_001, 17_500, 29_000], 2] = value
-    with pytest.raises(ValueError, match=r"X_target has NaN or infinity in row 17001$"):
+    with pytest.raises(ValueError, match=r"X_target has NaN or infinity in row 17001\b"):
         aligner(method).fit(Xs, storage(Xt))
-    with pytest.raises(ValueError, match=r"X has NaN or infinity in row 17001$"):
+    with pytest.raises(ValueError, match=r"X has NaN or infinity in row 17001\b"):
         model.transform(storage(Xt))
 
 

@@ -54,7 +54,7 @@ def test_every_function_takes_it(kind, hold):
 def test_the_first_bad_value_is_named_by_row_and_column(kind, hold):
     X = domains(60, 2, 4)[0]
     X[[41, 41, 50], [2, 3, 0]] = np.nan
-    with pytest.raises(ValueError, match=r"^column (2|'f2') of X has NaN or infinity in row 41$"):
+    with pytest.raises(ValueError, match=r"^column (2|'f2') of X has NaN or infinity in row 41\b"):
         kcov.KernelCovariance(2).fit(hold(TABLES[kind], X))
 
 

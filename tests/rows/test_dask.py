@@ -80,7 +80,7 @@ def test_only_landmarks_and_moments_reach_the_client(monkeypatch):
 def test_the_first_bad_row_is_named():
     Xs, Xt = domains(1000, 1000)
     Xt[[433, 900]] = np.nan
-    with pytest.raises(ValueError, match=r"X_target has NaN or infinity in row 433$"):
+    with pytest.raises(ValueError, match=r"X_target has NaN or infinity in row 433\b"):
         kcov.KOT(solver="landmarks", landmarks=20).fit(Xs, da.from_array(Xt, 100))
 
 

@@ -73,7 +73,7 @@ def test_bool_integer_and_nullable_columns_give_the_float_result(kind):
     assert_close(kcov.KernelCovariance(3).fit_transform(frame(columns)), expected, 1e-10)
     for name in "abc":
         values = columns[name].tolist()
-        with pytest.raises(ValueError, match=f"column '{name}' of X has NaN or infinity in row 7$"):
+        with pytest.raises(ValueError, match=rf"column '{name}' of X has NaN or infinity in row 7\b"):
             kcov.KernelCovariance(3).fit(frame(columns | {name: [*values[:7], None, *values[8:]]}))
 
 

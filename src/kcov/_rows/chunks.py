@@ -12,9 +12,13 @@ from . import foreign
 _NOT_NUMBERS = {
     "U": "text", "S": "text", "T": "text", "c": "complex numbers", "M": "dates", "m": "time spans",
 }  # fmt: skip
-
-
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+_PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_}
+
+ONLY_LEARNERS = (
+    ". AlignedClassifier and AlignedRegressor take tables with missing cells, text and dates, "
+    'unless their kernel is "chi2" or a callable'
+)
 
 is_sparse: Callable[[Data], bool] = sp.issparse
 
@@ -49,36 +53,48 @@ def _place(entry: int, shape: tuple[int, ...]) -> tuple[int, int | None]:
     return int(place[0]), int(place[1]) if len(place) == 2 else None
 
 
-def check_dtype(dtype: np.dtype[Any], name: str) -> None:
-    """Objects pass, to be checked one by one as they are read."""
+def is_missing(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value is np.ma.masked
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def is_number(value: Any) -> bool:
+    vector = isinstance(value, np.ndarray) and value.ndim
+    other = isinstance(value, str | bytes | complex | np.complexfloating)
+    return hasattr(value, "__float__") and not (vector or other)
+
+
+def are_plain_numbers(objects: Array) -> bool:
+    """Whether NumPy can make floats of all these objects at once, with NaN for None."""
+    return objects.dtype.kind == "O" and set(map(type, objects.flat)) <= _PLAIN_NUMBERS
+
+
+def check_dtype(dtype: np.dtype[Any], name: str, advice: str = "") -> None:
+    """Refuses all but real numbers and objects, which are checked as they are read."""
     if dtype.kind not in "biufO":
-        what = _NOT_NUMBERS.get(dtype.kind, "records")
-        raise ValueError(f"{name} holds {what} (dtype {dtype}), but real numbers are needed")
+        what, advice = _NOT_NUMBERS.get(dtype.kind, "records"), advice * (dtype.kind not in "cV")
+        raise ValueError(f"{name} holds {what} (dtype {dtype}), but real numbers are needed{advice}")
 
 
-def as_floats(values: Data, name: str) -> Array:
-    """float32 stays, other numbers become float64, and missing values become NaN."""
+def as_floats(values: Data, name: str, advice: str = "") -> Array:
+    """The values as float64, or float32 if they are that, with NaN where one is missing."""
     if type(values) is np.ndarray and values.dtype in _FLOATS:
         return values
 
     def as_float(entry: int, value: Any) -> float:
-        if value is None or type(value).__name__ == "NAType":
+        if is_missing(value):
             return np.nan
-        vector = isinstance(value, np.ndarray) and value.ndim
-        if (
-            vector
-            or isinstance(value, str | bytes | complex | np.complexfloating)
-            or not hasattr(value, "__float__")
-        ):
+        if not is_number(value):
             what = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"
-            complaint = f"holds {what} ({value!r:.40}) in row {{row}}, but real numbers are needed"
+            complaint = f"holds {what} ({value!r:.40}) in row {{row}}, but real numbers are needed{advice}"
             raise BadValueError(name, complaint, *_place(entry, array.shape))
         return float(value)
 
     values = foreign.as_numpy(values)
     array = np.asarray(values)
-    check_dtype(array.dtype, name)
-    if array.dtype.kind == "O":
+    check_dtype(array.dtype, name, advice)
+    if array.dtype.kind == "O" and not are_plain_numbers(array):
         numbers = map(as_float, range(array.size), array.flat)
         array = np.fromiter(numbers, np.float64, array.size).reshape(array.shape)
     array = array.astype(np.float32 if is_single(array.dtype) else np.float64, copy=False)

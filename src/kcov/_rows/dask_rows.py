@@ -98,7 +98,7 @@ class DaskRows(Rows):
     def streamed(self) -> Rows:
         """As rows of this process, which hold a few blocks at a time."""
         own = {item.name: getattr(self, item.name) for item in fields(Rows)}
-        return replace(Rows(**own), data=_Blocks(self))
+        return replace(Rows(**own), data=BlockReader(self.data, self.name))
 
     def reduce(self, summarise: Callable[[Rows, Job], Result], job: Job) -> Result:
         shared = dask.delayed(_Opaque((self._part(job.budget), summarise)), traverse=False)
@@ -128,17 +128,16 @@ class DaskRows(Rows):
         return _unwrap(dask.delayed(_call)(_Opaque((function, parts)), pieces).compute())
 
 
-class _Blocks(Reader):
+class BlockReader(Reader):
     """Computes one block at a time, and fetches only the rows that are wanted."""
 
-    def __init__(self, rows: DaskRows) -> None:
-        array = rows.data
+    def __init__(self, array: Data, name: str) -> None:
         self.shape, self.dtype, self.grain = array.shape, array.dtype, max(1, *array.chunks[0])
         self._edges = np.cumsum([0, *array.chunks[0]])
         self._blocks = list(array.to_delayed(optimize_graph=False)[:, 0])
         entries = self.grain * self.shape[1]
         if chunks.is_sparse(array._meta):
-            self._blocks = [dask.delayed(chunks.checked_csr)(block, rows.name) for block in self._blocks]
+            self._blocks = [dask.delayed(chunks.checked_csr)(block, name) for block in self._blocks]
             lengths = dask.compute(*(dask.delayed(np.diff)(block.indptr) for block in self._blocks))
             self.starts = np.cumsum(np.concatenate([[0], *lengths]))
             entries = 2 * int(np.diff(self.starts[self._edges]).max())

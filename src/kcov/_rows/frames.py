@@ -1,8 +1,8 @@
 """pandas, Polars and Arrow frames, in and out. This loads on first use, to keep `import kcov` quick."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -11,16 +11,14 @@ import numpy as np
 
 from .._typing import Array, Data
 from . import chunks, foreign
-from .readers import Reader, split_by
+from .columns import ColumnsReader, band_rows
+from .readers import split_by
 
 _EXACT_IN_SINGLE = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
-# Where each column is converted by a call of its own, many rows repay it.
-_BAND_ENTRIES, _BAND_ROWS = 2**21, (2**11, 2**14)
 
 
-class FrameReader(Reader):
+class FrameReader(ColumnsReader):
     in_memory = True
-    copies = 4  # Arrow picks rows, joins the pieces of each column, converts it, and then stacks them
 
     def __init__(self, frame: Any, names: tuple[Any, ...], name: str) -> None:
         self.frame, self.names, self.name, self.shape = frame, names, name, frame.shape
@@ -30,19 +28,28 @@ class FrameReader(Reader):
         for place, stored in enumerate(native.dtypes if hasattr(native, "dtypes") else native.schema.types):
             alike[stored].append(place)
         kinds = [frame.get_column(frame.columns[places[0]]).dtype for places in alike.values()]
-        others: list[int] = []
-        for kind, places in zip(kinds, alike.values(), strict=True):
-            if kind in (nw.Int128, nw.UInt128):  # NumPy has no such integers
-                self.frame = self.frame.with_columns(nw.nth(places).cast(nw.Float64))
-            elif not (kind.is_float() or kind.is_integer() or kind == nw.Boolean):
-                others += places
-        self._others = sorted(others)
+        by_kind = list(zip(kinds, alike.values(), strict=True))
+
+        def places_of(test: Callable[[Any], bool]) -> list[int]:
+            return sorted(place for kind, places in by_kind if test(kind) for place in places)
+
+        self._wide_integers = places_of(lambda kind: kind in (nw.Int128, nw.UInt128))
+        self.frame = self._without_wide_integers(frame)
+        self.others = places_of(lambda kind: not (kind.is_float() or kind.is_integer() or kind == nw.Boolean))
+        self.categorical = places_of(lambda kind: kind in (nw.Categorical, nw.Enum))
+        refusing = partial(chunks.as_floats, name=name, advice=chunks.ONLY_LEARNERS)
+        self.converters = dict.fromkeys(self.others, refusing)
         single = nw.Float32 in kinds and all(kind in _EXACT_IN_SINGLE for kind in kinds)
         self.dtype = np.dtype(np.float32 if single else np.float64)
         self.is_sparse = all(getattr(kind, "fill_value", 1) == 0 and kind.kind in "biuf" for kind in alike)
         self._has_nulls = not all(isinstance(stored, np.dtype) for stored in alike)
         if (self._has_nulls or len(alike) > 1) and not frame.implementation.is_polars():
-            self.grain = int(np.clip(_BAND_ENTRIES // max(1, len(names)), *_BAND_ROWS))
+            self.grain = band_rows(len(names))
+
+    def _without_wide_integers(self, frame: Any) -> Any:
+        """The frame with floats for integers of 128 bits, which NumPy lacks."""
+        places = self._wide_integers
+        return frame.with_columns(nw.nth(places).cast(nw.Float64)) if places else frame
 
     @property
     def native(self) -> Data:
@@ -55,8 +62,8 @@ class FrameReader(Reader):
         return np.asarray(self.native)
 
     def require_numbers(self) -> None:
-        """As far as the first row tells."""
-        for place in self._others:
+        """Refuses other columns, as far as the first row tells."""
+        for place in self.others:
             column = f"{self.name} column {self.names[place]!r}"
             values = np.asarray(self.frame.head(1)[:, place].to_native())
             if values.ndim > 1 or any(isinstance(value, list | tuple | np.ndarray) for value in values):
@@ -64,53 +71,38 @@ class FrameReader(Reader):
                     f"{column} holds vectors, but each column must hold numbers: expand it into columns, "
                     f"or pass numpy.stack({self.name}[{self.names[place]!r}].to_numpy())"
                 )
-            chunks.as_floats(values, column)
+            chunks.as_floats(values, column, chunks.ONLY_LEARNERS)
 
-    def read(self, start: int, stop: int) -> Array:
-        whole = stop - start == self.shape[0]  # slicing takes a call for each column
-        return self._numbers(self.frame if whole else self.frame[int(start) : int(stop)])
-
-    def pick(self, positions: Array) -> Array:
+    def pieces(self, rows: slice | Array) -> Iterator[Any]:
+        if isinstance(rows, slice):
+            whole = rows.stop - rows.start == self.shape[0]  # slicing takes a call for each column
+            yield self.frame if whole else self.frame[rows]
+            return
         # Arrow would join all the pieces of a column to take rows from several.
-        groups = split_by(positions, np.searchsorted(self._piece_ends, positions, side="right"))
-        parts = [self._numbers(self.frame[int(g[0]) : int(g[-1]) + 1][g - g[0]]) for g in groups]
-        return parts[0] if len(parts) == 1 else chunks.concatenate(parts)
+        for group in split_by(rows, np.searchsorted(self._piece_ends, rows, side="right")):
+            yield self.frame[int(group[0]) : int(group[-1]) + 1][group - group[0]]
+
+    def column(self, piece: Any, place: int) -> Data:
+        return nw.to_native(piece[:, place], pass_through=True)
 
     @cached_property
     def _piece_ends(self) -> list[int]:
-        """Of the columns that Arrow holds."""
+        """The rows at which a piece of any column that Arrow holds ends."""
         native = self.native
         columns = native.columns if self.frame.implementation.is_pyarrow() else []
         if self._is_pandas:
-            places = (
-                p for p, kind in native.dtypes.items() if foreign.is_instance(kind, "pandas", "ArrowDtype")
-            )
+            places = (p for p, kind in native.dtypes.items() if getattr(kind, "storage", "") == "pyarrow")
             columns = [native[place].array.__arrow_array__() for place in places]
         return sorted({end for column in columns for end in accumulate(map(len, column.chunks))})
 
-    def _numbers(self, part: Any) -> Array:
-        if not self._others:
-            return self._converted(part)
-        out, faults = np.empty(part.shape, order="F"), []
-        if plain := np.delete(np.arange(self.shape[1]), self._others).tolist():
-            out[:, plain] = self._converted(part[:, plain])
-        for place in self._others:
-            try:
-                out[:, place] = chunks.as_floats(part[:, place].to_native(), self.name)
-            except chunks.BadValueError as fault:
-                faults.append(chunks.BadValueError(self.name, fault.complaint, fault.row, place))
-        if faults:
-            raise min(faults, key=lambda fault: fault.row)
-        return out
-
-    def _converted(self, part: Any) -> Array:
+    def numbers(self, piece: Any) -> Array:
         if self._is_pandas:  # unless it is told the type, it takes mixed columns through Python objects
-            return part.to_native().to_numpy(self.dtype, **{"na_value": np.nan} if self._has_nulls else {})
-        return part.to_numpy()
+            return piece.to_native().to_numpy(self.dtype, **{"na_value": np.nan} if self._has_nulls else {})
+        return piece.to_numpy()
 
 
 def frame_reader(data: Data, name: str) -> FrameReader | None:
-    """None if `data` is no frame. A lazy one that `QueryReader` cannot stream is collected."""
+    """A reader of `data`, or None if it is no frame. A lazy frame is collected."""
     names = None
     if foreign.is_instance(data, "pandas", "DataFrame"):
         names, data = tuple(data.columns), data.copy(deep=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from os import PathLike
 from typing import Any
 
@@ -55,7 +56,8 @@ def unwrap(data: Data, name: str) -> Held:
         return Held(_viewed(data.detach()), home=tensors.home_of(data))
     if foreign.is_dask(data):
         return Held(data)
-    if hasattr(type(data), "collect_batches"):
+    # Python objects are in memory already, and cannot go to a file.
+    if hasattr(type(data), "collect_batches") and "Object" not in map(str, data.collect_schema().dtypes()):
         from .lazy_frames import QueryReader
 
         return Held(query := QueryReader(data, name), query.names)
@@ -92,8 +94,8 @@ def _viewed(tensor: Data) -> Data:
     return tensor.numpy(force=True) if tensor.is_cpu and not foreign.is_narrow(tensor) else tensor
 
 
-def as_table(held: Held, name: str) -> Held:
-    """With its values as a 2-D NumPy, CSR or Dask array of numbers, or as a `Reader` of them."""
+def as_table(held: Held, name: str, any_cells: bool = False) -> Held:
+    """`held` with a 2-D NumPy, CSR or Dask array or a `Reader`, of numbers unless `any_cells` is set."""
     data = held.data
     if isinstance(data, list | tuple) and data:
         held = replace(held, home=tensors.home_of(data[0]))
@@ -114,8 +116,9 @@ def as_table(held: Held, name: str) -> Held:
     if not 0 < data.shape[1] <= _MAX_WIDTH:
         raise ValueError(f"{name} has {data.shape[1]} features, but from 1 to {_MAX_WIDTH} are needed")
     data = _readable(data, name)
-    chunks.check_dtype(data.dtype, name)
-    if isinstance(data, Reader):
+    if not any_cells or data.dtype.kind in "cV":
+        chunks.check_dtype(data.dtype, name, chunks.ONLY_LEARNERS)
+    if not any_cells and isinstance(data, Reader):
         data.require_numbers()
     return held if data is held.data else replace(held, data=data)
 
@@ -124,11 +127,14 @@ def _listed(data: Data, name: str) -> Array | Reader:
     unequal = ValueError(f"{name} has rows of unequal length, but a 2-D table is needed")
     try:
         first = foreign.as_numpy(data[0] if isinstance(data, list | tuple) and data else ())
-        if first.ndim != 1 or not first.size or len(data) * first.size <= _LISTED_AT_ONCE:
+        if first.ndim != 1 or not first.size:
             return foreign.as_numpy(data)
+        cells = chain.from_iterable(row for row in data if isinstance(row, list | tuple))
+        has_text = any(issubclass(kind, str | bytes) for kind in set(map(type, cells)))
         if any(len(row) != len(first) for row in data):
             raise unequal
-        return ListReader(data, len(first))
+        reader = ListReader(data, len(first), has_text)
+        return reader if len(data) * first.size > _LISTED_AT_ONCE else reader.read(0, len(data))
     except (ValueError, TypeError) as error:
         raise unequal from error
 

@@ -81,7 +81,7 @@ def require_given(y: Array, places: Array | slice, name: str) -> None:
     part = y[places]
     absent = np.ma.getmaskarray(part)
     if part.dtype.kind == "O":
-        absent = absent | np.fromiter(map(_is_missing, np.asarray(part).flat), bool).reshape(part.shape)
+        absent = absent | np.fromiter(map(chunks.is_missing, np.asarray(part).flat), bool).reshape(part.shape)
     elif part.dtype.kind in "fmM":
         absent = absent | ~np.isfinite(np.asarray(part))
     if absent.any():
@@ -139,7 +139,7 @@ def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Ar
             except TypeError as error:
                 raise ValueError(f"{name} must hold one label for each row, but holds an {error}") from error
             distinct = np.fromiter(numbered, object, len(numbered))
-            absent = np.fromiter(map(_is_missing, distinct), bool, len(distinct))
+            absent = np.fromiter(map(chunks.is_missing, distinct), bool, len(distinct))
         else:
             distinct, places = np.unique(labels, return_inverse=True)
             absent = ~np.isfinite(distinct) if labels.dtype.kind in "fmM" else np.zeros(len(distinct), bool)
@@ -159,10 +159,6 @@ def _piece(labels: Data) -> Array:
     except ValueError:  # of unequal lengths
         return np.fromiter(labels, object, len(labels))
     return np.array(labels, object) if piece.dtype.kind == "U" and not np.ma.is_masked(piece) else piece
-
-
-def _is_missing(label: object) -> bool:
-    return label is None or type(label).__name__ == "NAType" or bool(label != label)
 
 
 def _kind(label: object) -> str:

@@ -1,80 +1,88 @@
 """A Polars query, which runs once: its rows need not come in the same order at each run."""
 
+import pickle
+import threading
 import weakref
+from collections.abc import Iterator
+from itertools import pairwise
 from tempfile import SpooledTemporaryFile
+from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._runtime.tiling import SPAN_BYTES
 from .._typing import Array, Data
-from . import chunks
-from .frames import FrameReader, frame_reader
-from .readers import Reader
+from .columns import band_rows
+from .frames import FrameReader
 
 _BATCH_ENTRIES, _LEAST_BATCH_ROWS = 2**16, 256  # a batch costs a call for each column
 
 
-class QueryReader(Reader):
-    """Streams the numbers into a temporary file, since all of them may outweigh the budget."""
+class _Spool:
+    """A list whose items are in a temporary file."""
+
+    def __init__(self) -> None:
+        self._file, self._lock = SpooledTemporaryFile(SPAN_BYTES), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.offsets = [0]
+
+    def append(self, item: Any) -> None:
+        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        self.offsets.append(self._file.tell())
+
+    def __getitem__(self, index: int) -> Any:
+        with self._lock:
+            self._file.seek(self.offsets[index])
+            return pickle.load(self._file)
+
+
+class QueryReader(FrameReader):
+    """Streams the batches into a temporary file, since all of them may outweigh the budget.
+
+    Its `frame` has the first row alone.
+    """
+
+    in_memory = False
 
     def __init__(self, query: Data, name: str) -> None:
-        self._query, self._name = query, name
-        self._first = self._reader(query.clear().collect())
-        self.names, self.dtype, count = self._first.names, self._first.dtype, 0
-        self._file = SpooledTemporaryFile(SPAN_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._fault: ValueError | None = None  # it waits, as a callable kernel takes any values
-        size = max(_LEAST_BATCH_ROWS, _BATCH_ENTRIES // max(1, len(self.names)))
-        for batch in filter(len, query.collect_batches(chunk_size=size)):
+        empty = nw.from_native(query.clear().collect())
+        super().__init__(empty, tuple(empty.columns), name)
+        width, self._batches, self._edges = len(self.names), _Spool(), [0]
+        size = max(_LEAST_BATCH_ROWS, _BATCH_ENTRIES // max(1, width))
+        self.grain = band_rows(width) if self.others else size
+        for batch in filter(len, query.collect_batches(chunk_size=self.grain)):
             if tuple(batch.columns) != self.names:
                 raise ValueError(f"{name} gives other columns than its schema declares: collect it first")
-            self._first = self._first if count else self._reader(batch[[0]])
-            self._fault = self._fault or self._append(batch, count)
-            count += len(batch)
-        self.shape = count, len(self.names)
+            self._append(self._without_wide_integers(nw.from_native(batch)))
+        self.shape = self._edges[-1], width
+        self.overhead = 2 * int(np.diff(self._batches.offsets).max(initial=0))
 
-    def _reader(self, frame: Data) -> FrameReader:
-        reader = frame_reader(frame, self._name)
-        assert reader is not None
-        return reader
-
-    def _append(self, batch: Data, first_row: int) -> ValueError | None:
-        try:
-            values = self._reader(batch).read(0, len(batch))
-        except chunks.BadValueError as fault:
-            column = self.names[int(str(fault.column))]
-            return ValueError(
-                chunks.BadValueError(fault.name, fault.complaint, first_row + fault.row, column)
-            )
-        except ValueError as fault:
-            return fault
-        try:
-            self._file.write(np.ascontiguousarray(values, self.dtype).data)
+    def _append(self, batch: Any) -> None:
+        self.frame = self.frame if len(self.frame) else batch[[0]]
+        try:  # an array loads five times as fast as a frame
+            self._batches.append(batch.to_native() if self.others else batch.to_numpy())
         except OSError as error:
             error.add_note(
-                f"{self._name} is lazy and goes to a temporary file: set TMPDIR, or collect it first"
+                f"{self.name} is lazy and goes to a temporary file: set TMPDIR, or collect it first"
             )
             raise
-        return None
-
-    @property
-    def native(self) -> Data:
-        """With the first row alone."""
-        return self._first.native
-
-    def require_numbers(self) -> None:
-        self._first.require_numbers()
-        if self._fault is not None:
-            raise self._fault
-
-    def head(self) -> Array:
-        return self._first.head()
+        self._edges.append(self._edges[-1] + len(batch))
 
     def whole(self) -> Array:
-        return np.asarray(self._query.collect())
+        batches = [np.asarray(self._batches[index]) for index in range(len(self._edges) - 1)]
+        return np.concatenate(batches or [self.head()])
 
-    def read(self, start: int, stop: int) -> Array:
-        out = np.empty((min(stop, self.shape[0]) - start, self.shape[1]), self.dtype)
-        self._file.seek(int(start) * self.shape[1] * self.dtype.itemsize)
-        self._file.readinto(out.data)
-        return out
+    def pieces(self, rows: slice | Array) -> Iterator[Any]:
+        ends = [rows.start, rows.stop - 1] if isinstance(rows, slice) else rows[[0, -1]]
+        first, last = np.searchsorted(self._edges, ends, side="right") - 1
+        for index, (top, bottom) in enumerate(pairwise(self._edges[first : last + 2]), first):
+            own: slice | Array
+            if isinstance(rows, slice):
+                own = slice(max(rows.start, top) - top, rows.stop - top)
+            elif not len(own := rows[slice(*rows.searchsorted([top, bottom]))] - top):
+                continue
+            yield nw.from_native(self._batches[index][own], pass_through=True)
+
+    def numbers(self, piece: Any) -> Array:
+        return piece if isinstance(piece, np.ndarray) else piece.to_numpy()

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._typing import Array, Data
 from . import chunks, foreign
+from .encoding import encoded, with_encoding
 from .holding import Held, as_table, unwrap
 from .labels import paired
 from .readers import ColumnReader, Reader
@@ -15,13 +16,31 @@ from .rows import Layout, Rows
 
 
 def open_together(arguments: Mapping[str, Data], kernel: object) -> list[Rows]:
-    """Open the arguments of one call in one layout, which is sparse if any of them is."""
+    """The `Rows` of each argument of one call, in one layout, which is sparse if any of them is."""
+    return _open_all(arguments, kernel, any_cells=False)
+
+
+def open_tables(arguments: Mapping[str, Data], kernel: object) -> list[Rows]:
+    """The `Rows` of each argument, as from `open_together`, but with missing cells, text and dates.
+
+    Their layout holds the encoding, by which `open_like` reads any later table. It takes a pass over the
+    columns that are not plain numbers, and warns of those that it leaves out.
+    """
+    return _open_all(arguments, kernel, takes_any_cells(kernel))
+
+
+def takes_any_cells(kernel: object) -> bool:
+    """Whether `open_tables` encodes for this kernel. The others must see the user's own values."""
+    return not callable(kernel) and kernel != "chi2"
+
+
+def _open_all(arguments: Mapping[str, Data], kernel: object, any_cells: bool) -> list[Rows]:
     given = {name: unwrap(data, name) for name, data in arguments.items()}
     columns = next(filter(None, (held.columns for held in given.values())), None)
     if callable(kernel) and not all(_looks_like_table(held.data) for held in given.values()):
         layout = Layout("samples", len(columns or ()), columns, single=False, nonnegative=False)
         return [open_like(layout, held, name) for name, held in given.items()]
-    tables = {name: as_table(held, name) for name, held in given.items()}
+    tables = {name: as_table(held, name, any_cells) for name, held in given.items()}
     first = next(iter(tables))
     layout = Layout(
         "sparse" if any(_is_sparse(table.data) for table in tables.values()) else "dense",
@@ -29,7 +48,11 @@ def open_together(arguments: Mapping[str, Data], kernel: object) -> list[Rows]:
         columns=columns,
         single=all(chunks.is_single(table.data.dtype) for table in tables.values()),
         nonnegative=kernel == "chi2",
+        missing=any_cells,
     )
+    if any_cells:
+        orders = {name: _matched_columns(layout, table, name, first) for name, table in tables.items()}
+        layout = with_encoding(layout, tables, orders)
     return [_open_table(layout, table, name, first) for name, table in tables.items()]
 
 
@@ -38,7 +61,7 @@ def open_like(layout: Layout, data: Data, name: str) -> Rows:
         return data
     held = unwrap(data, name)
     if layout.storage != "samples":
-        return _open_table(layout, as_table(held, name), name, "the fitted data")
+        return _open_table(layout, as_table(held, name, layout.missing), name, "the fitted data")
     samples = held.data.whole() if isinstance(held.data, Reader) else held.data
     if _is_sparse(samples):
         raise ValueError(f"{name} is a sparse matrix, but the other rows are not a table of numbers")
@@ -135,11 +158,18 @@ def _looks_like_table(data: Data) -> bool:
     return head.dtype.kind == "f" or (head.dtype.kind in "biu" and head.shape[1] > 1)
 
 
-def _open_table(layout: Layout, table: Held, name: str, reference: str) -> Rows:
-    data, order = table.data, column_order(table.columns, layout.columns, name)
-    (count, width), single = map(int, data.shape), chunks.is_single(data.dtype)
+def _matched_columns(layout: Layout, table: Held, name: str, reference: str) -> Array | None:
+    """The table's place for each column of the layout, (width,), or None if they are the same."""
+    order, width = column_order(table.columns, layout.columns, name), int(table.data.shape[1])
     if width != layout.width:
         raise ValueError(f"{name} has {width} features, but {reference} has {layout.width}")
+    return order
+
+
+def _open_table(layout: Layout, table: Held, name: str, reference: str) -> Rows:
+    order = _matched_columns(layout, table, name, reference)
+    data = encoded(table.data, name, layout, order) if layout.missing else table.data
+    count, single = int(data.shape[0]), chunks.is_single(data.dtype)
     if foreign.is_dask(data):
         from .dask_rows import DaskRows, as_declared
 

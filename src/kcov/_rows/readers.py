@@ -1,5 +1,6 @@
 """Dense rows that have to be fetched or converted, some at a time: files, tensors and lists."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -92,17 +93,19 @@ class ColumnReader(Reader):
 
 
 class ListReader(Reader):
-    def __init__(self, rows: Data, width: int) -> None:
+    def __init__(self, rows: Data, width: int, has_text: bool) -> None:
         self.rows, self.shape = rows, (len(rows), width)
+        # NumPy would turn the numbers beside text into text.
+        self._as_array = partial(np.array, dtype=object) if has_text else foreign.as_numpy
         self.dtype = self.read(0, 1).dtype
         if chunks.is_single(self.dtype) and any(foreign.as_numpy(row).dtype != self.dtype for row in rows):
             self.dtype = np.dtype(np.float64)
 
     def read(self, start: int, stop: int) -> Array:
-        return foreign.as_numpy(self.rows[start:stop])
+        return self._as_array(self.rows[start:stop])
 
     def pick(self, positions: Array) -> Array:
-        return foreign.as_numpy([self.rows[position] for position in positions])
+        return self._as_array([self.rows[position] for position in positions])
 
 
 class StoreReader(Reader):

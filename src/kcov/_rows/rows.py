@@ -30,6 +30,17 @@ class Layout:
     columns: tuple[str, ...] | None
     single: bool
     nonnegative: bool
+    missing: bool = False  # whether missing cells are read as NaN, or refused
+    # Empty, or for each column None or its sorted levels. A cell is read as its level's index, or as -1.
+    categories: tuple[Any, ...] = ()
+    left_out: tuple[int, ...] = ()  # the columns that are read as 0
+
+    @property
+    def is_encoded(self) -> bool:
+        return bool(self.categories or self.left_out)
+
+    def column_name(self, place: int) -> str | int:
+        return self.columns[place] if self.columns else place
 
 
 class Step(Protocol):
@@ -162,16 +173,20 @@ class Rows:
         return replace(self, bands=Bands(fetch, edges, kept)), min(allowance, size + reader.overhead)
 
     def read(self, start: int, stop: int) -> Chunk:
-        """May be a view of the input."""
+        """The checked floats of these rows, (rows, width). They may be a view of the input."""
         stop = min(stop, self.count)
         try:
             chunk = self._checked(start, stop)
         except ValueError:
-            # Threads meet faults in any order, so look for the first from the top.
-            step = max(stop - start, _SEARCHED_AT_ONCE * 16 // self.entries(16))
-            for begin in range(0, stop, step):
+            # Threads meet faults in any order, and bands read ahead, so look for the first from the top.
+            step, plain = (
+                max(stop - start, _SEARCHED_AT_ONCE * 16 // self.entries(16)),
+                replace(self, bands=None),
+            )
+            end = self.count if self.bands else stop
+            for begin in range(0, end, step):
                 try:
-                    self._checked(begin, min(stop, begin + step))
+                    plain._checked(begin, min(end, begin + step))
                 except chunks.BadValueError as fault:
                     raise ValueError(str(self._located(fault, begin))) from None
             raise
@@ -193,10 +208,10 @@ class Rows:
             return raw
         if sparse := chunks.is_sparse(raw):
             raw.sum_duplicates()  # on a copy
-        values = chunks.as_floats(raw.data if sparse else raw, self.name)
+        values = chunks.as_floats(raw.data if sparse else raw, self.name, chunks.ONLY_LEARNERS)
         chunk: Chunk = chunks.with_values(raw, values) if sparse else values
         if np.count_nonzero(np.isfinite(values)) < values.size:  # for one row, quicker than all()
-            raise chunks.bad_value(self.name, "has NaN or infinity in row {row}", chunk, ~np.isfinite(values))
+            self._refuse_non_finite(chunk, values)
         if self.layout.nonnegative and values.min(initial=0) < 0:
             complaint = 'has a negative value in row {row}, but the "chi2" kernel needs non-negative data'
             raise chunks.bad_value(self.name, complaint, chunk, values < 0)
@@ -205,6 +220,14 @@ class Rows:
         if sparse == (self.layout.storage == "sparse"):
             return chunk
         return chunk.toarray() if sparse else sp.csr_array(chunk)
+
+    def _refuse_non_finite(self, chunk: Chunk, values: Array) -> None:
+        if not self.layout.missing:
+            flagged = ~np.isfinite(values)
+            advice = chunks.ONLY_LEARNERS if np.isnan(values.flat[flagged.argmax()]) else ""
+            raise chunks.bad_value(self.name, "has NaN or infinity in row {row}" + advice, chunk, flagged)
+        if (flagged := np.isinf(values)).any():
+            raise chunks.bad_value(self.name, "has infinity in row {row}", chunk, flagged)
 
     def _fetched(self, start: int, stop: int) -> Data:
         positions = None if self.selection is None else self.selection[start:stop]

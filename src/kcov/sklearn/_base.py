@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from .._api.portable import KeepsDeviceInCopies, portable_settings
 from .._rows import chunks, foreign
 from .._rows.holding import as_table, unwrap
+from .._rows.opening import takes_any_cells
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.needs import Need
@@ -45,6 +46,7 @@ def wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
 
 class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     _core: ClassVar[Any]
+    _takes_tables: ClassVar[bool] = False  # whether the core opens its rows with `open_tables`
     model_: Any
     _separate = False  # as it was at the fit
 
@@ -54,8 +56,14 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.positive_only = self.kernel == "chi2"
+        # Not `string`, which promises that cells go unchecked: scikit-learn's own encoders leave it unset.
+        tags.input_tags.allow_nan = tags.input_tags.categorical = self._takes_any_cells
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    @property
+    def _takes_any_cells(self) -> bool:
+        return self._takes_tables and takes_any_cells(self.kernel)
 
     def __getstate__(self) -> dict[str, Any]:
         return portable_settings(super().__getstate__(), fitted=hasattr(self, "model_"))
@@ -91,8 +99,9 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
             check_is_fitted(self, "model_")
         if callable(self.kernel):
             return Stack(unwrap(indexable(X)[0], "X"), self.kernel, sample_domain)
-        X = _as_scikit_learn_takes(X)
-        held = as_table(unwrap(X, "X"), "X")
+        any_cells = self._takes_any_cells if reset else self.model_._state.setup.layout.missing
+        X = _as_scikit_learn_takes(X, any_cells)
+        held = as_table(unwrap(X, "X"), "X", any_cells)
         if reset:
             self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = held.data.shape[1]
@@ -135,8 +144,16 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         return stack.by_domain(apply, self._separate, self._room())
 
 
-def _as_scikit_learn_takes(X: Data) -> Data:
-    """With its messages, and numbers stored as text converted. The core names the place of other faults."""
+def _as_scikit_learn_takes(X: Data, any_cells: bool) -> Data:
+    """`X` with scikit-learn's checks of its shape, and text read as numbers unless `any_cells` is set.
+
+    The core names the place of other faults.
+    """
+    if any_cells:
+        is_array = isinstance(X, np.ndarray) or chunks.is_sparse(X)
+        if is_array and (X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c"):
+            check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+        return X
     if isinstance(X, np.ndarray) or chunks.is_sparse(X):
         if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
             X = X.filled(np.nan) if np.ma.is_masked(X) and X.dtype.kind == "O" else X

@@ -11,6 +11,7 @@ from .._rows import foreign
 from .._rows.holding import Held
 from .._rows.labels import paired
 from .._rows.opening import open_together, with_weights
+from .._rows.rows import Layout, Rows
 from .._runtime.needs import Need
 from .._typing import Array, Data
 
@@ -19,8 +20,15 @@ _FIRST_ROWS = 1024  # whose results show how many rows fit in the room
 
 class Stack:
     def __init__(self, held: Held, kernel: object, sample_domain: Data | None) -> None:
-        self.held, self.rows = held, open_together({"X": held}, kernel)[0]
-        self.count = self.rows.count
+        """`held` has been through `as_table`, unless the kernel is a callable."""
+        # Values are paired with these rows, but only the model reads them: it has the encoding.
+        if callable(kernel):
+            self.rows = open_together({"X": held}, kernel)[0]
+        else:
+            count, width = map(int, held.data.shape)
+            layout = Layout("dense", width, held.columns, single=False, nonnegative=False)
+            self.rows = Rows(None, "X", layout, count, single=False, index=held.index)
+        self.held, self.count = held, self.rows.count
         ids = -1 if sample_domain is None else sample_domain
         is_one = np.isscalar(ids) or getattr(ids, "ndim", 1) == 0
         ids = foreign.as_numpy(ids) if is_one else plain(self.column(ids, "sample_domain"))

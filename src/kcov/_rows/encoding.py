@@ -1,0 +1,184 @@
+"""One float for each cell of a table with text and dates: finding the levels, and looking them up."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from .._runtime.errors import warn
+from .._typing import Array, Data
+from . import chunks, foreign
+from .cells import DATES, NUMBERS, TEXT, as_levels, factorize, kinds_of
+from .columns import ColumnsReader, Converter, band_rows, by_columns
+from .holding import Held
+from .rows import Layout
+
+MOST_LEVELS = 50_000  # which bounds what a column of ids takes until it is found to be one
+_INFINITE = {math.inf, -math.inf}
+_NEARLY_ALL = 0.9  # of the cells
+_FEW_LEVELS = 16  # so many can all differ just because the rows are few
+
+
+class CellTypeError(ValueError, TypeError):
+    """A cell that no model can read. scikit-learn's convention is a `TypeError`."""
+
+
+@dataclass
+class _Census:
+    """What one column of one table holds."""
+
+    examples: dict[str, Any] = field(default_factory=dict)  # of each kind
+    levels: set[Any] = field(default_factory=set)
+    count: int = 0  # of the cells that are not missing
+
+    @property
+    def is_settled(self) -> bool:
+        return len(self.levels) > MOST_LEVELS or self.examples.keys() not in (set(), {NUMBERS}, {TEXT})
+
+    def add(self, column: Data, categorical: bool) -> None:
+        values, indices = factorize(column)
+        self.examples = {kind: values[index] for kind, index in kinds_of(values).items()} | self.examples
+        self.count += int(np.count_nonzero(indices >= 0))
+        if not self.is_settled and (categorical or TEXT in self.examples):
+            self.levels.update(as_levels(values))
+
+
+def with_encoding(layout: Layout, tables: Mapping[str, Held], orders: Mapping[str, Array | None]) -> Layout:
+    """`layout` with the categories and left-out columns of `tables`. `orders` are as in `encoded`."""
+    readers = {name: by_columns(t.data, name) for name, t in tables.items() if has_other_columns(t.data)}
+    if not readers:
+        return layout
+    own = {name: np.arange(layout.width) if order is None else order for name, order in orders.items()}
+    others, declared = set[int](), dict[str, set[int]]()
+    for name, reader in readers.items():
+        places = np.argsort(own[name])
+        others.update(places[list(reader.others)].tolist())
+        declared[name] = set(places[list(reader.categorical)].tolist())
+    categorical = set[int]().union(*declared.values())
+    found = {
+        name: _take_census(table, name, {place: int(own[name][place]) for place in others}, categorical)
+        for name, table in tables.items()
+    }
+    categories: list[tuple[Any, ...] | None] = [None] * layout.width
+    left_out: dict[int, str] = {}
+    for place in sorted(others):
+        censuses = {name: columns[place] for name, columns in found.items()}
+        kind = _common_kind(layout.column_name(place), censuses)
+        levels = set[Any]().union(*(census.levels for census in censuses.values())) - _INFINITE
+        excess = _excess_of_levels(censuses.values(), len(levels))
+        is_declared = any(place in places and censuses[name].count for name, places in declared.items())
+        if kind == DATES or (kind == TEXT and excess):
+            left_out[place] = "dates or times" if kind == DATES else excess
+        elif kind != NUMBERS or (is_declared and not excess):
+            categories[place] = tuple(sorted(levels))
+    _report_left_out(layout, left_out)
+    if any(levels is not None for levels in categories):
+        layout = replace(layout, categories=tuple(categories))
+    layout = replace(layout, left_out=tuple(left_out))
+    return replace(layout, storage="dense", single=False) if layout.is_encoded else layout
+
+
+def has_other_columns(table: Data) -> bool:
+    """Whether the table's types leave open that it holds anything but numbers."""
+    return bool(table.others) if isinstance(table, ColumnsReader) else table.dtype.kind not in "biuf"
+
+
+def _take_census(table: Held, name: str, places: dict[int, int], categorical: set[int]) -> dict[int, _Census]:
+    """A census for each key of `places`, whose values are the table's own column numbers."""
+    reader, censuses = by_columns(table.data, name), {place: _Census() for place in places}
+    part, step = slice(None) if table.part is None else table.part, band_rows(reader.shape[1])
+    rows: Any = range(reader.shape[0])[part] if isinstance(part, slice) else part
+    for start in range(0, len(rows), step):
+        if all(census.is_settled for census in censuses.values()):
+            break
+        band = rows[start : start + step]
+        for piece in reader.pieces(slice(band.start, band.stop) if isinstance(band, range) else band):
+            for place, census in censuses.items():
+                if not census.is_settled:
+                    census.add(reader.column(piece, places[place]), place in categorical)
+    return censuses
+
+
+def _common_kind(column: object, censuses: Mapping[str, _Census]) -> str | None:
+    """The one kind of value that a column holds in all the tables, or None if all its cells are missing."""
+    seen: dict[str, str] = {}
+    for name, census in censuses.items():
+        for kind, example in census.examples.items():
+            if kind not in (NUMBERS, TEXT, DATES):
+                raise CellTypeError(
+                    f"column {column!r} of {name} holds {kind} ({_shown(example)}), "
+                    "but each cell of this argument must be a string, a number or a date"
+                )
+            seen.setdefault(kind, f"{kind} such as {_shown(example)} in {name}")
+    if len(seen) > 1:
+        raise ValueError(f"column {column!r} holds {' and '.join(seen.values())}: convert them to one type")
+    return next(iter(seen), None)
+
+
+def _shown(value: Any) -> str:
+    return (
+        f"{value.item() if isinstance(value, np.generic) and value.dtype.kind not in 'mM' else value!r:.40}"
+    )
+
+
+def _excess_of_levels(censuses: Collection[_Census], pooled: int) -> str:
+    """Why a column has too many levels to learn from, or "" if it has not."""
+    # Counted table by table, since two tables may list the same ids.
+    distinct, cells = sum(len(census.levels) for census in censuses), sum(c.count for c in censuses)
+    if pooled > MOST_LEVELS:
+        return f"over {MOST_LEVELS:,} different values"
+    return "another value in nearly every row" * (pooled > _FEW_LEVELS and distinct > _NEARLY_ALL * cells)
+
+
+def _report_left_out(layout: Layout, reasons: dict[int, str]) -> None:
+    listed = ", ".join(f"{layout.column_name(place)!r} ({reason})" for place, reason in reasons.items())
+    if len(reasons) == layout.width:
+        raise ValueError(f"no column is left to learn from, as these are left out: {listed}")
+    if reasons:
+        warn(f"these columns are left out: {listed}. To use one, turn it into numbers or a few categories")
+
+
+def encoded(table: Data, name: str, layout: Layout, order: Array | None) -> Data:
+    """`table`, or a reader of it that gives the floats of `layout`, whose column j is at `order[j]`."""
+    if not layout.is_encoded and (foreign.is_dask(table) or not has_other_columns(table)):
+        return table
+    reader, order = by_columns(table, name), np.arange(layout.width) if order is None else order
+    converters: dict[int, Converter] = dict.fromkeys(reader.others, partial(_numbers, name))
+    for place, levels in enumerate(layout.categories):
+        if levels is not None:
+            # Infinity stays, to be refused as in any column.
+            indices = dict(zip(levels, range(len(levels)), strict=True)) | dict.fromkeys(_INFINITE, math.inf)
+            kind = None if not levels else TEXT if isinstance(levels[0], str) else NUMBERS
+            converters[int(order[place])] = partial(_level_indices, name, kind, indices)
+    converters |= {int(order[place]): _zeros for place in layout.left_out}
+    return reader.converting(converters)
+
+
+def _numbers(name: str, column: Data) -> Array:
+    values, indices = _factorized_as(NUMBERS, column, name)
+    return np.append(values.astype(np.float64), np.nan)[indices]
+
+
+def _level_indices(name: str, kind: str | None, known: dict[Any, float], column: Data) -> Array:
+    values, indices = _factorized_as(kind, column, name)
+    found = list(map(known.get, as_levels(values), repeat(-1))) if kind else [-1] * len(values)
+    return np.array([*found, np.nan])[indices]
+
+
+def _zeros(column: Data) -> Array:
+    return np.zeros(len(column))
+
+
+def _factorized_as(kind: str | None, column: Data, name: str) -> tuple[Array, Array]:
+    values, indices = factorize(column)
+    if kind and kinds_of(values).keys() - {kind}:
+        is_wrong = np.array([kind not in kinds_of(values[i : i + 1]) for i in range(len(values))] + [False])
+        row = int(is_wrong[indices].argmax())
+        value = values[indices[row] : indices[row] + 1]
+        complaint = f"holds {next(iter(kinds_of(value)))} ({_shown(value[0])}) in row {{row}}"
+        raise chunks.BadValueError(name, f"{complaint}, but held {kind} in the fitted data", row)
+    return values, indices
