@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import time
 from functools import partial
 
 import numpy as np
@@ -154,6 +155,34 @@ def test_other_kinds_of_gpu_are_refused_unless_the_host_is_asked_for(monkeypatch
     with pytest.raises(ValueError, match=r'A is on mps:0, but .* pass device="cpu"'):
         kcov.kernel_matrix(rows, kernel="linear")
     assert (kcov.kernel_matrix(rows, kernel="linear", device="cpu") == np.eye(3)).all()
+
+
+def test_two_threads_never_read_tensors_at_once(monkeypatch):
+    A, B = (torch.tensor(X).bfloat16() for X in domains(2000, 2000))
+    copied, readers, counts = torch.Tensor.cpu, [], []
+
+    def slowly(tensor):
+        readers.append(tensor)
+        time.sleep(0.001)
+        counts.append(len(readers))
+        readers.pop()
+        return copied(tensor)
+
+    monkeypatch.setattr(torch.Tensor, "cpu", slowly)
+    monkeypatch.delenv("KCOV_BACKEND", raising=False)
+    kcov.kernel_matrix(A, B, gamma=0.3, n_threads=4)
+    assert max(counts) == 1
+
+
+def test_set_output_gives_frames_for_tensors(gpu):
+    sklearn, _ = pytest.importorskip("sklearn"), pytest.importorskip("pandas")
+    X, ids = domains()[0], np.array([0, -1] * 45)
+    expected = kcov.sklearn.KOTAdapter(2).fit_transform(X, sample_domain=ids)
+    adapter = sklearn.clone(kcov.sklearn.KOTAdapter(2).set_output(transform="pandas"))
+    assert_close(adapter.fit_transform(cuda(X), sample_domain=ids).to_numpy(), expected)
+    adapter = kcov.sklearn.KOTAdapter(2).fit(cuda(X), sample_domain=ids)
+    with sklearn.config_context(transform_output="pandas"):
+        assert_close(adapter.transform(cuda(X), sample_domain=ids).to_numpy(), expected)
 
 
 def test_out_may_be_a_tensor(gpu):

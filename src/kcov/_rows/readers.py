@@ -1,6 +1,7 @@
 """Dense rows that have to be fetched or converted, some at a time: files, tensors and lists."""
 
 from functools import partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,8 @@ class SliceReader(Reader):
 class TensorReader(SliceReader):
     """A tensor that NumPy cannot view: it is on a device, or is bfloat16."""
 
+    _lock = Lock()  # for all tensors, as two threads that use Apple's MPS at once can abort the process
+
     @property
     def tensor(self) -> Data:
         return self.array
@@ -76,8 +79,13 @@ class TensorReader(SliceReader):
 
         return self.array.index_select(0, torch.tensor(positions, device="cpu").to(self.array.device))
 
+    def read(self, start: int, stop: int) -> Array:
+        with self._lock:
+            return super().read(start, stop)
+
     def pick(self, positions: Array) -> Array:
-        return foreign.as_numpy(self.picked(positions))
+        with self._lock:
+            return foreign.as_numpy(self.picked(positions))
 
 
 class ColumnReader(Reader):

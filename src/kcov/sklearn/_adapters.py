@@ -67,7 +67,7 @@ class _Adapter(Estimator):
         allow_source: bool = False,
     ) -> Data:
         """`fit`, and return each row's coordinates under its own domain's map."""
-        return self._fit(X, sample_domain, sample_weight, outputs=True)
+        return self._for_output(self._fit(X, sample_domain, sample_weight, outputs=True))
 
     @_WhereAStreamGoesOn
     def partial_fit(

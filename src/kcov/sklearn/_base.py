@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -79,7 +80,13 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         allow_source : bool
             skada passes it. Source rows are taken either way.
         """
-        return self._by_domain("transform", X, sample_domain)
+        return self._for_output(self._by_domain("transform", X, sample_domain))
+
+    def _for_output(self, values: Data) -> Data:
+        """The values, on the host if `set_output` is about to make a frame of them."""
+        own = getattr(self, "_sklearn_output_config", {})  # where `set_output` and `clone` keep the choice
+        framed = own.get("transform", get_config()["transform_output"]) != "default"
+        return foreign.as_numpy(values) if framed and foreign.is_tensor(values) else values
 
     @contextmanager
     def _whole_or_not_at_all(self) -> Iterator[None]:

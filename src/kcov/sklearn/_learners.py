@@ -78,7 +78,7 @@ class _Learner(Estimator):
     ) -> Data:
         """`fit`, and return each row's coordinates as one of its own domain."""
         self.fit(X, y, sample_domain=sample_domain, **more)
-        return self._by_domain("transform", X, sample_domain)
+        return self._for_output(self._by_domain("transform", X, sample_domain))
 
     def predict(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
         """Predictions, in the rows' order. Takes the arguments of `transform`."""
