@@ -53,6 +53,22 @@ def covariance(features):
     return centred.T @ centred / len(features)
 
 
+def align(method, Fs, Ft, Ss, St, d, rho):
+    """The coordinates of centred source and target features, given the fitted rows' covariances."""
+    ridge = rho * np.eye(len(Ss))
+    variances, axes = top(St, d)
+    if method == "kwc":
+        return Fs @ power(Ss + ridge, -0.5) @ axes * np.sqrt(variances), Ft @ axes
+    if method == "factor":
+        values, vectors = top(Ss, d)
+        Ss, variances = (vectors * np.maximum(values - rho, 0)) @ vectors.T, variances - rho
+        d = np.count_nonzero(variances > 0)
+        axes, variances = axes[:, :d], variances[:d]
+    root = (axes * np.sqrt(variances)) @ axes.T
+    left, singular, _ = np.linalg.svd(root @ power(Ss + ridge, 0.5))
+    return Fs @ root @ (left[:, :d] / singular[:d]) @ left[:, :d].T @ root @ axes, Ft @ axes
+
+
 class Aligned:
     """Alignment on explicit features, from a factorisation of the Gram matrix of all rows.
 
@@ -66,23 +82,9 @@ class Aligned:
         Fs, Ft = np.split(features, [len(Xs) + len(new_source)])
         Fs, Ft = Fs - Fs[: len(Xs)].mean(axis=0), Ft - Ft[: len(Xt)].mean(axis=0)
         Ss, St = covariance(Fs[: len(Xs)]), covariance(Ft[: len(Xt)])
-        ridge = rho * np.eye(len(Ss))
-        self.eigenvalues, axes = top(St, d)
-
+        self.eigenvalues = top(St, d)[0]
+        self.source, self.target = align(method, Fs, Ft, Ss, St, d, rho)
+        self.ss, self.ts, self.tt = self.source @ self.source.T, self.target @ self.source.T, Ft @ Ft.T
         if method == "kwc":
-            whitened = Fs @ power(Ss + ridge, -0.5)
-            self.source = whitened @ axes * np.sqrt(self.eigenvalues)
+            whitened = Fs @ power(Ss + rho * np.eye(len(Ss)), -0.5)
             self.ss = whitened @ St @ whitened.T
-        else:
-            variances = self.eigenvalues
-            if method == "factor":
-                values, vectors = top(Ss, d)
-                Ss, variances = (vectors * np.maximum(values - rho, 0)) @ vectors.T, variances - rho
-                d = np.count_nonzero(variances > 0)
-                axes, variances = axes[:, :d], variances[:d]
-            root = (axes * np.sqrt(variances)) @ axes.T
-            left, singular, _ = np.linalg.svd(root @ power(Ss + ridge, 0.5))
-            self.source = Fs @ root @ (left[:, :d] / singular[:d]) @ left[:, :d].T @ root @ axes
-            self.ss = self.source @ self.source.T
-        self.target = Ft @ axes
-        self.ts, self.tt = self.target @ self.source.T, Ft @ Ft.T

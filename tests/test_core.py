@@ -8,6 +8,8 @@ from support import assert_close, close_rows
 
 import kcov
 from kcov import _core
+from kcov._backends.cpu import CpuOperand
+from kcov._backends.protocol import Formula
 
 EDGES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 24, 25, 47, 48, 49, 95, 97, 241, 479, 481]
 WIDTHS = [1, 2, 3, 7, 8, 17, 64, 130, 511, 512, 513]
@@ -127,6 +129,23 @@ def test_fused_moments_over_shapes(vector_path, kernel, dtype):
         gaps = oracle.kernel(kernel, right[1:], left, gamma=0.1, degree=2, coef0=1.0) - origin
         assert_close(first, 1 + 2 * weights @ gaps, TOLERANCE[dtype])
         assert_close(second, 1 + 2 * np.tril(gaps.T * weights @ gaps), TOLERANCE[dtype])
+
+
+@pytest.mark.usefixtures("vector_path")
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_the_sketch_of_the_moments_over_shapes(storage, dtype):
+    random = np.random.default_rng(0)
+    for _ in range(15):
+        (n, m), width = random.choice([*EDGES[1:], 96, 192], 2), random.choice(WIDTHS)
+        left, right = (random.normal(size=(count, width)).clip(0).astype(dtype) for count in (n, m + 1))
+        roots, origin, V = (random.random(s).astype(dtype) for s in (m, n, (n, random.choice([1, 8, 33]))))
+        operands = [CpuOperand(Formula("rbf", 1 / width, 1, 0, "plain"), storage(X)) for X in (left, right)]
+        out = np.zeros(n), np.zeros(V.shape)
+        operands[0].block(0, n).add_moment_product(operands[1], 1, roots, origin, V, out)
+        gaps = (oracle.kernel("rbf", right[1:], left, 1 / width) - origin) * roots[:, None]
+        assert_close(out[0], roots @ gaps, TOLERANCE[dtype])
+        assert_close(out[1], gaps.T @ gaps @ V, TOLERANCE[dtype])
 
 
 @pytest.mark.usefixtures("vector_path")

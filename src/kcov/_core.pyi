@@ -17,6 +17,16 @@ class Block:
     def fuses_moments(self) -> bool: ...
     def fill(self, right: Operand, start: int, out: Array) -> None: ...
     def add_product(self, right: Operand, start: int, vectors: Array, out: Array) -> None: ...
+    def add_moment_product(
+        self,
+        right: Operand,
+        start: int,
+        roots: Array,
+        origin: Array,
+        vectors: Array,
+        first: Array,
+        second: Array,
+    ) -> None: ...
     def mirror(
         self,
         right: Operand,

@@ -201,6 +201,20 @@ cdef class Block:
             status = add_tile_product(&self.left, &rows, &vectors[0, 0], vectors.shape[1], &out[0, 0])
         check(status)
 
+    def add_moment_product(self, Operand right not None, Py_ssize_t start, const real[::1] roots,
+                           const real[::1] origin, const real[:, ::1] vectors, double[::1] first,
+                           double[:, ::1] second):
+        """For g = roots (tile - origin), first += roots' g and second += g' g vectors."""
+        cdef Rows rows = self.facing(right, start, roots.shape[0], sizeof(real))
+        cdef int status
+        require(self.left.rows.count == origin.shape[0] == vectors.shape[0] == first.shape[0]
+                == second.shape[0] and 0 < vectors.shape[1] == second.shape[1],
+                "the sums do not match the tile")
+        with nogil:
+            status = add_moment_times(&self.left, &rows, &roots[0], &origin[0], &vectors[0, 0],
+                                      vectors.shape[1], &first[0], &second[0, 0])
+        check(status)
+
     def mirror(self, Operand right not None, Py_ssize_t start, const real[:, ::1] left_vectors,
                const real[:, ::1] right_vectors, real[:, ::1] left_out, real[:, ::1] right_out):
         """`mirror_tile`, without ever holding the tile."""

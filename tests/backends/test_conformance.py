@@ -93,6 +93,15 @@ def test_the_mirror_counts_a_diagonal_tile_once(case):
     assert_close(out, case.matrix[21:48, 3:30] @ vectors, case.tolerance)
 
 
+@pytest.mark.parametrize("columns", [1, 19])
+def test_the_sketch_adds_the_weighted_moments_times_vectors(case, columns):
+    roots, origin, vectors = np.abs(case.numbers(500)), case.numbers(27), case.numbers(27, columns)
+    gaps, out = case.matrix[21:521, 3:30] - origin, (np.ones(27), np.ones((27, columns)))
+    case.left.block(3, 30).add_moment_product(case.right, 21, roots, origin, vectors, out)
+    assert_close(out[0], 1 + roots**2 @ gaps, case.tolerance)
+    assert_close(out[1], 1 + gaps.T * roots**2 @ gaps @ vectors, case.tolerance)
+
+
 @pytest.mark.parametrize("whitened", [False, True])
 def test_the_moments_are_weighted_and_add_over_operands(case, whitened):
     whitening = np.triu(case.numbers(37, 37)) if whitened and case.dtype == "float64" else None

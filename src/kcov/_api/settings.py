@@ -32,7 +32,8 @@ kernel : str or callable, default "rbf"
     coef0 : float, default 1.0
         Of the "poly" kernel.
     solver : {"auto", "exact", "landmarks"}, default "auto"
-        "auto" is exact while no domain has more than 10,000 rows.
+        "auto" is exact while no domain has more than 10,000 rows. Beyond that it takes landmarks, and
+        sketches their moments where that is quicker and within 0.5% of "landmarks".
     landmarks : int or rows, default 1024
         For the landmark solver: how many to choose, or the rows themselves.
     max_memory : int or str, default "1GB"
@@ -79,7 +80,16 @@ def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request
             raise ValueError("landmarks has no rows")
         landmarks = snapshot(landmarks)
     seed, job = checks.seed(model.random_state), model._job(kernel.function, *domains)
-    return Request(kernel, domains, chosen_solver(solver, domains), landmarks, tol, seed, job)
+    return Request(
+        kernel,
+        domains,
+        chosen_solver(solver, domains),
+        landmarks,
+        tol,
+        seed,
+        job,
+        may_sketch=solver == "auto",
+    )
 
 
 def recipe_of(model: Any, method: str, center: object = False) -> Recipe:

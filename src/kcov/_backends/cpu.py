@@ -44,6 +44,17 @@ class _CpuBlock(NamedTuple):
     def add_product(self, right: CpuOperand, start: int, vectors: Array, out: Array) -> None:
         self.core.add_product(right.core, start, vectors, out)
 
+    def add_moment_product(
+        self,
+        right: CpuOperand,
+        start: int,
+        roots: Array,
+        origin: Array,
+        vectors: Array,
+        out: tuple[Array, Array],
+    ) -> None:
+        self.core.add_moment_product(right.core, start, roots, origin, vectors, *out)
+
     def mirror(
         self, right: CpuOperand, start: int, vectors: tuple[Array, Array], out: tuple[Array, Array]
     ) -> None:

@@ -24,6 +24,14 @@ class Block(Protocol):
     def add_product(self, right: Any, start: int, vectors: Array, out: Array) -> None:
         """The kernel product: out += tile' vectors."""
 
+    def add_moment_product(
+        self, right: Any, start: int, roots: Array, origin: Array, vectors: Array, out: tuple[Array, Array]
+    ) -> None:
+        """The moments' sketch: for g = roots (tile - origin), out[0] += roots' g, out[1] += g' g vectors.
+
+        `roots` are those of the right-hand rows' weights. The outputs are float64.
+        """
+
     def mirror(self, right: Any, start: int, vectors: tuple[Array, Array], out: tuple[Array, Array]) -> None:
         """Both products, on (left, right) pairs: out[1] += tile vectors[0], and out[0] += tile' vectors[1].
 

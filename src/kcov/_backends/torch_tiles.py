@@ -89,6 +89,23 @@ class _TorchBlock(NamedTuple):
             total.addmm_(self.tile(right, rows).T, vectors[own])
         right.device.store(out, ..., total, add=True)
 
+    def add_moment_product(
+        self,
+        right: TorchOperand,
+        start: int,
+        roots: Array,
+        origin: Data,
+        vectors: Data,
+        out: tuple[Data, Data],
+    ) -> None:
+        device = right.device
+        roots, origin, vectors = (device.put(values, right.dtype) for values in (roots, origin, vectors))
+        for own, rows in self.strips(start, len(roots), _SINGLE_RUN):
+            gaps = self.tile(right, rows).sub_(origin).mul_(roots[own, None])
+            device.store(out[0], ..., roots[own] @ gaps, add=True)
+            device.store(out[1], ..., gaps.T @ (gaps @ vectors), add=True)
+            del gaps
+
     def mirror(
         self, right: TorchOperand, start: int, vectors: tuple[Data, Data], out: tuple[Data, Data]
     ) -> None:

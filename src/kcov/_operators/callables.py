@@ -58,6 +58,14 @@ class CallableOperand:
         for part, values in self._strips(right, start, len(vectors)):
             out += values @ vectors[part]
 
+    def add_moment_product(
+        self, right: Self, start: int, roots: Array, origin: Array, vectors: Array, out: tuple[Array, Array]
+    ) -> None:
+        for part, values in self._strips(right, start, len(roots)):
+            gaps = (values - origin[:, None]) * roots[part]
+            out[0][...] += gaps @ roots[part]
+            out[1][...] += gaps @ (gaps.T @ vectors)
+
     def mirror(self, right: Self, start: int, vectors: tuple[Array, Array], out: tuple[Array, Array]) -> None:
         for part, values in self._strips(right, start, len(out[1])):
             if not np.may_share_memory(*out):

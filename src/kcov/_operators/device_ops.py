@@ -95,7 +95,7 @@ class DeviceOps(Ops):
         return self._device.operand(kernel.formula, rows, self._tile_values)
 
     def tile(self, batch: Batch, support: Batch) -> Tensor:
-        out = self.empty((batch.count, support.count), support.kernel.dtype)
+        out = self.empty((batch.count, support.count), batch.operand.dtype)
         for start, stop in self.spans(support, support.count, 0):
             self.block(support, start, stop).fill(batch.operand, 0, out[:, start:stop])
         self.refuse_overflow(out)

@@ -80,6 +80,12 @@ def moment_walk(rows: Table, landmarks: int, panels: Need) -> Walk:
     return Walk(rows, Need(tiles=40 * landmarks), _sums(landmarks) + Need(panels=2560 * landmarks) + panels)
 
 
+def sketch_walk(rows: Table, landmarks: int, columns: int, panels: Need) -> Walk:
+    """Each worker packs the landmarks and sums so many columns of their moments."""
+    fixed = Need(sketch=32 * landmarks * (columns + 16), panels=4000 * landmarks)
+    return Walk(rows, Need(tiles=40 * landmarks), fixed + panels)
+
+
 def product(first: Table, second: Table, columns: int, kernel: Any = None) -> Need:
     """The least for a kernel matrix, or for its product with `columns` vectors."""
     return 2 * together(tile_walk(rows, columns, kernel).least() for rows in (first, second))
@@ -149,6 +155,7 @@ def landmark_fit(
 ) -> Plan:
     """With no candidates, the `size` features are the input's own columns."""
     count, total = min(size, asked), sum(rows.count for rows in candidates)
+    resident = Need(whitening=8 * size**2, target_covariance=8 * size**2)
     stages = [Need(covariances_and_eigenvectors=8 * size * (4 * size + 128))]
     # The landmarks may be the longest rows of all the candidates.
     landmarks = Need(unit_vectors=8 * size * (size + 48))
@@ -167,10 +174,18 @@ def landmark_fit(
         proposed = 2 * in_turn(*(packed(rows, PROPOSALS) for rows in candidates))
         pooled = candidate_pool(candidates) + in_turn(reading, choosing + proposed, landmarks)
         judging = judged_landmarks(size) + landmarks + in_turn(landmarks, probing(probes, size))
+        # What stays resident does not exist yet while the landmarks are chosen.
         stages.append(
-            fetched([*candidates, *probes]) + Need(sampling_odds=odds, tiles=2**22) + in_turn(pooled, judging)
+            fetched([*candidates, *probes])
+            + Need(sampling_odds=odds, tiles=2**22)
+            + in_turn(pooled + -1 * resident, judging)
         )
-    return Plan(Need(whitening=8 * size**2, target_covariance=8 * size**2), in_turn(*stages))
+    return Plan(resident, in_turn(*stages))
+
+
+def sketch_algebra(size: int, columns: int) -> Need:
+    """A basis of so many columns, its images, and the factors of their QR and SVD."""
+    return Need(sketch=56 * size * columns)
 
 
 def candidate_pool(candidates: Sequence[Table]) -> Need:

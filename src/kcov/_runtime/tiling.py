@@ -122,7 +122,12 @@ def is_small(cost: int) -> bool:
     return cost < _THREAD_COST
 
 
+def rows_per_step(cost_per_row: int) -> int:
+    """How many rows take some tens of milliseconds at most."""
+    return max(1, _STEP_COST // (240 * cost_per_row)) * 240
+
+
 def spans(start: int, stop: int, cost_per_row: int) -> Iterator[tuple[int, int]]:
-    """[start, stop) in pieces that each take some tens of milliseconds at most."""
-    step = max(1, _STEP_COST // (240 * cost_per_row)) * 240
+    """[start, stop) in pieces of `rows_per_step`."""
+    step = rows_per_step(cost_per_row)
     return ((first, min(stop, first + step)) for first in range(start, stop, step))

@@ -12,7 +12,7 @@ from .._linalg.symmetric import EPSILON, centre_in_place, product
 from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
-from .._operators.moments import kernel_moments
+from .._operators.moments import covariance_product, kernel_moments
 from .._rows import chunks
 from .._rows.rows import Rows, call_beside
 from .._runtime import planner
@@ -52,6 +52,16 @@ class Features:
             _times_upper(covariance, self.whitening, job)
             covariance = covariance.T.copy()
         return Moments(moments.weight, moments.mean @ self.whitening, covariance)
+
+    def covariance_times(self, vectors: Array, rows: Rows, job: Job) -> tuple[Array, Array]:
+        """The rows' mean, (m,), and their covariance times `vectors`, (m, columns), in one pass."""
+        if (upper := self.whitening) is None:
+            return covariance_product(self.support, vectors, rows, job)
+        out, parts = np.empty(vectors.shape), -(-len(upper) // 256)
+        job.split(len(upper), lambda p: np.matmul(upper[p, p.start :], vectors[p.start :], out=out[p]), parts)
+        mean, images = covariance_product(self.support, out, rows, job)
+        job.split(len(upper), lambda p: np.matmul(upper[: p.stop, p].T, images[: p.stop], out=out[p]), parts)
+        return mean @ upper, out
 
 
 def _times_upper(matrix: Array, upper: Array, job: Job) -> None:
@@ -99,12 +109,13 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
             )
         support, whitening = _orthonormalise(pool)
         del pool
-        held = arrived + planner.judged_landmarks(most) + 2 * planner.packed(samples[0], most)
-        at_once = max(1, (job.spare - held.size) // planner.probing(samples[split:], most).size)
-        at_once = 1 if any(rows.cache for rows in samples) else at_once  # see Job.on_one_thread
         reports: list[_Report] = []
-        for start in range(split, len(samples), at_once):
-            reports += job.map(partial(_probe, support, whitening, count=count), samples[start:][:at_once])
+        with job.holding(arrived + planner.judged_landmarks(most) + planner.packed(samples[0], most)):
+            at_once = max(1, job.spare // (2 * planner.probing(samples[split:], most).size))
+            for start in range(split, len(samples), at_once):
+                read = [(gather(support.kernel, [r], job), r.shares()) for r in samples[start:][:at_once]]
+                reports += job.map(lambda sample: _probe(support, whitening, *sample, count), read)
+                del read
         smallest = min(ceiling, *(report.smallest for report in reports[-spanned:]))
         scale = max(report.scale for report in reports[-spanned:])
         # The round-off in a whitened moment, per unit of epsilon.
@@ -145,9 +156,8 @@ class _Report:
     scale: float
 
 
-def _probe(support: Batch, whitening: Array, rows: Rows, count: int) -> _Report:
-    """Estimates from a sample of one domain."""
-    batch, shares = support.kernel.batch(rows.read(0, rows.count)), rows.shares()
+def _probe(support: Batch, whitening: Array, batch: Batch, shares: Array, count: int) -> _Report:
+    """Estimates from a sample of one domain, whose rows have these shares of its weight."""
     gram = batch.against(batch)
     scale = float(shares @ gram.diagonal())
     total = scale - float(shares @ gram @ shares)

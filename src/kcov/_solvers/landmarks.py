@@ -17,6 +17,7 @@ from .._typing import Array
 from .covariance import Axes, Coordinates, Directions, project_rows, rank
 from .features import Features
 from .request import Request
+from .sketch import Sketch, sketch_of
 
 
 class FiniteCovariance:
@@ -36,11 +37,16 @@ class FiniteCovariance:
         assert self.summed is not None
         return self.summed
 
+    @property
+    def _mean(self) -> Array:
+        return self._moments.mean
+
     def _top(self, count: int) -> tuple[Array, Array]:
+        """The largest variances, (count,), and their axes, (count, m)."""
         return top_pairs(self._moments.covariance.copy(), count)
 
     def _along(self, vectors: Array) -> Coordinates:
-        return Coordinates(self.features.map(vectors, self._moments.mean))
+        return Coordinates(self.features.map(vectors, self._mean))
 
     def _signs(self, scoring: KernelMap) -> Array:
         return leading_signs(scoring.on(self.features.support, self._job))
@@ -52,7 +58,7 @@ class FiniteCovariance:
             scale = max(features.scale, variances[0])
             kept = rank(variances, features.support.count, scale, features.support.kernel, self._name)
             vectors = vectors[:kept].T * self._signs(self._along(vectors[:kept].T).base)
-            mean = features.coefficients(self._moments.mean)
+            mean = features.coefficients(self._mean)
             self._axes[count] = Axes(
                 variances[:kept], self._along(vectors).base, mean, scale, vectors=vectors
             )
@@ -93,16 +99,27 @@ class FiniteCovariance:
 
 
 class LandmarkCovariance(FiniteCovariance):
-    """Sums the rows' moments only if they are needed."""
+    """Sums the rows' moments only if they are needed, and a sketch will not do."""
 
     def __init__(self, request: Request, rows: Rows, features: Features, captured: float) -> None:
         super().__init__(features, None, rows.name, rows.weighted_count, captured, request.job)
         self._request, self._rows = request, rows
+        self._sketch: Sketch | None = None
 
     @property
     def _moments(self) -> Moments:
         self.summed = self.summed or self.features.moments(self._rows, self._job)
         return self.summed
+
+    @property
+    def _mean(self) -> Array:
+        return super()._mean if self._sketch is None else self._sketch.mean
+
+    def _top(self, count: int) -> tuple[Array, Array]:
+        # KWC needs the whole spectrum: the source's to whiten it, and the target's for the block `ss`.
+        if self._request.may_sketch and self._request.source_need != "all" and self.summed is None:
+            self._sketch = sketch_of(self.features, self._rows, count, self._request.seed, self._job)
+        return super()._top(count) if self._sketch is None or self.summed else self._sketch[:2]
 
     def _signs(self, scoring: KernelMap) -> Array:
         return call_beside([self._rows.sample(SIGN_SAMPLE, 0)], partial(_signs, scoring), self._job)

@@ -39,6 +39,7 @@ class Request:
     source_need: SourceNeed = "scores"
     rho: float | None = None
     wants_scores: bool = False  # of the fitted rows, where they come for free
+    may_sketch: bool = False  # whether the top axes on landmarks may be approximate
 
     @property
     def target(self) -> Rows:

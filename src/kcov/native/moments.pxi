@@ -43,3 +43,52 @@ cdef void drain_squares(const Packed *left, real *squares, double *out) noexcept
                 out[i * size + column + j] += entries[j]
             memset(entries, 0, width * sizeof(real))
             column += width
+
+
+cdef int add_moment_times(const Packed *left, const Rows *right, const real *roots, const real *origin,
+                          const real *vectors, Py_ssize_t columns, double *first,
+                          double *second) noexcept nogil:
+    """For g = roots (tile - origin), first += roots' g and second += g' (g vectors), a strip at a time."""
+    cdef Py_ssize_t i, c, count, size = left.rows.count, wide = round_up(columns, left.routines.lanes)
+    # The second product walks down the strip, whose rows would share a cache set at a stride of 2^n.
+    cdef Py_ssize_t run = max(RUN, left.strip), stride = left.padded + WIDEST_VECTOR // sizeof(real)
+    cdef real *strip = <real *>allocate((run + 1) * stride + (run + 2 * size) * wide, sizeof(real))
+    cdef double *sums = <double *>allocate(left.padded, sizeof(double))
+    if strip == NULL or sums == NULL:
+        release(strip)
+        release(sums)
+        return NO_MEMORY
+    cdef real *centre = strip + run * stride
+    cdef real *scores = centre + stride
+    cdef real *padded = scores + run * wide
+    cdef real *images = padded + size * wide
+    memcpy(centre, origin, size * sizeof(real))
+    for i in range(size):
+        memcpy(padded + i * wide, vectors + i * columns, columns * sizeof(real))
+
+    cdef kcov_centring centring
+    cdef kcov_sum product
+    cdef Py_ssize_t piece, row = 0
+    while row < right.count:
+        count = min(run, right.count - row)
+        evaluate_strip(left, right, row, count, strip, stride)
+        centring = kcov_centring(count, left.padded, strip, stride, centre, roots + row, sums)
+        left.routines.centre(&centring)
+        for piece in range((size + RUN - 1) // RUN):  # of the landmarks, whose vectors then stay in the cache
+            i = piece * RUN
+            product = kcov_sum(count, wide, min(RUN, size - i), strip + i, stride, 1,
+                               padded + i * wide, wide, scores, wide, i > 0)
+            left.routines.sum(KCOV_PRODUCT, &product)
+        for piece in range((size + RUN - 1) // RUN):
+            i = piece * RUN
+            product = kcov_sum(min(RUN, size - i), wide, count, strip + i, 1, stride,
+                               scores, wide, images + i * wide, wide, True)
+            left.routines.sum(KCOV_PRODUCT, &product)
+        row += count
+    for i in range(size):
+        first[i] += sums[i]
+        for c in range(columns):
+            second[i * columns + c] += images[i * wide + c]
+    release(strip)
+    release(sums)
+    return OK
