@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.linalg import eigsh
 from support import (
     METHODS,
     aligner,
@@ -16,6 +17,7 @@ from support import (
 )
 
 import kcov
+from kcov._operators.gram import Gram
 from kcov._runtime import checks
 from kcov._runtime.needs import Need
 from kcov._runtime.planner import Eigenproblem
@@ -103,6 +105,35 @@ def test_not_converging_is_an_error_unless_dsyevr_fits(model, what, monkeypatch)
     monkeypatch.setattr(model, "max_memory", "6MB")
     with pytest.raises(RuntimeError, match=f"{what} did not converge"):
         model.fit(Xs, Xt)
+
+
+@pytest.mark.parametrize(
+    ("decay", "unit", "weighted", "refined"),
+    [(0.95, 1, False, True), (1, 1, True, True), (0.95, 1e30, False, False)],
+    ids=["decaying", "flat and weighted", "beyond float32"],
+)
+def test_passes_in_float32_end_at_the_residuals_of_float64(decay, unit, weighted, refined, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(2400, 70)) * decay ** np.arange(70)
+    shares = 1.0 + weighted * (np.arange(2400) % 3)
+    shares, multiply, passes = shares / shares.sum(), Gram.centred_times, []
+
+    def counted(gram, vectors):
+        passes.append(gram._batch.kernel.single)
+        return multiply(gram, vectors)
+
+    monkeypatch.setattr(Gram, "centred_times", counted)
+    model = kcov.KernelCovariance(6, gamma=0.02 / unit**2, max_memory="24MB")
+    scores, peak = traced_peak(
+        lambda: model.fit_transform(X * unit, sample_weight=shares if weighted else None)
+    )
+    assert (passes.count(False) <= 2 < passes.count(True)) == refined
+    assert peak < 24e6
+    C, values = oracle.kernel("rbf", X, X, 0.02), model.eigenvalues_
+    for _ in range(2):
+        C = ((C - shares @ C) * np.sqrt(shares)[:, None]).T
+    vectors = np.sqrt(shares)[:, None] * scores / np.sqrt(values)
+    assert (np.linalg.norm(C @ vectors - vectors * values, axis=0) < 1e-8 * values).all()
+    assert_close(values, np.sort(eigsh(C, 6, v0=X[:, 0])[0])[::-1], 1e-12)
 
 
 @pytest.mark.parametrize(("count", "solver"), [(10_000, "exact"), (10_001, "landmarks")])

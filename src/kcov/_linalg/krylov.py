@@ -19,6 +19,7 @@ from .lapack import all_pairs, top_pairs
 from .symmetric import EPSILON
 
 _THREAD_COST = 2 * 10**6  # multiplications that repay waking a thread
+_EXACT_PASSES = 3  # at most, to refine the eigenpairs of a coarse operator
 
 
 class Eigenpairs(NamedTuple):
@@ -38,7 +39,7 @@ class Krylov:
     job: Job
 
     def eigenpairs(self, count: int, tol: float, floor: float) -> Eigenpairs:
-        """Until each residual is below tol x its eigenvalue + floor."""
+        """The top `count` pairs, each with a residual below tol x its eigenvalue + floor."""
         basis, next_check, worst = _Basis(self), count + self.block, math.inf
         basis.begin(basis.random.standard_normal((self.block, self.length)))
         for _ in range(self.max_passes):
@@ -47,20 +48,48 @@ class Krylov:
                 continue
             kept = count + (self.capacity - count - self.block) // 3 if basis.is_full else count
             values, rotation = top_pairs(basis.projected(), kept)
-            leftover = rotation[:count, -self.block :] @ basis.coupling
-            residuals = np.linalg.norm(leftover, axis=1)
+            residuals = basis.residuals(rotation[:count])
             worst = float(np.max(residuals / (tol * np.abs(values[:count]) + floor)))
             if worst <= 1:
-                vectors = basis.combined(rotation[:count])
-                images = leftover @ basis.vectors[basis.size : basis.size + self.block]
-                for image, value, vector in zip(images, values, vectors, strict=False):
-                    image += value * vector
-                return Eigenpairs(values[:count], vectors, images)
+                return basis.ritz_pairs(values[:count], rotation[:count])
             if basis.is_full:
                 basis.restart(values, rotation)
             # A check costs size^3, so on small problems wait until one could succeed.
             cheap = 200 * basis.size**3 < self.length**2 * self.block
             next_check = basis.size + self.block * (1 if cheap else int(math.log10(worst) / 1.2))
+        raise self._not_converged("eigenpairs", worst)
+
+    def refined(
+        self, exact: Callable[[Array], Array], pairs: Eigenpairs, tol: float, floor: float
+    ) -> Eigenpairs:
+        """A block of eigenpairs of `exact` to that tolerance, from those of `operator`, a coarse copy of it.
+
+        One exact pass gives the true residuals, and coarse passes then find the corrections. The coarse
+        operator's error counts only in proportion to those, and is added to the residuals that are tested.
+        """
+        block, noise, worst = self.block, None, math.inf
+        for _ in range(_EXACT_PASSES):
+            basis = _Basis(self)
+            basis.begin(pairs.vectors.copy())
+            images = exact(first := basis.vectors[:block])
+            if noise is None:  # twice the most that the two operators differ on these vectors
+                noise = 2 * np.linalg.norm(images - first @ pairs.vectors.T @ pairs.images, axis=1).max()
+            basis.grow(images)
+            exact_coupling = basis.coupling
+            del images, pairs
+            while True:
+                values, rotation = top_pairs(basis.projected(), block)
+                residuals, limits = basis.residuals(rotation), tol * np.abs(values) + floor
+                unseen = noise * np.linalg.norm(rotation[:, block:], axis=1)
+                worst = float(np.max((residuals + unseen) / limits))
+                if basis.is_full or np.all(residuals <= np.maximum(limits - unseen, unseen)):
+                    break
+                basis.grow()
+                basis.couple_first_block(exact_coupling)
+            pairs = basis.ritz_pairs(values, rotation)
+            if worst <= 1:
+                return pairs
+            del basis, first
         raise self._not_converged("eigenpairs", worst)
 
     def resolvent_sum(self, shifts: Array, weights: Array, vectors: Array, limits: Array) -> Array:
@@ -141,11 +170,29 @@ class _Basis:
         self._absorb(block)
         return self.coupling
 
-    def grow(self) -> Array:
-        """One pass of the operator. Returns the new diagonal block of the projection."""
+    def residuals(self, rotation: Array) -> Array:
+        """The length of the residual of each Ritz vector, rotation @ V."""
+        return np.linalg.norm(rotation[:, -self._plan.block :] @ self.coupling, axis=1)
+
+    def ritz_pairs(self, values: Array, rotation: Array) -> Eigenpairs:
+        vectors, block = self.combined(rotation), self._plan.block
+        images = rotation[:, -block:] @ self.coupling @ self.vectors[self.size : self.size + block]
+        for image, value, vector in zip(images, values, vectors, strict=True):
+            image += value * vector
+        return Eigenpairs(values, vectors, images)
+
+    def couple_first_block(self, coupling: Array) -> None:
+        """Take the first block's couplings from its own pass, which was more precise than the later ones."""
+        block = self._plan.block
+        self._lower[block : self.size, :block] = 0
+        self._lower[block : 2 * block, :block] = coupling.T
+
+    def grow(self, images: Array | None = None) -> Array:
+        """The new diagonal block of the projection, after a pass of the operator or from its `images`."""
         new = slice(self.size, self.size + self._plan.block)
         self.size = new.stop
-        self._lower[new, : self.size] = self._absorb(self._plan.operator(self.vectors[new]))
+        images = self._plan.operator(self.vectors[new]) if images is None else images
+        self._lower[new, : self.size] = self._absorb(images)
         return self._lower[new, new]
 
     def restart(self, values: Array, rotation: Array) -> None:

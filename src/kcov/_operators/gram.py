@@ -37,15 +37,24 @@ class Gram:
     """K for the rows of `batch`, and C = D P K P D, which is J K J for equal weights.
 
     Takes what is spare of the job's budget when it is made. A device keeps no tiles: recomputing them takes
-    it less time than the host's step between two passes.
+    it less time than the host's step between two passes. `size` is the bytes that it takes beside its tiles.
     """
 
-    def __init__(self, batch: Batch, rows: Rows, columns: int, job: Job) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        rows: Rows,
+        columns: int,
+        job: Job,
+        *,
+        stores: bool = True,
+        with_means: bool = True,
+    ) -> None:
         self.count, self.columns, self.name = rows.count, columns, rows.name
         self.shares = rows.shares()
         self._batch, self._job, self._roots = batch, job, np.sqrt(self.shares)
         self._passes = 0
-        self._means: Array | None = None
+        self._means: Array | None = None if with_means else np.empty(0)
         self._buffers: Data = np.empty(0)
         self._ops = ops_for(job)
 
@@ -53,7 +62,8 @@ class Gram:
         longest = cached_block(rows, batch.kernel.dtype)
         tiling = self._ops.tiling(walk, job, rows.count * 2 * columns, share=0.5, longest_block=longest)
         tiling = tiling.with_reserve(rows.count**2 // 2 * self._entry_cost(stored=False), job.spare / 2)
-        room = job.spare - tiling.workers * walk.size(tiling.block, tiling.block)
+        self.size = tiling.workers * walk.size(tiling.block, tiling.block)
+        room = (job.spare - self.size) * stores
         edges = [
             (start, min(rows.count, start + tiling.block)) for start in range(0, rows.count, tiling.block)
         ]

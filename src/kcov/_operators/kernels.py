@@ -9,6 +9,7 @@ import numpy as np
 from .._backends.cpu import CpuOperand
 from .._backends.protocol import Backend, Block, Formula, Operand
 from .._rows import chunks
+from .._runtime.errors import KernelOverflowError
 from .._runtime.tiling import spans
 from .._typing import Array, Chunk, KernelFunction
 from .callables import CallableOperand
@@ -145,6 +146,6 @@ class Batch:
 
 def refuse_overflow(values: Array) -> None:
     if np.count_nonzero(np.isfinite(values)) < values.size:  # on one row, far quicker than all()
-        raise ValueError(
+        raise KernelOverflowError(
             f"kernel values overflow {values.dtype}: rescale the data, or lower gamma or the degree"
         )

@@ -20,6 +20,10 @@ class NotConvergedError(RuntimeError):
     """An iteration ran out of passes before it reached its tolerance."""
 
 
+class KernelOverflowError(ValueError):
+    """Kernel values are too large for their type."""
+
+
 class PrecisionLostError(ArithmeticError):
     """Rounding would show in the result. The fit catches this and starts again in higher precision."""
 

@@ -1,7 +1,8 @@
 """Eigenpairs and functions of a centred Gram operator, by the faster of dsyevr and Krylov that fits."""
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,13 +13,18 @@ from .._operators.gram import Gram
 from .._operators.kernels import Batch
 from .._rows.rows import Rows
 from .._runtime import planner
-from .._runtime.errors import NotConvergedError
-from .._runtime.needs import Need
+from .._runtime.errors import KernelOverflowError, NotConvergedError
+from .._runtime.needs import Need, in_turn
 from .._runtime.planner import NARROWEST
 from .._runtime.resources import Job
 from .._typing import Array
 
 MAX_PASSES = 2000
+_COARSE_TOL = 1e-5  # which float32 reaches
+_COARSE_RANGE = 1e-6  # of k(x, x): the smallest eigenvalue that refinement brings back from float32
+_COARSE_FROM = 24  # multiplications for each entry and pass, from which recomputing in float64 is slower
+_COARSE_PASSES = 100
+_CORRECTIONS = 8  # blocks of them between two exact passes
 
 
 def dense_is_faster(length: int, count: int) -> bool:
@@ -46,6 +52,11 @@ class Spectrum:
         block = self._eigen_block(count)
         floor = self.batch.kernel.epsilon * self.scale / 4 or np.finfo(np.float64).tiny
         dense = self._needs.dense(count)
+        if self._recomputing() > _COARSE_FROM and not dense_is_faster(length, count):
+            with suppress(NotConvergedError, KernelOverflowError):
+                if (pairs := self._refined_from_single(count, float(floor))) is not None:
+                    return pairs
+            self.__dict__.pop("gram", None)
         while (krylov := self._krylov(count, block, 24 * block + 4 * count, dense, count)) is not None:
             try:
                 pairs = krylov.eigenpairs(count, self.tol, float(floor))
@@ -90,11 +101,46 @@ class Spectrum:
         gains = resolvent_values(shifts, weights, spectrum)
         return self.gram.spread(self.gram.condense(values) @ basis.T * gains @ basis)
 
+    def _refined_from_single(self, count: int, floor: float) -> Eigenpairs | None:
+        """The eigenpairs with all passes but one or two in float32, of which twice as many tiles are kept.
+
+        None if that does not fit or does not suit the spectrum.
+        """
+        kernel, length, job = self.batch.kernel, self.rows.count, self.job
+        block, widest = NARROWEST * (1 + (count > 64)), max(2 * NARROWEST, count + 1)
+        capacity, corrections = 12 * block + 4 * count, (1 + _CORRECTIONS) * count
+        held = in_turn(
+            self._needs.krylov(block, capacity), self._needs.krylov(count, corrections + 2 * count)
+        )
+        held += planner.copy_of(self.rows)
+        named = kernel.mode == "plain" and not (kernel.single or callable(kernel.function))
+        fits = self._fits(held + self._needs.tiles(widest), widest)
+        if not (named and fits and 2 * max(capacity, corrections) <= length):
+            return None
+        self.__dict__.pop("gram", None)
+        with job.holding(held), np.errstate(over="ignore"):
+            self.gram = Gram(self.batch, self.rows, widest, job, stores=False)
+            with job.holding(Need(gram_products=self.gram.size)):
+                single = self.batch.converted(replace(kernel, single=True))
+                coarse = Gram(single, self.rows, max(block, count), job, with_means=False)
+        krylov = Krylov(coarse.centred_times, length, block, capacity, _COARSE_PASSES, self.seed, job)
+        rounding = single.kernel.epsilon * self.scale / 4
+        pairs = krylov.eigenpairs(count, _COARSE_TOL, rounding)
+        slack = 100 * (_COARSE_TOL * pairs.values + rounding)
+        if not pairs.values[-1] > _COARSE_RANGE * self.scale or _may_hide_copies(pairs.values, block, slack):
+            return None
+        return replace(krylov, block=count, capacity=corrections).refined(
+            self.gram.centred_times, pairs, self.tol, floor
+        )
+
+    def _recomputing(self) -> float:
+        """The mean multiplications for each entry and pass that go to tiles for which there is no room."""
+        triangle = self.rows.count**2 * self.batch.kernel.dtype().itemsize // 2
+        return self.batch.cost * max(0, 1 - 0.7 * self.job.spare / triangle)
+
     def _eigen_block(self, count: int) -> int:
         """Narrow blocks need the fewest products, and wide ones the fewest passes, which recompute tiles."""
-        triangle = self.rows.count**2 * self.batch.kernel.dtype().itemsize // 2
-        recomputing = self.batch.cost * max(0, 1 - 0.7 * self.job.spare / triangle)  # per entry and pass
-        if not recomputing:
+        if not (recomputing := self._recomputing()):
             return max(self._lanes, 8 if count <= 32 else 16)
         return 16 * (1 + (count > 64 or (count > 8 and recomputing > 100)))
 
