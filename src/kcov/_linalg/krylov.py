@@ -73,6 +73,7 @@ class Krylov:
             basis.begin(pairs.vectors.copy())
             images = exact(first := basis.vectors[:block])
             if noise is None:  # twice the most that the two operators differ on these vectors
+                assert pairs.images is not None
                 noise = 2 * np.linalg.norm(images - first @ pairs.vectors.T @ pairs.images, axis=1).max()
             basis.grow(images)
             exact_coupling = basis.coupling
