@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from .._methods.distances import mean_discrepancy, squared_gaps
+from .._methods.discrepancy import mean_discrepancy
+from .._methods.distances import squared_gaps
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Kernel
 from .._operators.survey import require_two_rows
@@ -37,6 +38,9 @@ def mmd(
     device: object = None,
 ) -> MMDResult:
     """The maximum mean discrepancy, and a permutation test of whether both samples share one distribution.
+
+    Rows that resemble their neighbours are tested as a series, in blocks, so shuffle rows that are merely
+    sorted. With ``gamma=None`` and the "rbf", "laplacian" or "exponential" kernel, no column's unit matters.
 
     Parameters
     ----------
@@ -140,7 +144,7 @@ def _squared_gaps(
     seed: int,
     resources: tuple[object, object, object],
 ) -> tuple[float, float]:
-    """Between the means, and between the covariances."""
+    """The squared distances between the means and between the covariances."""
     opened = _open(X_source, X_target, kernel.function, max_rows, seed)
     with job_for(kernel.function, opened[0], *resources) as job:
         return squared_gaps(kernel, *opened, seed, job)

@@ -1,9 +1,8 @@
-"""How far apart two samples are in a kernel's feature space."""
+"""The Bures and Wasserstein distances between two samples in a kernel's feature space."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from .._operators.products import matrix_of
 from .._operators.roots import root_of
 from .._operators.summary import squared_gap, summarise
 from .._operators.survey import survey
-from .._rows.rows import Rows, rows_of
+from .._rows.rows import Rows
 from .._runtime import planner
 from .._runtime.errors import warn
 from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together
@@ -24,47 +23,20 @@ from .._runtime.resources import Job
 from .._solvers.features import linear_features
 from .._typing import Data
 
-_PERMUTATIONS_AT_ONCE = 64
 # Shares of the total variance, below which a squared distance has lost some of its digits, and nearly all.
 _CANCELLED, _DROWNED = 1e-6, 1e-12
-
-
-def mean_discrepancy(
-    kernel: Kernel, domains: list[Rows], samples: list[Rows], draws: int, seed: int, job: Job
-) -> tuple[float, float]:
-    """The unbiased squared MMD of the samples, and its p-value over `draws` permutations."""
-    n, m = (rows.count for rows in samples)
-    plan = planner.permutation_test(samples, _PERMUTATIONS_AT_ONCE)
-    _require_room(partial(planner.permutation_test, at_once=_PERMUTATIONS_AT_ONCE), domains, samples, job)
-    # The samples were drawn before the survey could translate the source, and so keep their gap.
-    settled = survey(kernel, domains, seed, job, must_vary=False).kernel.in_double()
-    with job.holding(plan.resident):
-        pooled = gather(settled, [rows.local() for rows in samples], job)
-        gram = Gram(pooled, rows_of(pooled.rows, "both", domains[0].layout), _PERMUTATIONS_AT_ONCE, job)
-    diagonal = pooled.diagonal()
-    totals = gram.times(np.ones((n + m, 1)))[:, 0] - diagonal
-
-    random, statistics = np.random.default_rng(seed), []
-    for start in range(0, draws + 1, _PERMUTATIONS_AT_ONCE):
-        marks = np.zeros((min(_PERMUTATIONS_AT_ONCE, draws + 1 - start), n + m))
-        marks[:, :n] = 1
-        shuffled = marks[1:] if start == 0 else marks  # the first split is the real one
-        random.permuted(shuffled, axis=1, out=shuffled)
-        within_source = np.einsum("ij,ji->i", marks, gram.times(marks.T)) - marks @ diagonal
-        across = marks @ totals - within_source
-        within_target = totals.sum() - within_source - 2 * across
-        statistics.extend(within_source / (n * n - n) + within_target / (m * m - m) - 2 * across / (n * m))
-    reached = np.count_nonzero(np.array(statistics) >= statistics[0] - 1e-12 * diagonal.mean())
-    return float(statistics[0]), int(reached) / (draws + 1)
 
 
 def squared_gaps(
     kernel: Kernel, domains: list[Rows], samples: list[Rows], seed: int, job: Job
 ) -> tuple[float, float]:
-    """Between the means, and between the covariances: tr Ss + tr St - 2 tr (Ss^(1/2) St Ss^(1/2))^(1/2)."""
+    """The squared distance between the means, and the squared Bures distance between the covariances.
+
+    The second is tr Ss + tr St - 2 tr (Ss^(1/2) St Ss^(1/2))^(1/2).
+    """
     linear = _has_few_features(kernel, samples)
     plan = planner.bures(samples, linear)
-    _require_room(lambda some: planner.bures(some, _has_few_features(kernel, some)), domains, samples, job)
+    require_room(lambda some: planner.bures(some, _has_few_features(kernel, some)), domains, samples, job)
     kernel, moved = survey(kernel, domains, seed, job, must_vary=False)[:2]
     kernel = kernel.in_double()
     with job.holding(plan.resident):
@@ -91,9 +63,11 @@ def _has_few_features(kernel: Kernel, samples: list[Rows]) -> bool:
     return kernel.function == "linear" and layout.storage == "dense" and 3 * layout.width < longest
 
 
-def _require_room(
+def require_room(
     plan: Callable[[list[Rows]], planner.Plan], domains: list[Rows], samples: list[Rows], job: Job
 ) -> None:
+    """Refuses samples whose `plan` is over the budget, and advises a `max_rows` that would do."""
+
     def need(some: list[Rows]) -> Need:
         return in_turn(together(plan(some)), planner.surveying(domains))
 
@@ -106,7 +80,7 @@ def _require_room(
 
 
 def _by_roots(samples: list[Rows], job: Job) -> tuple[float, float]:
-    """Slower, but right where columns differ in scale by many orders of magnitude."""
+    """Both squared gaps from QR factors: slower, but right where the columns' scales differ vastly."""
     roots = [rows.reduce(root_of, job) for rows in samples]
     gap = roots[0].mean - roots[1].mean
     factors = [root.factor / math.sqrt(root.count) for root in roots]
@@ -122,7 +96,7 @@ def _in_input_space(kernel: Kernel, samples: list[Rows], job: Job) -> tuple[floa
 
 
 def _by_kernels(kernel: Kernel, samples: list[Rows], job: Job) -> tuple[float, float, Data]:
-    """The singular values of Cts are those of St^(1/2) Ss^(1/2)."""
+    """The means' squared gap, tr Ss + tr St, and Cts, which has the singular values of St^(1/2) Ss^(1/2)."""
     source, target = (rows.local() for rows in samples)
 
     def mean_and_trace(batch: Batch, rows: Rows) -> tuple[float, float]:

@@ -1,0 +1,148 @@
+"""The maximum mean discrepancy (Gretton et al., 2012), and its permutation test."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from .._operators.copies import gather
+from .._operators.gram import Gram
+from .._operators.kernels import Batch, Kernel
+from .._operators.survey import survey
+from .._rows.rows import Rows, rows_of
+from .._runtime import planner
+from .._runtime.errors import warn
+from .._runtime.needs import in_turn
+from .._runtime.resources import Job
+from .._typing import Array
+from .distances import require_room
+from .series import Series, dependence_lags, independent_blocks, looks_sorted
+from .units import remove_units
+
+_PERMUTATIONS_AT_ONCE = 64
+_TILE = 48  # rows
+
+
+def mean_discrepancy(
+    kernel: Kernel, domains: list[Rows], samples: list[Rows], draws: int, seed: int, job: Job
+) -> tuple[float, float]:
+    """The unbiased squared MMD of the samples, and its p-value over `draws` permutations.
+
+    Where neighbouring rows are alike, the test exchanges blocks of rows that lie far enough apart.
+    """
+    counts = [rows.count for rows in samples]
+    require_room(partial(_plan, kernel), domains, samples, job)
+    # The samples were drawn before the survey could translate the source, and so keep their gap.
+    settled = survey(kernel, domains, seed, job, must_vary=False).kernel.in_double()
+    with job.holding(_plan(kernel, samples).resident):
+        local = [rows.local() for rows in samples]
+        pooled = _unitless(kernel, local, seed, job) if _drops_units(kernel) else gather(settled, local, job)
+        del local
+        gram = Gram(pooled, rows_of(pooled.rows, "both", domains[0].layout), _PERMUTATIONS_AT_ONCE, job)
+    diagonal, random = pooled.diagonal(), np.random.default_rng(seed)
+    spans = slice(0, counts[0]), slice(counts[0], sum(counts))
+    sums = gram.times(np.repeat(np.eye(2), counts, axis=0))
+    series = [_as_series(pooled, span, sums[span, side] - diagonal[span]) for side, span in enumerate(spans)]
+    statistic = (
+        sum(
+            (sums[span, side].sum() - diagonal[span].sum()) / (count**2 - count)
+            for side, (span, count) in enumerate(zip(spans, counts, strict=True))
+        )
+        - 2 * sums[spans[0], 1].mean() / counts[1]
+    )
+
+    source, target = independent_blocks(counts, dependence_lags(series))
+    blocks = np.vstack([source, counts[0] + target])
+    own = diagonal[blocks[:, 0]] if blocks.shape[1] == 1 else _block_means(pooled, blocks)
+    statistics = np.concatenate(list(_split_statistics(gram, blocks, own, len(source), draws, random)))
+    pvalue = np.count_nonzero(statistics >= statistics[0] - 1e-12 * diagonal.mean()) / (draws + 1)
+    if pvalue > 0.01 and (names := [r.name for r, s in zip(samples, series, strict=True) if looks_sorted(s)]):
+        warn(
+            f"the rows of {' and '.join(names)} are alike over long stretches, so mmd takes them for a "
+            f"series with only {len(blocks)} independent parts. If they are merely sorted, shuffle them"
+        )
+    return float(statistic), float(pvalue)
+
+
+def _drops_units(kernel: Kernel) -> bool:
+    return kernel.gamma is None and kernel.function in ("rbf", "laplacian", "exponential")
+
+
+def _plan(kernel: Kernel, samples: list[Rows]) -> planner.Plan:
+    resident, working = planner.permutation_test(samples, _PERMUTATIONS_AT_ONCE)
+    if _drops_units(kernel):  # the scaled rows are surveyed while they are held
+        working = in_turn(working, planner.surveying(samples))
+    return planner.Plan(resident, working)
+
+
+def _unitless(kernel: Kernel, samples: list[Rows], seed: int, job: Job) -> Batch:
+    """The pooled rows with all columns on one scale, which is blind to the domains as a test needs."""
+    layout = replace(samples[0].layout, single=False)
+    table = gather(Kernel("linear"), samples, job).rows
+    remove_units(table, float(np.finfo(np.float32 if any(rows.single for rows in samples) else float).eps))
+    kernel = survey(kernel, [rows_of(table, "both", layout)], seed, job, must_vary=False).kernel
+    # Dense columns are centred already, and so need no second copy.
+    return (replace(kernel, centre=None) if layout.storage == "dense" else kernel).batch(table)
+
+
+def _tile(pooled: Batch, first: int, second: int, shape: tuple[int, int]) -> Array:
+    """The kernel matrix between the rows from `first` on and those from `second` on."""
+    tile = np.empty(shape)
+    pooled.block(second, second + shape[1]).fill(pooled.operand, first, tile)
+    return tile
+
+
+def _as_series(pooled: Batch, span: slice, sums: Array) -> Series:
+    """One domain's rows in feature space. `sums` has each one's kernel values with the others, (rows,)."""
+    count = len(sums)
+    means = sums / (count - 1)
+    means -= means.mean() / 2
+
+    @cache
+    def products(lag: int) -> Array:
+        starts = range(span.start, span.stop - lag, _TILE)
+        sizes = (min(_TILE, span.stop - lag - start) for start in starts)
+        values = [
+            _tile(pooled, s, s + lag, (n, n)).diagonal().copy() for s, n in zip(starts, sizes, strict=True)
+        ]
+        return np.concatenate(values) - means[:-lag] - means[lag:]
+
+    return Series(count, products)
+
+
+def _block_means(pooled: Batch, blocks: Array) -> Array:
+    """The mean kernel value within each block of neighbouring rows, (blocks,)."""
+    length = blocks.shape[1]
+    strips = [(start, min(_TILE, length - start)) for start in range(0, length, _TILE)]
+    sums = [
+        sum(_tile(pooled, first, first + start, (length, size)).sum() for start, size in strips)
+        for first in blocks[:, 0].tolist()
+    ]
+    return np.array(sums) / length**2
+
+
+def _split_statistics(
+    gram: Gram, blocks: Array, own: Array, n: int, draws: int, random: np.random.Generator
+) -> Iterator[Array]:
+    """The unbiased squared MMD between the means of `n` blocks and of the rest, a batch of splits at a time.
+
+    The first split is the real one, and `draws` random ones follow. `own` is from `_block_means`.
+    """
+
+    def times(marks: Array) -> Array:
+        """The product of `marks`, (splits, blocks), with the kernel matrix of the blocks' means."""
+        weights = np.zeros((gram.count, len(marks)))
+        weights[blocks] = marks.T[:, None]
+        return gram.times(weights)[blocks].sum(axis=1).T / blocks.shape[1] ** 2
+
+    m, totals = len(blocks) - n, times(np.ones((1, len(blocks))))[0] - own
+    for start in range(0, draws + 1, _PERMUTATIONS_AT_ONCE):
+        marks = np.zeros((min(_PERMUTATIONS_AT_ONCE, draws + 1 - start), n + m))
+        marks[:, :n] = 1
+        shuffled = marks[1:] if start == 0 else marks
+        random.permuted(shuffled, axis=1, out=shuffled)
+        within_source = np.einsum("ij,ij->i", marks, times(marks)) - marks @ own
+        across = marks @ totals - within_source
+        within_target = totals.sum() - within_source - 2 * across
+        yield within_source / (n * n - n) + within_target / (m * m - m) - 2 * across / (n * m)
