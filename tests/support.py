@@ -14,7 +14,6 @@ import pytest
 import kcov
 
 METHODS = ["kwc", "factor", "mle"]
-domains_apart = pytest.mark.filterwarnings("ignore:.*times the rows' spread from the target")
 
 
 def aligner(method, *args, **settings):
@@ -36,6 +35,11 @@ def close_rows(width, dtype):
     A, gaps = random.normal(size=(2, 60, width))
     gaps *= np.append(0, np.geomspace(1e-12, 1, 59))[:, None]
     return A.astype(dtype), (A + gaps).astype(dtype)
+
+
+def moved(Xs, Xt):
+    """The source, centred on the target by hand."""
+    return Xs - Xs.mean(axis=0) + Xt.mean(axis=0)
 
 
 def error(actual, expected):

@@ -64,7 +64,7 @@ def test_tca_solves_its_generalised_eigenproblem():
 @pytest.mark.parametrize("method", ["KWC", "KOT"])
 def test_the_dense_peer_does_the_same_work(method):
     Xs, Xt = domains()
-    ours = getattr(kcov, method)(4, gamma=0.3, rho=1e-3).fit_transform(Xs, Xt)
+    ours = getattr(kcov, method)(4, gamma=0.3, rho=1e-3, center=False).fit_transform(Xs, Xt)
     assert_same_geometry(peers.dense_alignment(Xs, Xt, method, 4, 0.3, 1e-3), ours)
 
 

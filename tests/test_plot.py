@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from sklearn.decomposition import KernelPCA
-from support import assert_close, assert_same_geometry, domains
+from support import assert_close, assert_same_geometry, domains, moved
 
 import kcov
 
@@ -23,7 +23,7 @@ def test_the_points_are_kernel_pca_of_the_joint_matrices(dimensions):
     Xs, Xt = domains()
     model = kcov.KWC(4, gamma=0.3, rho=1e-3).fit(Xs, Xt)
     K, pooled = (
-        oracle.Aligned("kwc", (Xs, Xt, Xs[:0], Xt[:0]), "rbf", 4, 1e-3, gamma=0.3),
+        oracle.Aligned("kwc", (moved(Xs, Xt), Xt, Xs[:0], Xt[:0]), "rbf", 4, 1e-3, gamma=0.3),
         np.vstack([Xs, Xt]),
     )
     grams = oracle.kernel("rbf", pooled, pooled, 0.3), np.block([[K.ss, K.ts.T], [K.ts, K.tt]])

@@ -29,7 +29,9 @@ def test_default_gamma_is_one_over_the_mean_distance(kernel, storage):
     pooled = np.vstack([A, B])
     metric = {"rbf": "sqeuclidean", "laplacian": "cityblock"}.get(kernel)
     gamma = 1 / (cdist(pooled, pooled, metric) if metric else oracle.chi2_distance(pooled, pooled)).mean()
-    assert kcov.KOT(2, kernel=kernel).fit(storage(A), storage(B)).gamma_ == pytest.approx(gamma, 1e-10)
+    assert kcov.KOT(2, kernel=kernel, center=False).fit(storage(A), storage(B)).gamma_ == pytest.approx(
+        gamma, 1e-10
+    )
     assert_close(kcov.kernel_matrix(storage(A), storage(B), kernel), oracle.kernel(kernel, A, B, gamma))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from support import METHODS, aligner, assert_close, assert_same_geometry, domains, domains_apart, traced_peak
+from support import METHODS, aligner, assert_close, assert_same_geometry, domains, moved, traced_peak
 
 import kcov
 
@@ -77,7 +77,6 @@ def test_domain_without_covariance(method, domain, count, cause, storage):
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-@domains_apart
 def test_first_non_finite_row_is_named(method, value, storage):
     Xs, Xt = domains(100, 30_000)
     model = aligner(method, 3).fit(Xs, Xs + 1)
@@ -134,7 +133,6 @@ def test_wide_sparse_in_any_format_is_never_densified(method):
         assert peak < 100 * 50_000 * 8 / 4
 
 
-@domains_apart
 def test_mixed_kinds_of_numbers(method):
     Xs, Xt = (np.round(3 * X) for X in domains())
     expected = aligner(method, 3).fit_transform(Xs, Xt)
@@ -237,7 +235,6 @@ def test_kernels_that_do_not_apply(method):
 @both_solvers
 @pytest.mark.usefixtures("vector_path")
 @pytest.mark.parametrize("kernel", oracle.KERNELS)
-@domains_apart
 def test_one_row_alone_as_in_a_batch(method, solver, kernel):
     Xs, Xt = domains(width=11)
     model = aligner(method, 5, kernel=kernel, solver=solver).fit(Xs, Xt)
@@ -294,7 +291,7 @@ def test_rho_above_some_eigenvalues(method):
     kept = 3 if method == "factor" else 6
     assert outputs[0].shape[1] == outputs[1].shape[1] == model.n_components_ == kept
     assert ["rho" in str(warning.message) for warning in caught] == [True] * (method == "factor")
-    expected = oracle.Aligned(method, (Xs, Xt, Xs[:0], Xt[:0]), "rbf", 6, model.rho, gamma=0.3)
+    expected = oracle.Aligned(method, (moved(Xs, Xt), Xt, Xs[:0], Xt[:0]), "rbf", 6, model.rho, gamma=0.3)
     assert_same_geometry(outputs, (expected.source, expected.target))
     if method == "factor":
         with pytest.raises(ValueError, match=f"largest eigenvalue is {values[0]:.6g}"):

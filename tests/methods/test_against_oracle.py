@@ -25,6 +25,7 @@ def case(method, kernel, dtype):
 
 def check(model, parts, expected, dtype):
     Xs, Xt, new_source, new_target = parts
+    model.center = False  # the oracle is the paper's method
     Zs, Zt = model.fit_transform(Xs, Xt)
     outputs = Zs, model.transform(new_source, domain="source"), Zt, model.transform(new_target)
     assert {Z.dtype for Z in outputs} == {np.dtype(dtype)}

@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from support import METHODS, aligner, assert_close, domains, letter_kernel, words
+from support import METHODS, aligner, assert_close, domains, letter_kernel, moved, words
 
 import kcov
 
@@ -17,7 +17,7 @@ Xs, GROUPS = np.vstack([A, SOURCES["b"]])[ORDER], np.repeat(["a", "b"], [50, 40]
 
 
 def assert_aligned(model, method, name, X, kernel):
-    expected = oracle.Aligned(method, (X, Xt, X[:0], Xt[:0]), kernel, 4, 1e-3, gamma=0.2)
+    expected = oracle.Aligned(method, (moved(X, Xt), Xt, X[:0], Xt[:0]), kernel, 4, 1e-3, gamma=0.2)
     assert_close(model.transform(Xt) @ model.transform(X, name).T, expected.ts)
 
 
@@ -45,7 +45,10 @@ def test_the_invariant_kernel_spans_the_groups(solver):
     model = kcov.KWC(4, gamma=0.2, rho=1e-3, solver=solver).fit(Xs, Xt, source_groups=GROUPS)
     X, names = np.vstack([Xs, SOURCES[3]]), np.append(GROUPS, ["c"] * 30)
     blocks = model.add_domain(SOURCES[3], "c").invariant_kernel(X, Xt, source_groups=names)
-    features = oracle.explicit_features(oracle.kernel("rbf", *[np.vstack([X, Xt])] * 2, 0.2))
+    centred = X.copy()
+    for name in "abc":
+        centred[names == name] = moved(X[names == name], Xt)
+    features = oracle.explicit_features(oracle.kernel("rbf", *[np.vstack([centred, Xt])] * 2, 0.2))
     white, target = features[:120], features[120:]
     for name in "abc":
         own = white[names == name]

@@ -5,12 +5,22 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from support import METHODS, aligner, assert_close, assert_same_geometry, domains, error, letter_kernel, words
+from support import (
+    METHODS,
+    aligner,
+    assert_close,
+    assert_same_geometry,
+    domains,
+    error,
+    letter_kernel,
+    moved,
+    words,
+)
 
 import kcov
 
 Xs, Xt = domains()
-BOTH = np.vstack([Xs, Xt])
+BOTH = np.vstack([moved(Xs, Xt), Xt])
 
 
 def feed(model, source, target, seed, between=lambda model: model):
@@ -38,7 +48,7 @@ def test_a_stream_that_is_saved_between_batches_meets_the_oracle(method, given, 
     model = feed(
         aligner(method, 4, gamma=0.2, rho=1e-3, landmarks=BOTH if given else 200), Xs, Xt, 0, reloaded
     )
-    expected = oracle.Aligned(method, (Xs, Xt, Xs[:0], Xt[:0]), "rbf", 4, 1e-3, gamma=0.2)
+    expected = oracle.Aligned(method, (moved(Xs, Xt), Xt, Xs[:0], Xt[:0]), "rbf", 4, 1e-3, gamma=0.2)
     assert_same_geometry(outputs(model), (expected.source, expected.target))
     assert_close(model.invariant_kernel(Xs, Xt).ss, expected.ss)
     assert model.solver_ == "landmarks"
@@ -46,8 +56,17 @@ def test_a_stream_that_is_saved_between_batches_meets_the_oracle(method, given, 
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("kernel", oracle.KERNELS)
-def test_any_split_equals_one_fit(kernel, storage):
-    settings = {"kernel": kernel, "gamma": 0.2, "landmarks": BOTH[::7], "solver": "landmarks"}
+@pytest.mark.parametrize("center", [None, False])
+def test_any_split_equals_one_fit(center, kernel, storage):
+    settings = {
+        "center": center,
+        "kernel": kernel,
+        "gamma": 0.2,
+        "landmarks": BOTH[::7],
+        "solver": "landmarks",
+    }
+    if center is False or kernel == "chi2":
+        settings["landmarks"] = np.vstack([Xs, Xt])[::7]
     whole = kcov.KOT(4, **settings).fit(storage(Xs), storage(Xt))
     first, second = (feed(kcov.KOT(4, **settings), storage(Xs), storage(Xt), seed) for seed in (1, 2))
     assert_same_geometry(outputs(first), outputs(whole))
@@ -57,6 +76,7 @@ def test_any_split_equals_one_fit(kernel, storage):
 
 def test_a_landmark_fit_goes_on_with_weights_and_added_domains():
     settings, weights = {"gamma": 0.2, "landmarks": BOTH[::5], "solver": "landmarks"}, np.arange(40) % 3
+    settings["center"] = False  # the fit's rows would decide the move
     model = kcov.KWC(4, **settings).fit(Xs[:50], Xt).partial_fit(Xs[50:], "source", sample_weight=weights)
     whole = kcov.KWC(4, **settings).fit(np.vstack([Xs[:50], Xs[50:].repeat(weights, axis=0)]), Xt)
     assert_same_geometry(outputs(model), outputs(whole))
@@ -98,7 +118,7 @@ def test_the_state_stops_growing_even_if_one_domain_comes_late():
 
 def test_a_refused_batch_changes_nothing():
     broken = np.where(np.arange(90)[:, None] == 80, np.inf, Xs)
-    for model in (kcov.KOT(2, gamma=0.2), kcov.KOT(2, gamma=0.2, landmarks=Xt)):
+    for model in (kcov.KOT(2, gamma=0.2), kcov.KOT(2, gamma=0.2, landmarks=Xt, center=False)):
         with pytest.raises(ValueError, match="seen 0 rows of the domain 'target'"):
             model.partial_fit(Xs, "source").transform(Xs)
         before = pickle.dumps(model.partial_fit(Xt))

@@ -18,7 +18,7 @@ def match_variances(source, target, count, rho):
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 @pytest.mark.parametrize("solver", ["exact", "landmarks"])
 def test_it_runs_on_every_solver(solver, kernel, monkeypatch):
-    X, model = np.vstack(domains(90, 70)), kcov.KOT(4, kernel=kernel, gamma=0.2, solver=solver)
+    X, model = np.vstack(domains(90, 70)), kcov.KOT(4, kernel=kernel, gamma=0.2, solver=solver, center=False)
     monkeypatch.setitem(METHODS, "kot factor", Method(match_variances, "scores"))
     features = oracle.explicit_features(oracle.kernel(kernel, X, X, 0.2))
     axes = oracle.top(oracle.covariance(features[90:]), 4)[1]

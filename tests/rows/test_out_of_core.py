@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import METHODS, aligner, assert_close, domains, domains_apart, traced_peak
+from support import METHODS, aligner, assert_close, domains, traced_peak
 
 import kcov
 
@@ -46,7 +46,6 @@ def test_conversion_and_validation_make_no_whole_copy(tmp_path):
     assert_close(out[-9:], model.transform(X[-9:]))
 
 
-@domains_apart
 def test_a_bad_row_leaves_out_alone():
     Xs, Xt = domains(100, 20_000)
     model, out = kcov.KOT(3).fit(Xs, Xs + 1), np.zeros((20_000, 3))

@@ -16,7 +16,8 @@ from kcov.sklearn import KOTAdapter
 @pytest.mark.parametrize("method", METHODS)
 def test_strings_give_the_named_kernels_result(method, container, solver):
     source, target, new = words(60, "aabcd"), words(50, "abcdd"), words(5, "abcd")
-    model, named = aligner(method, 3, kernel=letter_kernel, solver=solver), aligner(method, 3, gamma=0.1)
+    model = aligner(method, 3, kernel=letter_kernel, solver=solver)
+    named = aligner(method, 3, gamma=0.1, center=False)
     outputs = model.fit_transform(container(source), container(target))
     assert_close(outputs, named.fit_transform(letter_counts(source), letter_counts(target)))
     assert_close(model.transform(new), named.transform(letter_counts(new)))
@@ -46,7 +47,8 @@ def test_a_gram_matrix_through_row_indices(method, container):
     X = np.vstack(domains(130, 140))
     G = oracle.kernel("rbf", X, X, 0.3)
     G.flags.writeable = False
-    model, named = aligner(method, 4, kernel=lambda a, b: G[np.ix_(a, b)]), aligner(method, 4, gamma=0.3)
+    model = aligner(method, 4, kernel=lambda a, b: G[np.ix_(a, b)])
+    named = aligner(method, 4, gamma=0.3, center=False)
     outputs = model.fit_transform(container(0, 130), container(130, 260))
     assert_close(outputs, named.fit_transform(X[:130], X[130:260]))
     assert_close(model.transform(container(260, 270)), named.transform(X[260:]))
@@ -68,4 +70,4 @@ def test_the_other_entry_points_take_samples():
         1e-3,
     )
     Z = KOTAdapter(3, kernel=letter_kernel).fit_transform(source + target, sample_domain=[1] * 60 + [-1] * 50)
-    assert_close(Z, np.vstack(kcov.KOT(3, gamma=0.1).fit_transform(*counts)))
+    assert_close(Z, np.vstack(kcov.KOT(3, gamma=0.1, center=False).fit_transform(*counts)))

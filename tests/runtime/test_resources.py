@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import oracle
 import pytest
-from support import METHODS, aligner, assert_same_geometry, domains
+from support import METHODS, aligner, assert_same_geometry, domains, moved
 
 from kcov._runtime import tiling
 from kcov._runtime.needs import Need
@@ -51,7 +51,7 @@ def test_sums_with_a_reserve_are_right_and_repeat_their_bits(method, solver, mon
     run, counts = Job.run, {}
     monkeypatch.setattr(Job, "run", lambda *call: (counts.update({call[1]: len(call[-1])}), run(*call)))
     Xs, Xt = domains(400, 350)
-    expected = oracle.Aligned(method, (Xs, Xt, Xs[:0], Xt[:0]), "poly", 4, 1e-3, gamma=0.5)
+    expected = oracle.Aligned(method, (moved(Xs, Xt), Xt, Xs[:0], Xt[:0]), "poly", 4, 1e-3, gamma=0.5)
     model = aligner(method, 4, kernel="poly", gamma=0.5, rho=1e-3, solver=solver, landmarks=200, n_threads=2)
     outputs = model.fit_transform(Xs, Xt)
     assert counts["kernel of X_target, pass 1" if solver == "exact" else "moments of X_target"] == 3

@@ -8,8 +8,6 @@ from support import assert_close, budget_that_would_do, domains, traced_peak
 import kcov
 from kcov._runtime.checks import byte_count
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*spread from the target")
-
 
 def hashed(X, width):
     """The same rows, with their columns spread over `width`."""

@@ -34,7 +34,7 @@ def flat():
 def fitted(method, Xs, Xt, holder=np.asarray, weights=None, **settings):
     """The outputs, the stages that were run, and the same outputs from the full moments."""
     L, stages = np.vstack([Xs[: LANDMARKS // 2], Xt[: LANDMARKS // 2]]), set()
-    settings |= {"gamma": GAMMA, "rho": RHO, "landmarks": L}
+    settings |= {"gamma": GAMMA, "rho": RHO, "landmarks": L, "center": False}
     model = aligner(method, AXES, progress=lambda stage, *_: stages.add(stage), **settings)
     outputs = model.fit_transform(holder(Xs), holder(Xt), target_weight=weights)
     whitening = oracle.power(oracle.kernel("rbf", L, L, GAMMA), -0.5)

@@ -12,7 +12,7 @@ from support import (
     assert_same_geometry,
     budget_that_would_do,
     domains,
-    domains_apart,
+    moved,
     traced_peak,
 )
 
@@ -78,7 +78,7 @@ def test_a_small_budget_is_refused_before_any_row_is_read():
 def test_krylov_restarts_on_a_flat_spectrum(method, monkeypatch):
     monkeypatch.setattr(Eigenproblem, "dense", lambda *_: Need(kernel_matrix=10**15))
     Xs, Xt = np.random.default_rng(0).normal(size=(2, 500, 150))
-    expected = oracle.Aligned(method, (Xs, Xt, Xs[:0], Xt[:0]), "rbf", 5, 1e-5, gamma=0.003)
+    expected = oracle.Aligned(method, (moved(Xs, Xt), Xt, Xs[:0], Xt[:0]), "rbf", 5, 1e-5, gamma=0.003)
 
     def fit(budget):
         return aligner(method, 5, gamma=0.003, rho=1e-5, max_memory=budget).fit_transform(Xs, Xt)
@@ -150,7 +150,7 @@ def test_given_landmarks_against_nystroem_features(method):
         for X in (Xs, Xt)
     ]
     expected = oracle.Aligned(method, (*psi, psi[0][:0], psi[1][:0]), "linear", 4, 1e-3)
-    model = aligner(method, 4, gamma=0.3, rho=1e-3, solver="landmarks", landmarks=L)
+    model = aligner(method, 4, gamma=0.3, rho=1e-3, solver="landmarks", landmarks=L, center=False)
     assert_same_geometry(model.fit_transform(Xs, Xt), (expected.source, expected.target))
     assert_close(model.invariant_kernel(Xs, Xt).ss, expected.ss)
     for domain, X, features in (("source", Xs, psi[0]), ("target", Xt, psi[1])):
@@ -167,7 +167,6 @@ def test_landmarks_find_every_cluster_of_sorted_rows():
 
 @pytest.mark.parametrize("width", [1, 2, 5, 12, 40])
 @pytest.mark.parametrize("method", METHODS)
-@domains_apart
 def test_float32_landmarks_agree_with_float64(method, width):
     Xs, Xt = domains(2500, 2500, width, dtype=np.float32)
     model = aligner(method, min(10, 4 * width), solver="landmarks", landmarks=300)
@@ -232,7 +231,6 @@ def test_kwc_refuses_a_rho_that_it_cannot_honour(rho):
 
 
 @pytest.mark.parametrize("block", ["ss", "ts", "tt"])
-@domains_apart
 def test_the_invariant_kernel_keeps_the_budget_that_it_quotes(block):
     Xs, Xt = (np.round(9 * X).astype(np.int8) for X in domains(700, 600, 500))
     model = kcov.KWC(3).fit(Xs, Xt)

@@ -26,9 +26,12 @@ from .settings import pose, recipe_of
 class Aligner(Model[Alignment]):
     n_components: int = 30
     rho: float | None = field(default=None, kw_only=True)
-    center: bool = field(default=False, kw_only=True)
+    center: bool | None = field(default=None, kw_only=True)
 
     _state_type = Alignment | Stream
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"center": False} | state)  # pickles of format 1 have no such setting
 
     @property
     def n_components_(self) -> int:
@@ -185,8 +188,9 @@ class KWC(Aligner):
         The number of the target's principal axes to keep.
     rho : float, optional
         Added to the source's covariance; positive. None is a tenth of the last eigenvalue.
-    center : bool, default False
-        Move each source's rows onto the target's mean before the kernel sees them, if they lie apart.
+    center : bool, optional
+        Whether to move each source's rows onto the target's mean before the kernel sees them. None does,
+        unless the kernel is "chi2" or a callable. False is the paper's method.
     {settings}
     """
 
@@ -210,8 +214,9 @@ class KOT(Aligner):
     rho : float, optional
         Added to the source's covariance, and the factor model's noise. None is a tenth of the last
         eigenvalue.
-    center : bool, default False
-        Move each source's rows onto the target's mean before the kernel sees them, if they lie apart.
+    center : bool, optional
+        Whether to move each source's rows onto the target's mean before the kernel sees them. None does,
+        unless the kernel is "chi2" or a callable. False is the paper's method.
     {settings}
     """
 

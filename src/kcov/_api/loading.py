@@ -47,6 +47,8 @@ def _restore(name: str, settings: dict[str, Any], state: Fitted) -> Any:
     domains = getattr(state, "domains", None) or getattr(state, "parts", ())
     if (len(domains) > 1) != (name in ("KWC", "KOT")):
         raise ValueError("its domains do not match its class")
+    if name in ("KWC", "KOT"):
+        settings.setdefault("center", False)  # format 1 has no such setting
     model = _CLASSES[name](**settings)
     model._job(model.kernel)
     model._state = state

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._methods.offsets import centres_by_default
 from .._methods.recipe import Recipe
 from .._operators.bandwidth import checked_kernel
 from .._operators.copies import snapshot
@@ -95,4 +96,5 @@ def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request
 def recipe_of(model: Any, method: str, center: object = False) -> Recipe:
     rho = None if model.rho is None else checks.positive_number(model.rho, "rho", or_zero=True)
     count = checks.whole_number(model.n_components, "n_components")
-    return Recipe(method, count, rho, checks.flag(center, "center"), model.gamma is None)
+    moves = centres_by_default(model.kernel) if center is None else checks.flag(center, "center")
+    return Recipe(method, count, rho, moves, model.gamma is None, keep_zeros=center is None)

@@ -17,7 +17,7 @@ from .._solvers.latecomer import LateCovariance
 from .._solvers.request import Request
 from .alignment import Alignment, Domain
 from .formulas import METHODS
-from .offsets import Place, warn_if_apart
+from .offsets import STAYS_SPARSE, Place, centred, require_room_to_centre, warn_if_apart
 from .recipe import Recipe
 
 
@@ -60,8 +60,10 @@ def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) 
 
     with job:
         beside = planner.late_source(request.target, widest, request.solver == "exact")
-        require_room([request], beside=beside)
+        require_room_to_centre(request, recipe, beside)
         request = replace(request, domains=[_placed(fitted, recipe, request)])
+        if recipe.center:  # now with the true move
+            require_room([request], beside=beside)
         with job.holding(beside):
             domain = replace(solve(request, work, LateCovariance), translation=request.target.translation)
     return replace(fitted, domains=(*fitted.domains[:-1], domain, fitted.target))
@@ -69,7 +71,7 @@ def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) 
 
 def _placed(fitted: Alignment, recipe: Recipe, request: Request) -> Rows:
     """The rows, checked, and moved as the fit would have moved them."""
-    rows, function = request.target, request.kernel.function
+    rows = request.target
     if rows.layout.storage == "samples":
         return rows
     summary = rows.reduce(summarise, request.job)
@@ -77,8 +79,10 @@ def _placed(fitted: Alignment, recipe: Recipe, request: Request) -> Rows:
         raise ValueError(f"all rows of {rows.name} are equal, so it has no covariance")
     if fitted.place is None:
         return rows
-    if recipe.center or function == "linear":
-        return moved_onto(rows, summary, fitted.place)
-    if recipe.default_gamma and function in ("rbf", "laplacian", "exponential"):
-        warn_if_apart({rows.name: Place.of(rows, summary)}, fitted.place)
+    if not recipe.center:
+        return moved_onto(rows, summary, fitted.place) if request.kernel.function == "linear" else rows
+    rows = centred(recipe, request.job, rows, summary, fitted.place)
+    if rows.layout.storage == "sparse":
+        place = Place.of(rows, rows.reduce(summarise, request.job))
+        warn_if_apart({rows.name: place}, fitted.place, request.kernel, recipe, STAYS_SPARSE)
     return rows

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._operators.groups import apply_by_group, members
+from .._operators.summary import Summary
 from .._operators.survey import survey
 from .._rows.tensors import delivered
 from .._runtime.errors import warn
@@ -20,7 +21,7 @@ from .._solvers.request import Request, Setup
 from .._typing import Array, Data
 from .alignment import Alignment, Domain
 from .formulas import METHODS, principal
-from .offsets import Place, require_movable, warn_if_apart
+from .offsets import STAYS_SPARSE, Place, centred, require_movable, require_room_to_centre, warn_if_apart
 from .recipe import Recipe
 from .stream import Part, Stream
 
@@ -47,7 +48,7 @@ class Outcome(NamedTuple):
 def fit_alignment(
     request: Request, recipe: Recipe, groups: Groups | None, resumable: bool
 ) -> tuple[Alignment, list[Data]]:
-    """And the outputs for the request's domains, if it wants them."""
+    """The fitted alignment, and the outputs for the request's domains if it wants them."""
     request, given, wanted = recipe.posed(request), request.domains, request.wants_scores
     names = ["source"][: len(request.sources)] if groups is None else groups.names
     if groups is not None:
@@ -57,8 +58,7 @@ def fit_alignment(
         ]
         request = replace(request, domains=[*parts, request.target], wants_scores=False)
     with request.job as job, job.holding(Need(group_members=0 if groups is None else 32 * len(groups.codes))):
-        require_room([request])
-        request, place = survey_domains(request, recipe)
+        request, places = survey_domains(request, recipe)
         alignment, existing, scores = solve(request, partial(_work, request, recipe, names, resumable))
         outputs = []
         for index in range(-len(given), 0) if wanted else ():
@@ -71,28 +71,39 @@ def fit_alignment(
             else:
                 outputs.append(delivered(np.ascontiguousarray(own, rows.result_dtype), rows.home))
     warn_if_fewer(alignment, recipe.count, existing, request.target.name)
-    return replace(
-        alignment, place=place, stream=alignment.stream and replace(alignment.stream, place=place)
-    ), outputs
+    stream = alignment.stream and alignment.stream.placed(places)
+    return replace(alignment, place=places[-1], stream=stream), outputs
 
 
-def survey_domains(request: Request, recipe: Recipe, must_vary: bool = True) -> tuple[Request, Place | None]:
-    """The request with its rows checked and its kernel settled, and the target's place for later sources."""
+def survey_domains(
+    request: Request, recipe: Recipe, must_vary: bool = True
+) -> tuple[Request, list[Place | None]]:
+    """The request with its rows checked and centred and its kernel settled, and each domain's place then.
+
+    A place is None where no later source or batch will need it.
+    """
     asked, layout = request.kernel, request.target.layout
     if recipe.center:
         require_movable(asked, layout)
-    kernel, domains, summaries = survey(
-        asked, request.domains, request.seed, request.job, must_vary, recipe.center
-    )
+    require_room_to_centre(request, recipe)
+    move = partial(centred, recipe, request.job) if recipe.center else None
+    kernel, domains, summaries = survey(asked, request.domains, request.seed, request.job, must_vary, move)
+    moved = recipe.center and any(rows.translation is not None for rows in domains)
+    if moved and kernel.centre is None and _lies_far_out(summaries[-1]):
+        kernel = kernel.in_double()  # float32 would round the moved rows a second time
     request = replace(request, kernel=kernel, domains=domains)
-    if not (summaries and recipe.aligns):
-        return request, None
+    if moved and layout.storage == "sparse":
+        require_room([replace(request, kernel=asked)])  # as it was planned, but with the true moves
+    if not (summaries and recipe.aligns and (recipe.center or layout.storage == "dense")):
+        return request, [None] * len(domains)
     places = list(map(Place.of, domains, summaries))
-    if recipe.default_gamma and asked.function in ("rbf", "laplacian", "exponential"):
-        warn_if_apart(
-            {rows.name: place for rows, place in zip(request.sources, places, strict=False)}, places[-1]
-        )
-    return request, places[-1] if recipe.center or layout.storage == "dense" else None
+    sources = {rows.name: place for rows, place in zip(request.sources, places, strict=False)}
+    warn_if_apart(sources, places[-1], asked, recipe, STAYS_SPARSE)
+    return request, [*places]
+
+
+def _lies_far_out(summary: Summary) -> bool:
+    return float(summary.mean @ summary.mean) > 1e4 * summary.variance
 
 
 def _work(request: Request, recipe: Recipe, names: list[Any], resumable: bool, solver: Solver) -> Outcome:

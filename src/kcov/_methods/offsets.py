@@ -1,19 +1,34 @@
-"""Domains that lie apart, which a kernel of distances folds or mirrors instead of moving."""
+"""Centring: moving a source onto the target, since a kernel of distances bends or mirrors a far one."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from .._operators.kernels import Kernel
-from .._operators.summary import Summary, squared_gap
-from .._rows.rows import Layout, Rows
+from .._operators.summary import Summary, mean_gap, squared_gap
+from .._operators.survey import require_two_rows
+from .._operators.translation import most_moved, moved_onto
+from .._rows import chunks
+from .._rows.rows import Layout, Rows, call_beside
 from .._runtime.errors import warn
+from .._runtime.needs import Need
+from .._runtime.resources import Job
+from .._runtime.tiling import Walk
+from .._solvers.choice import least_room, require_room
+from .._solvers.request import Request
 from .._typing import Array
+from .recipe import Recipe
 
 # Squared gaps between the means, over the pooled variance. Past the first, the kernel mirrors the source.
 # Past the second, a plain offset along the line between two classes costs over 3 points of accuracy.
 _MIRRORED, _BENT = 1.0, 0.1
 _ALIKE = 1.35  # the ratio of total variances up to which a shift passes for a plain offset
+_HARMLESS = _BENT / 5
+_COUNTED_ROWS = 256  # on which the entries that are not zero are counted
+
+STAYS_SPARSE = "sparse rows move in only some of their columns. Pass dense rows, or the linear kernel"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +44,18 @@ class Place:
     def of(rows: Rows, summary: Summary) -> "Place":
         return Place(summary.mean, summary.variance, rows.weighted_count, summary.columns)
 
+    def pooled(self, other: "Place", share: float) -> "Place":
+        """The place of the dense rows of both, where `other` has a `share` of the weight."""
+        gap = other.mean - self.mean
+        within = self.variance + share * (other.variance - self.variance)
+        between = share * (1 - share) * float(gap @ gap)
+        return Place(self.mean + share * gap, within + between, self.count + other.count)
+
+
+def centres_by_default(kernel: object) -> bool:
+    """Whether `center=None` moves rows. A callable may need them as they are, and "linear" cannot tell."""
+    return not callable(kernel) and kernel not in ("chi2", "linear")
+
 
 def require_movable(kernel: Kernel, layout: Layout) -> None:
     if layout.storage == "samples" or kernel.function == "chi2":
@@ -40,18 +67,64 @@ def require_movable(kernel: Kernel, layout: Layout) -> None:
         raise ValueError(f"center=True moves the source's rows, but {cause}")
 
 
-def warn_if_apart(sources: Mapping[str, Place], target: Place) -> None:
-    """For the default bandwidth of the RBF, Laplacian and exponential kernels."""
+def most_added(recipe: Recipe, layout: Layout, entries: float) -> int:
+    """The most entries that centring adds to a row, where the fullest domain stores `entries` a row."""
+    return min(layout.width, most_moved(entries)) if recipe.center and layout.storage == "sparse" else 0
+
+
+def require_room_to_centre(request: Request, recipe: Recipe, beside: Need | None = None) -> None:
+    """Refuses a fit that is too large even unmoved, and quotes a budget that any move will fit in."""
+    for rows in request.domains:
+        require_two_rows(rows)
+    entries = max(rows.entries(rows.count) / rows.count for rows in request.domains)
+    added = most_added(recipe, request.target.layout, entries)
+    if added and (least_room(request) + (beside or Need())).size > request.job.spare:
+        moved = [
+            replace(rows, translation=np.zeros((2, added))) for rows in request.sources or request.domains
+        ]
+        request = replace(request, domains=moved + request.domains[len(moved) :])
+    require_room([request], beside=beside)
+
+
+def centred(recipe: Recipe, job: Job, rows: Rows, origin: Summary, target: Summary | Place) -> Rows:
+    """`rows` with the translation that takes their mean, `origin`'s, to the target's.
+
+    Moving text in full would fill in its zeros, for three times the work and no gain. So with `keep_zeros`,
+    rows that are mostly zeros move only until the gap is harmless, whatever their container.
+    """
+    differing = np.count_nonzero(mean_gap(origin, target)[0]) if recipe.keep_zeros else 0
+    if differing <= most_moved(0):
+        return moved_onto(rows, origin, target)
+    if differing <= most_moved(call_beside([rows.sample(_COUNTED_ROWS, 0)], _mean_nonzeros, job)):
+        return moved_onto(rows, origin, target)
+    noise = origin.variance / max(origin.weight, rows.weighted_count)
+    return moved_onto(rows, origin, target, _HARMLESS * min(origin.variance, target.variance) + 4 * noise)
+
+
+def _mean_nonzeros(rows: Rows, *, job: Job) -> float:
+    parts = Walk(rows).plan(job, 0).chunks()
+    return sum(np.count_nonzero(part.data if chunks.is_sparse(part) else part) for part in parts) / rows.count
+
+
+def warn_if_apart(
+    sources: Mapping[str, Place], target: Place, kernel: Kernel, recipe: Recipe, why: str
+) -> None:
+    """Warns of a source that centring has left far from the target, and gives `why` it has."""
+    if not (
+        recipe.center and recipe.default_gamma and kernel.function in ("rbf", "laplacian", "exponential")
+    ):
+        return
     gaps = {name: _harmful_gap(source, target) for name, source in sources.items()}
     if any(gaps.values()):
         name = max(gaps, key=gaps.__getitem__)
         warn(
-            f"{name} lies {gaps[name]:.2g} times the rows' spread from the target, where this kernel bends "
-            'or mirrors a source. Pass center=True to move it onto the target first, or kernel="linear"'
+            f"{name} still lies {gaps[name]:.2g} deviations from the target, where this kernel bends or "
+            f"mirrors a source: {why}"
         )
 
 
 def _harmful_gap(source: Place, target: Place) -> float:
+    """The gap between the means in units of the rows' deviation, or 0 if it is harmless or within noise."""
     low, high = sorted([source.variance, target.variance])
     noise = source.variance / source.count + target.variance / target.count
     gap, within = squared_gap(source, target), (low + high) / 2

@@ -17,6 +17,7 @@ class Recipe:
     rho: float | None
     center: bool
     default_gamma: bool
+    keep_zeros: bool = False  # see `centred`
 
     @property
     def aligns(self) -> bool:

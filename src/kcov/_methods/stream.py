@@ -1,6 +1,6 @@
 """What a model keeps of the batches that it has seen. It does not grow with them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._linalg.moments import Moments
@@ -25,10 +25,11 @@ class Part:
     moments: Moments | None = None
     outside: float = 0.0  # the variance that the landmarks do not span
     translation: Array | None = None
+    place: Place | None = None  # of the dense, centred rows that have been summed
 
     @staticmethod
     def of(name: Any, rows: Rows, covariance: Covariance) -> "Part | None":
-        """After a fit, if it has summed this domain's moments."""
+        """The part that a fit leaves, or None if it has not summed this domain's moments."""
         if not isinstance(covariance, FiniteCovariance) or (moments := covariance.summed) is None:
             return None
         outside = float(moments.covariance.trace()) * (1 / max(covariance.captured, 1e-9) - 1)
@@ -44,6 +45,16 @@ class Stream:
     landmarks: int = 1  # how many to choose
     seed: int = 0
     place: Place | None = None  # the target's, when the features were fixed
+
+    @property
+    def tracks_places(self) -> bool:
+        """Whether later batches could show that the rows on which it was centred were no fair sample."""
+        return self.recipe.center and self.setup.layout.storage == "dense"
+
+    def placed(self, places: list[Place | None]) -> "Stream":
+        """The stream that a fit leaves, with the places of its domains."""
+        parts = tuple(replace(part, place=place) for part, place in zip(self.parts, places, strict=True))
+        return replace(self, parts=parts if self.tracks_places else self.parts, place=places[-1])
 
     def is_sound(self) -> bool:
         size = 0 if self.features is None else self.features.support.count

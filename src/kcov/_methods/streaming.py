@@ -23,12 +23,16 @@ from .._solvers.landmarks import FiniteCovariance
 from .._solvers.request import Request
 from .alignment import Alignment
 from .fitting import Side, align, survey_domains, warn_if_fewer
+from .offsets import Place, most_added, warn_if_apart
 from .stream import Part, Stream
 
 _ENOUGH = 1024  # rows of each domain, and twice the landmarks, before these and the bandwidth are fixed
 _HELD = 4  # times as many are held while another domain has too few
 _FIXED_ON = 2  # times as many are sampled from the batch that completes them, which suits the candidates
 _JUDGED = 64  # rows of a batch, on which the captured variance is estimated
+_UNFAIR_START = (
+    "it was centred on its first rows, and later ones differ. Mix the batches, or pass center=False"
+)
 
 
 def fed(stream: Stream, index: int, rows: Rows, job: Job) -> Stream:
@@ -75,6 +79,9 @@ def solved(stream: Stream, job: Job) -> Alignment:
         return Side(part.name, covariance, part.translation)
 
     *sources, target = fixed.parts
+    if target.place is not None:
+        places = {f"the domain {part.name!r}": part.place for part in sources if part.place is not None}
+        warn_if_apart(places, target.place, fixed.setup.kernel, fixed.recipe, _UNFAIR_START)
     alignment, existing, _ = align(
         fixed.setup, stream.recipe, map(side, sources), side(target).covariance, job
     )
@@ -92,6 +99,7 @@ def _require_room_to_hold(stream: Stream, part: Part, rows: Rows, most: int, job
     need = planner.holding_back(rows, [held[part.name]] if part.name in held else [], most)
     if need.size > job.spare:
         longest = max(some.entries(1) for some in (rows, *held.values()))
+        longest += most_added(stream.recipe, rows.layout, longest)
         count = _FIXED_ON * max(_ENOUGH, 2 * stream.landmarks)
         outline = SimpleNamespace(starts=longest * np.arange(count + 1))  # all that a plan reads of the data
         full = Rows(outline, rows.name, rows.layout, count, rows.single, np.ones(count))
@@ -143,13 +151,12 @@ def _fixed(sampled: Stream, stream: Stream, job: Job) -> Stream:
     layout = stream.setup.layout
     domains = [part.reservoir.opened(f"the {part.name}", layout) for part in sampled.parts if part.reservoir]
     request = _request(stream, domains, job)
-    require_room([request])
-    request, place = survey_domains(request, stream.recipe, must_vary=False)
+    request, places = survey_domains(request, stream.recipe, must_vary=False)
     parts = tuple(
         Part(part.name, translation=rows.translation)
         for part, rows in zip(stream.parts, request.domains, strict=True)
     )
-    fixed = _with_features(replace(stream, parts=parts, place=place), request)
+    fixed = _with_features(replace(stream, parts=parts, place=places[-1]), request)
     for index, part in enumerate(stream.parts):
         if part.reservoir is not None:
             fixed = _summed(fixed, index, part.reservoir.opened("X", layout), part.count, job)
@@ -165,14 +172,16 @@ def _summed(stream: Stream, index: int, rows: Rows, count: int, job: Job) -> Str
     features = replace(stream.features, support=support, whiten_tiles=True)
     moments = features.moments(rows, job)
     outside = call_beside([rows.sample(_JUDGED, stream.seed)], partial(_outside, features), job)
+    place = None
+    if stream.tracks_places and (part.place is not None or part.moments is None):
+        place = Place.of(rows, rows.reduce(summarise, job))
     if part.moments is not None:
-        outside = part.outside + (outside - part.outside) * moments.weight / (
-            moments.weight + part.moments.weight
-        )
+        share = moments.weight / (moments.weight + part.moments.weight)
+        outside = part.outside + (outside - part.outside) * share
+        place = part.place and place and part.place.pooled(place, share)
         moments = part.moments + moments
-    return _with_part(
-        stream, index, replace(part, count=part.count + count, moments=moments, outside=outside)
-    )
+    summed = replace(part, count=part.count + count, moments=moments, outside=outside, place=place)
+    return _with_part(stream, index, summed)
 
 
 def _outside(features: Features, rows: Rows, *, job: Job) -> float:

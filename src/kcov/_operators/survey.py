@@ -1,6 +1,6 @@
 """What a fit checks of its domains, and of the kernel on them, before it solves anything."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -49,9 +49,9 @@ def survey(
     seed: int,
     job: Job,
     must_vary: bool = True,
-    centred: bool = False,
+    move: Callable[[Rows, Summary, Summary], Rows] | None = None,
 ) -> Survey:
-    """Read every row once, and refuse what has no covariance. `centred` moves each domain onto the last."""
+    """Read every row once, and refuse what has no covariance. `move` brings each domain onto the last."""
     domains = list(domains)
     tabular = domains[0].layout.storage != "samples"
     summaries = [rows.reduce(summarise, job) for rows in domains] if tabular else []
@@ -61,9 +61,10 @@ def survey(
 
     for index, summary in enumerate(summaries[:-1]):
         # No covariance under the linear kernel can tell such a move.
-        if centred or (kernel.function == "linear" and _no_common_centre(summary, summaries[-1])):
-            domains[index] = moved_onto(domains[index], summary, summaries[-1])
-            summaries[index] = domains[index].reduce(summarise, job)
+        if move or (kernel.function == "linear" and _no_common_centre(summary, summaries[-1])):
+            domains[index] = (move or moved_onto)(domains[index], summary, summaries[-1])
+            if domains[index].translation is not None:
+                summaries[index] = domains[index].reduce(summarise, job)
 
     gamma_given = kernel.gamma is not None
     if callable(kernel.function):

@@ -35,6 +35,9 @@ class _WhereAStreamGoesOn:
 class _Adapter(Estimator):
     __metadata_request__fit = __metadata_request__partial_fit = FITTING
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"center": False} | state)  # pickles of format 1 have no such setting
+
     @property
     def _n_features_out(self) -> int:
         return self.model_.n_components_
