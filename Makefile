@@ -4,7 +4,7 @@ PYTHON ?= python3
 KCOV ?= .
 SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -not -name '*.pyc')
 
-.PHONY: demo test bench bench-gpu bench-memory paper shift
+.PHONY: demo test bench bench-gpu bench-memory bench-scale paper shift
 .SECONDARY:
 
 demo: .venvs/demo/installed
@@ -22,6 +22,9 @@ bench-gpu: .venvs/gpu/installed
 
 bench-memory: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.memory $(ARGS)
+
+bench-scale: .venvs/bench/installed
+	.venvs/bench/bin/python -m bench.scale $(ARGS)
 
 paper: .venvs/test/installed
 	.venvs/test/bin/python -m bench.paper $(ARGS)

@@ -90,13 +90,15 @@ def _landmark_inputs(count: int, dtype: str) -> list[np.ndarray]:
     return [synthetic.rows(count, 64, dtype, shifted) for shifted in (False, True)]
 
 
-def landmarks_kcov(threads: int | None = None) -> Work:
-    Xs, Xt = _landmark_inputs(400_000, "float32")
-    return lambda: kcov.KOT(32, covariance="mle", gamma=1 / 64, n_threads=threads).fit_transform(Xs, Xt)
+def landmarks_kcov(method: str, count: int, landmarks: int = 1024, threads: int | None = None) -> Work:
+    Xs, Xt = _landmark_inputs(count, "float32")
+    settings = {"gamma": 1 / 64, "landmarks": landmarks, "n_threads": threads}
+    model = kcov.KWC(32, **settings) if method == "KWC" else kcov.KOT(32, covariance=method, **settings)
+    return lambda: model.fit_transform(Xs, Xt)
 
 
-def landmarks_nystroem(solver: str) -> Work:
-    (Xs, Xt), model = _landmark_inputs(400_000, "float32"), peers.nystroem_pca(1024, 32, 1 / 64, solver)
+def landmarks_nystroem(solver: str, count: int) -> Work:
+    (Xs, Xt), model = _landmark_inputs(count, "float32"), peers.nystroem_pca(1024, 32, 1 / 64, solver)
     return lambda: (model.fit_transform(Xt), model.transform(Xs))
 
 

@@ -23,19 +23,20 @@ HOST_ROWS = 400_000  # the most that the core is timed on
 
 
 def measured(work: Callable[[], Any], device: torch.device) -> tuple[float, str, Any]:
-    """The best time after a first run, the GPU's peak beyond the inputs and the result, and the result."""
+    """The best time after a first run, the peak reserved beyond the inputs and the result, and the result."""
     cuda, times = device.type == "cuda", []
     for _ in range(REPEATS + 1):
         result = None
         if cuda:
             torch.cuda.synchronize(device)
+            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(device)
         start = time.perf_counter()
         result = work()
         if cuda:
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    peak = cuda and torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)
+    peak = cuda and torch.cuda.max_memory_reserved(device) - torch.cuda.memory_allocated(device)
     return min(times[1:]), f"{peak / 1e6:.0f} MB" if cuda else "-", result
 
 

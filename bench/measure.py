@@ -26,16 +26,16 @@ class Measured:
         return min(self.times)
 
 
-def _resident(name: str) -> int:
+def resident(name: str) -> int:
     return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def run_once(work: Callable[[], Any]) -> tuple[float, int, Any]:
     """Seconds, the rise in peak resident size, and the result."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, start = _resident("VmRSS"), time.perf_counter()
+    before, start = resident("VmRSS"), time.perf_counter()
     result = work()
-    return time.perf_counter() - start, _resident("VmHWM") - before, result
+    return time.perf_counter() - start, resident("VmHWM") - before, result
 
 
 def _serve(contender: Contender, connection: Connection) -> None:

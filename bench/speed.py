@@ -3,7 +3,7 @@
 import argparse
 import importlib.util
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from threadpoolctl import threadpool_info
@@ -12,6 +12,8 @@ from kcov import _core
 
 from . import contenders as c
 from .measure import Contender, Measured, in_fresh_process, race
+
+LANDMARK_ROWS = 400_000  # in each domain
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,36 @@ def _product(width: int, dtype: str) -> Case:
     return Case(f"kernel_matmul, {width} features, {dtype}", ours, peers, flops, dtype, repeats=5)
 
 
-def cases() -> dict[str, Case]:
+def _landmark_cases(rows: int) -> dict[str, Case]:
+    peers = {
+        f"Nystroem, PCA {s}": partial(c.landmarks_nystroem, s, rows)
+        for s in ("covariance_eigh", "randomized")
+    }
+    # Multiplications for each row of a domain and each landmark.
+    scores, sketch, moments = 64 + 32, 64 + 2 * 72, 64 + 1024 // 2
+    table = {
+        name: Case(
+            f"landmarks, {title}, {rows:,} rows per domain",
+            partial(c.landmarks_kcov, method, rows),
+            peers,
+            flops=2 * rows * 1024 * (summing + 2 * scores),
+            dtype="float32",
+            repeats=5,
+        )
+        for name, title, method, summing in (
+            ("landmarks", 'KOT "mle"', "mle", sketch),
+            ("landmarks-kot", "KOT", "factor", 2 * sketch),
+            ("landmarks-kwc", "KWC", "KWC", 2 * moments),
+        )
+    }
+    few, many = (partial(c.landmarks_kcov, "factor", rows, count) for count in (1024, 4096))
+    table["landmarks-4096"] = Case(
+        "KOT on 1,024 landmarks", few, {"KOT on 4,096": many}, repeats=2, scales=False
+    )
+    return table
+
+
+def cases(rows: int = LANDMARK_ROWS) -> dict[str, Case]:
     table = {
         **{
             name: Case(
@@ -66,17 +97,7 @@ def cases() -> dict[str, Case]:
             },
             repeats=5,
         ),
-        "landmarks": Case(
-            "landmarks, 400,000 rows per domain",
-            c.landmarks_kcov,
-            {
-                f"Nystroem, PCA {s}": partial(c.landmarks_nystroem, s)
-                for s in ("covariance_eigh", "randomized")
-            },
-            flops=400_000 * 1024 * (1024 + 3 * 2 * 64 + 2 * 2 * 32),
-            dtype="float32",
-            repeats=5,
-        ),
+        **_landmark_cases(rows),
     }
     for dtype in ("float64", "float32"):
         bits = dtype[-2:]
@@ -121,8 +142,11 @@ def _on_path(path: str, contender: Contender) -> c.Work:
     return contender()
 
 
-def report(case: Case, path: str, repeats: int | None) -> str:
-    contenders = {"kcov": case.ours, **case.peers}
+def report(case: Case, path: str, repeats: int | None, timed: dict[str, Measured]) -> str:
+    """A row of the table. A peer that is in `timed` from an earlier row is not run again."""
+    contenders = {"kcov": case.ours} | {
+        name: peer for name, peer in case.peers.items() if repr(peer) not in timed
+    }
     if case.scales:
         # Two one-thread processes share nothing, so they show what the machine's second core adds.
         contenders["one thread"] = contenders["two processes"] = partial(case.ours, threads=1)
@@ -130,7 +154,11 @@ def report(case: Case, path: str, repeats: int | None) -> str:
     if case.flops:
         contenders["GEMM"] = partial(c.gemm, case.dtype)
     contenders = {name: partial(_on_path, path, contender) for name, contender in contenders.items()}
-    results = race(contenders, repeats or case.repeats, case.peers, twins=["two processes"])
+    results = race(
+        contenders, repeats or case.repeats, case.peers.keys() & contenders, twins=["two processes"]
+    )
+    for name, peer in case.peers.items():
+        results[name] = timed.setdefault(repr(peer), results.get(name))
     ours, name = results["kcov"], min(case.peers, key=lambda name: results[name].best)
     share = scaling = ""
     if case.flops:
@@ -150,6 +178,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(table)}; all by default")
     parser.add_argument("--avx2", action="store_true", help="hold kcov, OpenBLAS and NumPy to AVX2")
     parser.add_argument("--repeats", type=int, help="in place of each case's own 2 to 7")
+    parser.add_argument("--no-scaling", action="store_true", help="leave out the runs on one thread")
+    parser.add_argument(
+        "--peer", action="append", help="run only the peers with this text in their names, if any"
+    )
+    parser.add_argument("--rows", type=int, default=LANDMARK_ROWS, help="per domain, in the landmark cases")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(table):
         parser.error(f"there is no case named {', '.join(sorted(unknown))}")
@@ -160,8 +193,15 @@ def main() -> None:
     print("| work | kcov | fastest peer | its cost | speed-up | share of GEMM | second thread | kcov, BLAS |")
     print("|---" * 8 + "|")
     path = "avx2" if arguments.avx2 else _core.vector_paths()[0]
-    for name in arguments.names or table:
-        print(report(table[name], path, arguments.repeats), flush=True)
+    table, timed = cases(arguments.rows), {}
+    for case in map(table.get, arguments.names or table):
+        named = {
+            name: peer
+            for name, peer in case.peers.items()
+            if any(text in name for text in arguments.peer or ())
+        }
+        case = replace(case, peers=named or case.peers, scales=case.scales and not arguments.no_scaling)
+        print(report(case, path, arguments.repeats, timed), flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from .._runtime.resources import Job
 from .._typing import Array
 from .features import Features
 
-SAMPLE_ROWS = 16_384  # at most; a quarter of the rows, if that is fewer
 # On the estimate of the scores' relative error. Default KOT, whose outputs are the most sensitive, has moved
 # by up to twice the estimate.
 TOLERANCE = 2e-3
@@ -33,6 +32,11 @@ def _width(count: int) -> int:
     return -(-(count + max(count, 32)) // 8) * 8
 
 
+def _sample_size(count: int) -> int:
+    """The rows from which the basis comes. The error falls as they grow, so they grow while that is cheap."""
+    return max(1024, min(count // 4, 2**14), min(count // 64, 2**16))
+
+
 def most_passes(features: Features, rows: Rows, count: int) -> int:
     """The number of passes after which a sketch has taken more multiplications than the full moments."""
     size, cost, columns = features.support.count, features.support.cost, _width(count) + PROBES
@@ -45,7 +49,7 @@ def sketch_of(features: Features, rows: Rows, count: int, seed: int, job: Job) -
     passes = most_passes(features, rows, count)
     if passes < 3:
         return None
-    sample, means = rows.covering_sample(min(SAMPLE_ROWS, max(1024, rows.weighted_count // 4)), seed), []
+    sample, means = rows.covering_sample(_sample_size(rows.weighted_count), seed), []
 
     def multiply(vectors: Array) -> Array:
         mean, images = features.covariance_times(vectors, rows, job)
