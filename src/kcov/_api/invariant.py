@@ -85,7 +85,7 @@ class InvariantKernel:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = plain_blocks(state)
-        fitted = from_pickle(state["_fitted"], Alignment)
+        fitted = from_pickle(state["_fitted"])
         vars(self).update(state, _fitted=fitted)
         for side in _SIDES:
             data, single = state[side]

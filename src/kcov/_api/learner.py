@@ -1,30 +1,61 @@
-"""What the classifier and the regressor share: `fit`, and the names of the domains."""
+"""What the classifier and the regressor share: their settings, `fit`, `novelty` and `report`."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+import copy
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._learning.report import Findings
+from .._learning.fitting import Fit
+from .._learning.hypotheses import CORRECTIONS
+from .._learning.predictor import Domain, Function, Predictor
+from .._learning.report import Report
+from .._learning.ridge import EXACT_ROWS, landmarks_for
+from .._learning.weights import slopes_of
 from .._methods.recipe import plain_name
 from .._operators.survey import require_two_rows
 from .._rows.labels import read_groups
-from .._rows.opening import open_like
+from .._rows.opening import open_like, open_tables
 from .._rows.rows import Rows
 from .._runtime import checks
+from .._runtime.errors import warn
 from .._solvers.request import Request
-from .._typing import Data
-from .model import Model, State
-from .settings import pose
+from .._typing import Data, KernelFunction, Result
+from .model import Model
+from .settings import SETTINGS_DOC, pose
+
+LEARNER_DOC = f"""\
+correction : {{"auto", "none", "centre", "standardise"}}, default "auto"
+        What the target's columns need: "none" if its rows were measured as the source's were, "centre" if
+        the measurement has an offset, and "standardise" if it has a gain too. "auto" weighs the evidence.
+    kernel : str or callable, default "auto"
+        "auto" chooses between "rbf" and "exponential" on held-out rows, and adds a linear model. Any kernel
+        of `kcov.KOT` may be given, and is then the only one.
+    gamma : float, optional
+        The kernel's scale, on the columns as they are. None chooses it, and their scales, on held-out rows.
+    solver : {{"auto", "exact", "landmarks"}}, default "auto"
+        "auto" is exact up to {EXACT_ROWS:,} source rows.
+    landmarks : "auto", int or rows, default "auto"
+        For the landmark solver: how many to choose, or the rows themselves. "auto" grows with the source's
+        rows, from 2,048 to 3,072.
+    degree, coef0 : as for `kcov.KOT`
+    {SETTINGS_DOC[SETTINGS_DOC.index("max_memory :") :]}"""
 
 
-class Posed(NamedTuple):
-    request: Request  # its domains are all sources as one, with their `groups`, and the target
-    names: tuple[Any, ...]  # of the sources, in the order of their numbers; none without source_groups
-    labelled: Rows | None
+@dataclass(eq=False, repr=False, kw_only=True)
+class Learner(Model[Predictor]):
+    correction: str = "auto"
+    kernel: str | KernelFunction = "auto"
+    landmarks: Data = "auto"
 
+    _state_type = Predictor
+    _role: ClassVar[str]  # its key among the fitted slopes
+    _kernel_of_gamma: ClassVar[str]  # the one that a given gamma belongs to, if none is named
 
-class Learner(Model[State]):
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{settings}", LEARNER_DOC)
+        super().__init_subclass__()
+
     def fit(
         self,
         X_source: Data,
@@ -42,7 +73,8 @@ class Learner(Model[State]):
         Parameters
         ----------
         X_source, X_target : rows
-            Tables of rows by features, or any sequences of samples for a callable kernel.
+            Tables of rows by features, which may have missing cells and columns of text or categories.
+            For a callable kernel, any sequences of samples.
         y_source : array with an entry for each row
             A class is a number, text or a boolean. A regressor takes a number, or a row of numbers.
         source_weight, target_weight : array of shape (rows,), optional
@@ -52,11 +84,35 @@ class Learner(Model[State]):
         X_labelled, y_labelled : rows and their answers, optional
             Target rows whose answer is known. A class that no source has joins `classes_`.
         """
+        weights = {"source_weight": source_weight, "target_weight": target_weight}
+        fit = self._posed(X_source, y_source, X_target, weights, source_groups, X_labelled, y_labelled)
+        with fit.request.job:
+            state, caution = fit.run(slopes_of(self._role))
+        if caution is not None:
+            warn(caution)
+        self._state = state
+        return self
+
+    def _posed(
+        self,
+        X_source: Data,
+        y_source: Data,
+        X_target: Data,
+        weights: dict[str, Data],
+        source_groups: Data,
+        X_labelled: Data,
+        y_labelled: Data,
+    ) -> Fit:
+        """The fit, with its settings checked and its rows and answers opened."""
         if (X_labelled is None) != (y_labelled is None):
             given, missing = ("X_labelled", "y_labelled")[:: 1 if y_labelled is None else -1]
             raise ValueError(f"{given} is given without {missing}: pass both or neither")
-        data = {"X_source": X_source, "X_target": X_target}
-        request = pose(self, data, {"source_weight": source_weight, "target_weight": target_weight})
+        correction, settled = checks.one_of(self.correction, "correction", CORRECTIONS), copy.copy(self)
+        if auto := _is_auto(self.kernel):
+            settled.kernel = "rbf" if self.gamma is None else self._kernel_of_gamma
+        if _is_auto(self.landmarks):
+            settled.landmarks = 1
+        request = pose(settled, {"X_source": X_source, "X_target": X_target}, weights, open_tables)
         (source, target), names = request.domains, ()
         if source_groups is not None:
             found, groups = read_groups(source_groups, source, "source_groups")
@@ -64,19 +120,55 @@ class Learner(Model[State]):
             source = replace(source, groups=groups.astype(np.min_scalar_type(len(names))))
         for rows in (source, target):
             require_two_rows(rows)
+        if _is_auto(self.landmarks):
+            request = replace(request, landmarks=landmarks_for(source.weighted_count))
+        exact = self.solver == "exact" or (self.solver == "auto" and source.weighted_count <= EXACT_ROWS)
+        request = replace(request, domains=[source, target], solver="exact" if exact else "landmarks")
         labelled = None if X_labelled is None else open_like(source.layout, X_labelled, "X_labelled")
-        posed = Posed(replace(request, domains=[source, target]), names, labelled)
-        with request.job:
-            state, findings = self._learn(posed, y_source, y_labelled)
-        findings.warn_if_doubtful()
-        self._state = state
-        return self
+        common = {"names": names, "correction": correction, "solver": self.solver}
+        auto = auto and self.gamma is None
+        return self._with_answers(request, labelled, y_source, y_labelled, auto_kernel=auto, **common)
 
-    def _learn(self, posed: Posed, y_source: Data, y_labelled: Data) -> tuple[State, Findings]:
+    def _with_answers(
+        self, request: Request, labelled: Rows | None, y_source: Data, y_labelled: Data, **common: Any
+    ) -> Fit:
         raise NotImplementedError
 
+    def novelty(self, X: Data, domain: Data = "target") -> Data:
+        """A score for each row, (rows,): about 1 for a source's own, and higher for rows like none of those."""
+        rows, own = self._open(X, domain)
+        return self._evaluated(stored(own.novelty, "novelty"), rows, "novelty")[:, 0]
 
-def domain_number(names: tuple[Any, ...], domain: Any) -> int:
+    def report(self) -> Report:
+        """What moved, each hypothesis with its weight, what was corrected, and how far to trust the result."""
+        fitted, mix = self._fitted, {}
+        if fitted.classes is not None:
+            mix = dict(zip(fitted.classes.labels.tolist(), fitted.classes.target_mix.tolist(), strict=True))
+        return stored(fitted.diagnostics, "report").report(fitted.names, fitted.setup.layout.columns, mix)
+
+    def _open(self, X: Data, domain: Data) -> tuple[Rows, Domain]:
+        """New rows as the fit saw its own, and what is computed for their domain."""
+        fitted = self._fitted
+        own = fitted.domains[_domain_number(fitted.names, domain)]
+        return fitted.setup.open(X, "X"), own
+
+    def _evaluated(self, function: Function, rows: Rows, stage: str, **more: Any) -> Data:
+        with self._job(self._fitted.setup.kernel.function, rows) as job:
+            return function.apply(rows, job, stage, **more)
+
+
+def _is_auto(setting: object) -> bool:
+    return isinstance(setting, str) and setting == "auto"
+
+
+def stored(part: Result | None, method: str) -> Result:
+    """A part of a fitted learner, which format 1 may lack."""
+    if part is None:
+        raise ValueError(f"this model was fitted by an earlier kcov, and lacks what {method} needs: refit it")
+    return part
+
+
+def _domain_number(names: tuple[Any, ...], domain: Any) -> int:
     """The place of a domain among the sources and, last, the target."""
     if not names:
         return int(checks.one_of(domain, "domain", ("source", "target")) == "target")

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._io.codec import Fitted
 from .._io.files import read_model
+from .._learning.predictor import Predictor
 from .._typing import KernelFunction
 from .aligners import KOT, KWC
 from .classifier import AlignedClassifier
@@ -44,9 +45,14 @@ def _restore(name: str, settings: dict[str, Any], state: Fitted) -> Any:
         settings["landmarks"] = (
             Model.landmarks if state.setup.given_landmarks is None else state.setup.given_landmarks
         )
-    domains = getattr(state, "domains", None) or getattr(state, "parts", ())
-    if (len(domains) > 1) != (name in ("KWC", "KOT")):
-        raise ValueError("its domains do not match its class")
+    if isinstance(state, Predictor):
+        matches = (state.classes is not None) == (name == "AlignedClassifier")
+    else:
+        matches = (len(getattr(state, "domains", None) or getattr(state, "parts", ())) > 1) == (
+            name in ("KWC", "KOT")
+        )
+    if not matches:
+        raise ValueError("its state does not match its class")
     if name in ("KWC", "KOT"):
         settings.setdefault("center", False)  # format 1 has no such setting
     model = _CLASSES[name](**settings)

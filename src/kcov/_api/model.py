@@ -66,7 +66,7 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         return portable_settings(vars(self), self._state is not None) | {"_state": for_pickle(self._state)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _state=from_pickle(state["_state"], self._state_type))
+        vars(self).update(state, _state=from_pickle(state["_state"]))
 
     @property
     def _fitted(self) -> State:
@@ -130,7 +130,7 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         settings["random_state"] = (
             self.random_state if isinstance(self.random_state, numbers.Integral) else None
         )
-        if not isinstance(self.landmarks, numbers.Integral):
+        if not isinstance(self.landmarks, numbers.Integral | str):
             settings["landmarks"] = None  # the state has them as they were at the fit
         write_model(path, public.__name__, settings, fitted)
 

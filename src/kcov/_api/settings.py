@@ -65,12 +65,12 @@ def job_for(
     return Job(max_memory, threads, progress, chosen_device(device, kernel, inputs))
 
 
-def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request:
+def pose(model: Any, data: dict[str, Data], weights: dict[str, Data], opener: Any = open_together) -> Request:
     """Check a model's settings and open its domains, the target last."""
     kernel = checked_kernel(model.kernel, model.gamma, model.degree, model.coef0)
     solver = checks.one_of(model.solver, "solver", ("auto", "exact", "landmarks"))
     tol = None if model.tol is None else checks.positive_number(model.tol, "tol")
-    opened = open_together(data, kernel.function)
+    opened = opener(data, kernel.function)
     domains = [with_weights(rows, weights[name], name) for rows, name in zip(opened, weights, strict=True)]
     landmarks: int | Rows
     if isinstance(model.landmarks, numbers.Number | np.generic | str | None):

@@ -1,19 +1,20 @@
 """Fitted state, a tree of frozen dataclasses, to plain nested values and back.
 
-A field's name is its name in files and pickles, and a class is found from the field's annotation. So moving a
+A field's name is its name in files and pickles, and a class is found by its tag. So moving or renaming a
 class costs nothing. A new field needs a default, and a new format version so that older releases say why they
 cannot open it. Any other change needs a migration too.
 """
 
-from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import cache
 from types import UnionType
-from typing import Any, Protocol, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, Protocol, Union, get_args, get_origin, get_type_hints
 
 from .._solvers.request import Setup
+from .tags import CLASSES, TAGS
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Fitted(Protocol):
@@ -37,52 +38,37 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 
 def encode(state: Any, leaf: Callable[[str, Any], Any]) -> Any:
-    """`leaf(path, value)` stands for whatever is not a record. A record that is shared is written once."""
+    """The tree of a state. `leaf(path, value)` stands for what is no record. A shared record is written once."""
     paths: dict[int, str] = {}
 
-    def visit(path: str, value: Any, hint: Any) -> Any:
-        if isinstance(value, tuple) and value and is_dataclass(value[0]) and hint is not Any:
-            return {"records": [visit(f"{path}.{place}", item, None) for place, item in enumerate(value)]}
-        if not is_dataclass(value) or not any(map(is_dataclass, alternatives(hint or type(value)))):
+    def visit(path: str, value: Any) -> Any:
+        if isinstance(value, tuple) and value and type(value[0]) in TAGS:
+            return {"records": [visit(f"{path}.{place}", item) for place, item in enumerate(value)]}
+        if type(value) not in TAGS:
             return leaf(path, value)
         if paths.setdefault(id(value), path) != path:
             return {"same": paths[id(value)]}
-        parts = saved_fields(cast(Any, type(value))).items()
-        return {"record": type(value).__name__} | {
-            name: visit(f"{path}.{name}", getattr(value, name), hint) for name, hint in parts
-        }
+        parts = {name: visit(f"{path}.{name}", getattr(value, name)) for name in saved_fields(type(value))}
+        return {"record": TAGS[type(value)]} | parts
 
-    return visit("state", state, None)
+    return visit("state", state)
 
 
-def decode(tree: Any, kind: Any, leaf: Callable[[Any], Any]) -> Any:
-    """The inverse of `encode`. It builds only the classes that `kind` leads to."""
+def decode(
+    tree: Any, leaf: Callable[[Any], Any], builders: Mapping[str, Callable[..., Any]] = CLASSES
+) -> Any:
+    """The state of a tree from `encode`. Each record is built from its fields by the builder of its tag."""
     built: dict[str, Any] = {}
 
-    def visit(path: str, node: Any, hint: Any) -> Any:
+    def visit(path: str, node: Any) -> Any:
         match node:
             case {"same": earlier}:
                 return built[earlier]
             case {"records": items}:
-                each = next(
-                    get_args(option)[0] for option in alternatives(hint) if get_origin(option) is tuple
-                )
-                return tuple(visit(f"{path}.{place}", item, each) for place, item in enumerate(items))
-            case {"record": name}:
-                cls: Any = {
-                    getattr(option, "__name__", ""): option
-                    for option in alternatives(hint)
-                    if is_dataclass(option)
-                }[name]
-                hints = saved_fields(cls)
-                built[path] = cls(
-                    **{
-                        key: visit(f"{path}.{key}", node[key], hints[key])
-                        for key in map(str, node)
-                        if key != "record"
-                    }
-                )
+                return tuple(visit(f"{path}.{place}", item) for place, item in enumerate(items))
+            case {"record": tag, **parts}:
+                built[path] = builders[tag](**{str(key): visit(f"{path}.{key}", parts[key]) for key in parts})
                 return built[path]
         return leaf(node)
 
-    return visit("state", tree, kind)
+    return visit("state", tree)

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._runtime import checks
 from .._typing import KernelFunction, Result
-from . import format1  # keep
+from . import format1, format3
 from .archive import KernelArgumentError, Reader, Writer
 from .codec import FORMAT_VERSION, Fitted, decode, encode
 from .soundness import verify
@@ -38,7 +38,7 @@ def read_model(
                 if version == 1:
                     state = format1.from_file(header, settings["landmarks"], reader.get)
                 else:
-                    state = decode(header["state"], kind, reader.get)
+                    state = _decoded(version, header["state"], reader.get)
                 verify(state, kind, state.setup.layout)
                 if function is not None and not callable(named := state.setup.kernel.function):
                     raise KernelArgumentError(
@@ -58,12 +58,16 @@ def for_pickle(state: Fitted | None) -> tuple[int, Any]:
     return FORMAT_VERSION, encode(state, lambda _, value: value)
 
 
-def from_pickle(pickled: Any, kind: Any) -> Any:
+def from_pickle(pickled: Any) -> Any:
     if not isinstance(pickled, tuple):
         return pickled and format1.from_record(pickled)
     if pickled[0] > FORMAT_VERSION:
         raise _too_new("this pickle", pickled[0])
-    return decode(pickled[1], kind, lambda value: value)
+    return _decoded(pickled[0], pickled[1], lambda value: value)
+
+
+def _decoded(version: int, tree: Any, leaf: Callable[[Any], Any]) -> Any:
+    return decode(tree, leaf) if version > 3 else decode(tree, leaf, format3.BUILDERS)
 
 
 def _too_new(name: str, version: int) -> ValueError:

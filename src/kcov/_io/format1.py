@@ -5,14 +5,12 @@ from collections.abc import Callable, Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from .._learning.classification import Classification
-from .._learning.ladder import Rung
-from .._learning.vote import Member, Vote
 from .._methods.alignment import Alignment, Domain
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap, Term
 from .._rows.rows import Layout
 from .._solvers.request import Setup
+from . import format3
 
 # The private modules that those pickles name, and what they take from each.
 _MODULES = {
@@ -82,12 +80,19 @@ def from_record(old: Any) -> Any:
     translation = arrays.get("source_translation")
     if "classes" in arrays:
         places = range(sum(key.endswith(".weights") for key in arrays))
-        rungs = tuple(Rung(*(arrays[f"rung{place}.{part}"] for part in _RUNG)) for place in places)
-        members = (Member(migrated("target"), None, rungs, numbers["slope"]),)
-        votes = Vote(members, arrays["source_bias"]), Vote(members, arrays["target_bias"])
-        found = bool(rungs) or translation is not None, arrays["target_mix"]
-        evidence = numbers["shift_pvalue"], arrays["shift_ratios"]
-        return Classification(setup, arrays["classes"], *votes, *found, *evidence, translation)
+        rungs = tuple(_Record(**{part: arrays[f"rung{place}.{part}"] for part in _RUNG}) for place in places)
+        members = (_Record(scoring=migrated("target"), view=None, rungs=rungs, factor=numbers["slope"]),)
+        return format3.classifier(
+            setup=setup,
+            classes=arrays["classes"],
+            source=_Record(members=members, bias=arrays["source_bias"]),
+            target=_Record(members=members, bias=arrays["target_bias"]),
+            adapted=bool(rungs) or translation is not None,
+            target_mix=arrays["target_mix"],
+            shift_pvalue=numbers["shift_pvalue"],
+            shift_ratios=arrays["shift_ratios"],
+            translation=translation,
+        )
     domains = [Domain("target", migrated("target"), numbers["captured_target"], arrays["target_mean"])]
     if "source" in old.maps:
         whole = migrated("untruncated") if "untruncated" in old.maps else None

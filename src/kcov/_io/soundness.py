@@ -1,11 +1,12 @@
 """Checks of a state read from a file: each field against its annotation, then each record's sense."""
 
 import math
-from dataclasses import is_dataclass
-from typing import Any, Literal, cast, get_args, get_origin
+from dataclasses import replace
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
+from .._learning.steps import appended
 from .._methods.offsets import Place
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Batch, Kernel
@@ -15,17 +16,22 @@ from .._rows import chunks
 from .._rows.rows import Layout
 from .._typing import Array
 from .codec import alternatives, saved_fields
+from .learner_checks import is_sound_part
+from .tags import TAGS
 
 
 def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
     """A record may add an `is_sound` method of its own."""
     _require(any(_conforms(value, option) for option in alternatives(hint)), name)
     if isinstance(value, tuple):
-        for item in filter(is_dataclass, value):
-            verify(item, type(item), layout, name)
-    elif is_dataclass(value) and type(value) in alternatives(hint):  # a user's kernel is not ours to check
-        for key, annotation in saved_fields(cast(Any, type(value))).items():
-            verify(getattr(value, key), annotation, layout, key)
+        for item in value:
+            verify(item, type(item) if type(item) in TAGS else Any, layout, "item")
+    elif type(value) in TAGS:
+        _require(hint is not Any, name)
+        for key, annotation in saved_fields(type(value)).items():
+            # A term's body sees the columns that its steps append.
+            width = layout.width + (appended(value.steps) if key == "body" else 0)
+            verify(getattr(value, key), annotation, replace(layout, width=width, columns=None), key)
         _require(_fits(value, layout), name)
     elif name == "translation" and value is not None:
         columns, _ = value
@@ -93,7 +99,7 @@ def _fits(record: Any, layout: Layout) -> bool:
                     for term in terms
                 )
             )
-    return not hasattr(record, "is_sound") or record.is_sound()
+    return record.is_sound() if hasattr(record, "is_sound") else is_sound_part(record, layout)
 
 
 def _is_table(rows: Any, layout: Layout) -> bool:

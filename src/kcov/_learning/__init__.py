@@ -1,1 +1,1 @@
-"""The learners: the parts that both share, the classifier's own, and the regressor's in `regression`."""
+"""The learners: a few hypotheses about the shift, weighed by evidence, and the predictor that a fit leaves."""

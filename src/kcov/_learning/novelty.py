@@ -1,92 +1,55 @@
-"""How unlike every source class a row is: far from the source's rows, and claimed by no class."""
+"""What the aligned hypothesis adds to a row's distance from the source: signs that no class claims it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from .._operators.maps import Readout
-from .._rows import foreign
-from .._rows.rows import Rows
-from .._runtime.resources import Job
-from .._typing import Array, Data
-from . import on_device
-from .class_mix import distance
-from .column_map import ColumnMap
-from .neighbours import Neighbours
-from .pilot import Pilot
-from .samples import stepped
-from .surroundings import Surroundings, crowding, neglect
-from .vote import Member
+from .._typing import Array
+from .aligned_lda import AlignedLDA, TargetEmbedding
+from .heads import Largest, NeighbourMean
+from .predictor import Function, Term
 
 _CLAIM_WEIGHT = _SURPLUS_WEIGHT = 2  # where the distance has 1, each in its own deviations over the target
 _OTHER_MIX = 0.25  # in total variation: by then a surplus of rows shows a known class that has grown
+_NEAREST, _FADING = 3, 0.02
+_REACH = 0.03  # in cosine: a source row's pull on a target row falls by e over this
+_LEAST_PULL, _LEAST_SHARE = 0.1, 0.01  # keep the logarithms below from following noise
 
 
-@dataclass(frozen=True, eq=False)
-class Novelty:
-    """The distance from the source's rows, plus how far the best class's score falls short of `usual`."""
+def unclaimed(
+    axes: Term,
+    target: TargetEmbedding,
+    lda: AlignedLDA,
+    places: Array,
+    source_shares: Array,
+    mix: Array,
+    moved: float,
+) -> Function:
+    """A score in deviations, with the mean 0 over the target. It keeps the target's rows at `places`.
 
-    neighbours: Neighbours
-    view: ColumnMap | None = None
-    claims: Member | None = None
-    usual: float = 0.0
-    surroundings: Surroundings | None = None  # on the top rung of `claims`; their score is added
-
-    def aligned(
-        self, claims: Member, source_axes: Member, pilot: Pilot, mix: Array, found: Array, job: Job
-    ) -> "Novelty":
-        """`mix` is the target's if no class is new, and `found` as estimated."""
-        top, shares = claims.rungs[-1], pilot.target.shares()
-        unit = float(foreign.as_numpy(self.neighbours.distances(stepped(pilot.target, self.view), job)).std())
-        coordinates = claims.scoring.values(pilot.target, job)
-        logits, target = claims.logits(coordinates), top.view(coordinates, "target")
-        tops = _top(logits)[:, 0]
-        scores = -_standardised(tops)
-        if (weight := _SURPLUS_WEIGHT * (1 - distance(found, mix) / _OTHER_MIX)) > 0:
-            source = source_axes.scoring.values(stepped(pilot.source, source_axes.view), job)
-            source_shares = pilot.shares * (mix / pilot.prior)[pilot.codes]
-            scores += weight * _standardised(
-                neglect(target, shares, top.view(source, "target"), source_shares)
-            )
-            scores += weight * _standardised(crowding(logits.argmax(axis=1), shares, mix))
-        factor = _CLAIM_WEIGHT * unit * _per_deviation(tops)
-        return replace(
-            self,
-            claims=replace(claims, factor=factor),
-            usual=factor * float(tops.mean()),
-            surroundings=Surroundings(target, unit * scores),
-        )
-
-    def scores(self, rows: Rows, job: Job) -> Data:
-        """As one column."""
-        out = self.neighbours.distances(stepped(rows, self.view), job)
-        if (claims := self.claims) is not None and job.device is not None:
-            for part, tops, around in on_device.claims(claims, self.surroundings, rows, job):
-                job.device.store(out, part, self.usual - tops + around, add=True)
-        elif claims is not None:
-            sampled = 0 if self.surroundings is None else len(self.surroundings.points)
-            readout = Readout(self._unclaimed, 1, 8 * len(claims.rungs[0].intercepts) + sampled)
-            replace(claims.scoring, readout=readout).write(rows, job, out, "novelty", add=True)
-        return out
-
-    def _unclaimed(self, coordinates: Array) -> Array:
-        assert self.claims is not None
-        shortfall = self.usual - _top(self.claims.logits(coordinates))
-        if self.surroundings is None:
-            return shortfall
-        return shortfall + self.surroundings.around(self.claims.rungs[-1].view(coordinates, "target"))
-
-    def is_sound(self) -> bool:
-        if self.view is not None and len(self.view.scale) != 1:
-            return False
-        if (claims := self.claims) is None:
-            return self.surroundings is None
-        return bool(claims.rungs) and self._unclaimed(np.ones((1, claims.scoring.columns))).shape == (1, 1)
+    It counts a weak best class, for the row and for the rows around it, since a new class fills a region.
+    While the mix has `moved` little, it also counts a surplus there of the target over the source's `mix`.
+    """
+    logits, points = lda.scores(lda.head)[places], target.directions[-1][places]
+    shares, tops = target.shares[places] / target.shares[places].sum(), logits.max(axis=1)
+    scores, labels = -_standardised(tops), logits.argmax(axis=1)
+    crowding = np.log((np.bincount(labels, shares, len(mix)) + _LEAST_SHARE) / (mix + _LEAST_SHARE))[labels]
+    step = 1 + len(source_shares) // 1024
+    neglect = _neglect(points, shares, lda.source_directions[::step], step * source_shares[::step])
+    scores += (
+        _SURPLUS_WEIGHT * max(0, 1 - moved / _OTHER_MIX) * (_standardised(neglect) + _standardised(crowding))
+    )
+    factor = _CLAIM_WEIGHT * _per_deviation(tops)
+    claim = replace(axes, heads=(lda.head, Largest()), weight=-factor)
+    around = replace(axes, heads=(NeighbourMean(target.stretches[-1], points, scores, _NEAREST, _FADING),))
+    return Function((claim, around), np.full(1, factor * tops.mean()))
 
 
-def _top(logits: Array) -> Array:
-    """Each class is scored against the rest, so a low top score means that no class claims the row."""
-    return logits.max(axis=1)[:, None]
+def _neglect(target: Array, shares: Array, source: Array, source_shares: Array) -> Array:
+    """How little of the source each target row gets, if each source row goes to those nearest to it."""
+    pulls = target @ source.T
+    pulls = np.exp((pulls - pulls.max(axis=0)) / _REACH)
+    return -np.log(_LEAST_PULL + pulls @ (source_shares / (shares @ pulls)))
 
 
 def _standardised(values: Array) -> Array:
@@ -94,5 +57,5 @@ def _standardised(values: Array) -> Array:
 
 
 def _per_deviation(values: Array) -> float:
-    """Nothing for values that differ by round-off alone."""
+    """1 over the deviation, or 0 for values that differ by round-off alone."""
     return 1 / deviation if (deviation := float(values.std())) > 1e-9 else 0.0

@@ -1,15 +1,30 @@
-"""What a learner tells its user about a fit."""
+"""What a learner tells its user about a fit: stored as numbers, and put into words when asked."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
-from .._runtime.errors import warn
+import numpy as np
+
 from .._typing import Array
 
 LOW_TRUST = 0.5
-_LISTED = 12  # classes or sources
+_LISTED = 12  # classes, sources or columns
+_NOTABLE = 0.1  # a share of the rows
+
+Kind: TypeAlias = Literal["offset", "gain", "shares", "missing", "stuck", "absent", "counter"]
+_CHANGES = {
+    "offset": "{} lies {:+.2g} deviations away",
+    "gain": "{} spreads {:.2g} times as wide",
+    "shares": "{} has other values in {:.0%} of the rows",
+    "missing": "{} is missing in {:+.0%} of the rows",
+}
+_LEFT_OUT = {
+    "stuck": "constant in the target only",
+    "absent": "wholly missing in one domain",
+    "counter": "a count or a time of the rows",
+}
 
 
 @dataclass(frozen=True)
@@ -19,7 +34,7 @@ class Report:
     Attributes
     ----------
     trust : float
-        From 0 to 1: how far the predictions on the target can be relied on. Under 0.5, `fit` warns.
+        From 0 to 1: the accuracy to expect on the target, or for a regression the R². Under 0.5, `fit` warns.
     moved : str
         How the target differs from the sources.
     corrected : str
@@ -28,6 +43,15 @@ class Report:
         Each source's share of the weight in the fit, by name. Empty without `source_groups`.
     target_mix : dict
         Each class's estimated share of the target. Empty for a regression.
+    hypotheses : dict
+        Each account of the shift, in plain words, and its weight in the predictions. The heaviest is first.
+    doubt : float or None
+        From 0 to 1: how much of the answer rests on which hypothesis is true. For a classifier it is a share
+        of the rows, and for a regressor a share of the variance.
+    unknown_share : float or None
+        The estimated share of the target's rows that are like no source row, and so of no known class.
+
+    A model saved by kcov 0.1 has no hypotheses, and None for the last two.
     """
 
     trust: float
@@ -35,13 +59,22 @@ class Report:
     corrected: str
     source_shares: Mapping[Any, float]
     target_mix: Mapping[Any, float]
+    hypotheses: Mapping[str, float] = field(default_factory=dict)
+    doubt: float | None = None
+    unknown_share: float | None = None
 
     def __str__(self) -> str:
+        weighed = (f"{name} {weight:.0%}" for name, weight in self.hypotheses.items() if weight)
         parts = {
             "What moved": self.moved,
+            "Hypotheses": "; ".join(weighed),
             "Corrected": self.corrected,
-            "Sources": _listed(self.source_shares),
-            "Target mix": _listed(self.target_mix),
+            "Sources": _shares(self.source_shares),
+            "Target mix": _shares(self.target_mix),
+            "Unknown": f"{self.unknown_share:.0%} of the rows are like no source row"
+            if (self.unknown_share or 0) >= _NOTABLE
+            else "",
+            "Doubt": "" if self.doubt is None else f"{self.doubt:.2f} of 1",
             "Trust": f"{self.trust:.2f} of 1" + ", which is low" * (self.trust < LOW_TRUST),
         }
         return "\n".join(
@@ -51,32 +84,83 @@ class Report:
         )
 
 
+@dataclass(frozen=True)
+class ColumnNote:
+    """One way in which one of the user's columns differs between the domains."""
+
+    column: int
+    kind: Kind
+    size: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
-class Findings:
-    """The part of a report that a fitted model keeps."""
+class Diagnostics:
+    """The numbers behind a report."""
 
     trust: float
-    moved: str
-    corrected: str
     source_shares: Array
+    hypotheses: tuple[str, ...] = ()
+    weights: Array | None = None
+    doubt: float | None = None
+    unknown_share: float | None = None
+    shifted: bool = False  # whether the target differs from every mixture of the classes
+    mix_change: float | None = None  # in total variation; None for a regression
+    columns: tuple[ColumnNote, ...] = ()  # the largest changes first
+    corrected: float = 0.0  # the weight of the hypotheses that change the columns
+    aligned: float = 0.0  # and of those that align covariances
+    ranked: bool = False
+    sources_matched: bool = False
+    labelled: int = 0
+    text: tuple[str, ...] = ()  # `moved` and `corrected`, where an earlier format kept only the words
 
-    def report(self, names: Sequence[Any], target_mix: Mapping[Any, float] | None = None) -> Report:
+    def report(self, names: Sequence[Any], columns: Sequence[str] | None, mix: Mapping[Any, float]) -> Report:
         shares = dict(zip(names, self.source_shares.tolist(), strict=False))
-        return Report(self.trust, self.moved, self.corrected, shares, target_mix or {})
+        weights = np.empty(0) if self.weights is None else self.weights
+        hypotheses = {self.hypotheses[place]: float(weights[place]) for place in np.argsort(-weights)}
+        moved, corrected = self.text or (self._moved(columns), self._corrected(columns))
+        return Report(self.trust, moved, corrected, shares, mix, hypotheses, self.doubt, self.unknown_share)
 
-    def warn_if_doubtful(self) -> None:
-        if self.trust < LOW_TRUST:
-            warn(
-                f"trust in the predictions on the target is low ({self.trust:.2f} of 1): see report(). "
-                "A few labelled target rows (X_labelled) help most"
+    def _moved(self, names: Sequence[str] | None) -> str:
+        changes = [
+            _CHANGES[note.kind].format(column_name(note.column, names), note.size)
+            for note in self.columns
+            if note.kind in _CHANGES
+        ]
+        sentences = ["The features differ." if self.shifted or changes else "The features show no change."]
+        if changes:
+            sentences.append(f"Most of all, {'; '.join(changes)}.")
+        if self.mix_change is not None and self.mix_change < _NOTABLE:
+            sentences.append("The class mix is about the source's.")
+        elif self.mix_change is not None:
+            sentences.append(
+                f"The class mix differs from the source's, in {self.mix_change:.0%} of the rows."
             )
+        return " ".join(sentences)
 
-    def is_sound(self) -> bool:
-        return 0 <= self.trust <= 1 and self.source_shares.ndim == 1
+    def _corrected(self, names: Sequence[str] | None) -> str:
+        done = {
+            "The columns were replaced by their ranks.": self.ranked,
+            "The sources were matched to each other.": self.sources_matched,
+            f"The target's columns were matched to the source's ({self.corrected:.0%}).": self.corrected,
+            f"Their covariances were aligned in feature space ({self.aligned:.0%}).": self.aligned,
+            f"It learnt from {self.labelled} labelled target row{'s' * (self.labelled > 1)}.": self.labelled,
+        }
+        for kind, reason in _LEFT_OUT.items():
+            out = [column_name(note.column, names) for note in self.columns if note.kind == kind]
+            done[f"Left out, as {reason}: {_listed(out)}."] = len(out)
+        return " ".join(sentence for sentence, was in done.items() if was) or "Nothing."
 
 
-def _listed(shares: Mapping[Any, float]) -> str:
+def column_name(column: int, names: Sequence[str] | None) -> str:
+    return f"column {column if names is None else repr(names[column])}"
+
+
+def _listed(items: Sequence[str], count: int | None = None) -> str:
+    more = (len(items) if count is None else count) - _LISTED
+    return ", ".join(items[:_LISTED]) + f", and {more} more" * (more > 0)
+
+
+def _shares(shares: Mapping[Any, float]) -> str:
     """The largest, in their own order."""
     largest = sorted(shares, key=lambda name: -shares[name])[:_LISTED]
-    shown = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if name in largest)
-    return shown + f", and {len(shares) - _LISTED} more" * (len(shares) > _LISTED)
+    return _listed([f"{name} {share:.0%}" for name, share in shares.items() if name in largest], len(shares))

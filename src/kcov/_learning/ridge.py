@@ -1,122 +1,250 @@
-"""Kernel ridge regression with an intercept, on all of a domain's rows and within the budget."""
+"""Kernel ridge regression with an intercept, exact or on landmarks, with its leave-one-out predictions.
 
+A fit minimises the sum over the rows of weight x |f(row) - target|^2, plus penalty x |f|^2, for weights whose
+mean is 1. A row's target is its row of labels, or the indicators of its class.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+import scipy.sparse as sp
+from scipy.linalg import cho_solve, lapack, solve_triangular
 
-from .._linalg.symmetric import centre_in_place
+from .._linalg.cholesky import cholesky_in_place
 from .._operators.copies import gather
-from .._operators.kernels import Batch
+from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
+from .._operators.moments import kernel_moments
 from .._operators.products import matrix_of, summed_products
-from .._rows.labels import indicators
-from .._rows.rows import Rows
+from .._rows import chunks
+from .._rows.rows import Rows, rows_of
 from .._runtime import planner
-from .._runtime.needs import Need, together
+from .._runtime.needs import Need, in_turn, together
 from .._runtime.resources import Job
-from .._solvers.features import Features, landmark_count, landmark_features, landmark_samples, linear_features
 from .._solvers.request import Request
+from .._solvers.spectrum import Spectrum
 from .._typing import Array
+from .sampling import in_memory, labels_of, subset
 
-DIRECT_ROWS = 4096  # a Cholesky factor of this size takes 134 MB and under a second
+EXACT_ROWS = 4096  # solver="auto" is exact up to here: a Cholesky factor then takes 134 MB and under a second
+DIRECT_ROWS = 2 * EXACT_ROWS  # beyond these the exact solver iterates, and holds no kernel matrix
+_LANDMARKS, _GROWING_FROM, _MOST_LANDMARKS = (
+    2048,
+    2**15,
+    3072,
+)  # the most stay within half of the default budget
+_JITTER = 1e-11  # of a matrix's mean diagonal: more than its round-off
 
-
-def ridge_solver(asked: str, rows: Rows) -> Literal["exact", "landmarks"]:
-    small = rows.weighted_count <= DIRECT_ROWS
-    return "exact" if asked == "exact" or (asked == "auto" and small) else "landmarks"
-
-
-def ridge_need(request: Request, rows: Rows, columns: int) -> Need:
-    """The least that `fit_ridge` can work in, for targets of so many columns."""
-    request = _alone(request, rows, None)
-    if _in_input_space(request):
-        size = rows.layout.width
-        plan = planner.landmark_fit([rows], size, 1, [], [])
-    elif request.solver == "landmarks":
-        size = landmark_count(request)
-        plan = planner.landmark_fit([rows], size, 1, *landmark_samples(request))
-    else:
-        size = rows.weighted_count
-        matrix = Need(kernel_matrix=8 * size**2) + planner.copy_of(rows.without_zero_weights())
-        plan = planner.Plan(matrix, planner.product(rows, rows, 120))
-    return together(plan) + Need(targets_and_coefficients=40 * size * columns)
+Tuned = TypeVar("Tuned")
 
 
-def fit_ridge(request: Request, rows: Rows, targets: Array, rho: float) -> KernelMap:
-    """The f that minimises the weighted mean of |f(row) - target|^2, plus rho |f|^2.
+def landmarks_for(rows: int) -> int:
+    """The default number of landmarks: 2,048, and from 32,768 rows on more, as their fourth root, up to 3,072."""
+    return min(_MOST_LANDMARKS, round(_LANDMARKS * max(1, rows / _GROWING_FROM) ** 0.25))
 
-    `targets` holds a row of numbers for each row, or a class number that stands for its indicator.
+
+def targets_of(labels: Array, outputs: int) -> Array:
+    """What is regressed on, (rows, outputs)."""
+    return labels if labels.ndim == 2 else (labels[:, None] == np.arange(outputs)).astype(np.float64)
+
+
+class DualSolution:
+    """The exact fit, given the kernel matrix, which it overwrites. The last `held` rows can be left out."""
+
+    def __init__(self, gram: Array, targets: Array, ridges: Array, job: Job, held: int | None = None) -> None:
+        """`ridges` is the penalty over each row's weight."""
+        gram.flat[:: len(gram) + 1] += ridges + _JITTER * gram.trace()
+        factor, first = cholesky_in_place(gram, job).T, len(gram) - (held or len(gram))
+        solved = cho_solve(
+            (factor, False), np.column_stack([targets, np.ones(len(gram))]), check_finite=False
+        )
+        self.intercept: Array = solved[:, :-1].sum(axis=0) / solved[:, -1].sum()
+        self.coefficients: Array = solved[:, :-1] - np.outer(solved[:, -1], self.intercept)
+        # The last block of the system's inverse is root root' - constant constant'.
+        self._root = np.triu(lapack.dtrtri(factor[first:, first:], overwrite_c=1)[0])
+        self._constant = solved[first:, -1] / np.sqrt(solved[:, -1].sum())
+        self._targets, self._dual = targets[first:], self.coefficients[first:]
+
+    def left_out(self) -> Array:
+        """Each held row's prediction by the fit without it, (held, outputs)."""
+        precisions = np.einsum("ij,ij->i", self._root, self._root) - self._constant**2
+        return self._targets - self._dual / np.maximum(precisions, 1e-300)[:, None]
+
+    def groups_left_out(self, groups: Array) -> Array:
+        """The same, by the fit without the row's whole group."""
+        predicted = self._targets.copy()
+        for own in groups == np.unique(groups)[:, None]:
+            precision = self._root[own] @ self._root[own].T - np.outer(
+                self._constant[own], self._constant[own]
+            )
+            predicted[own] -= np.linalg.solve(precision, self._dual[own])
+        return predicted
+
+
+class Ridge(NamedTuple):
+    map: KernelMap
+    left_out: Array  # the predictions for the held rows
+
+
+def ridge_path(request: Request, rows: Rows, outputs: int, held: Array) -> Callable[[float], Ridge]:
+    """The function from a penalty to the fit on all the rows. `held` are the places of rows to leave out in turn.
+
+    The request gives the settled kernel, the solver and the landmarks as rows. No held row has weight zero.
     """
-    request = _alone(request, rows, rho)
-    if targets.ndim == 1:
-        mean = np.bincount(targets, rows.weights) / rows.total_weight
+    kernel, job = request.kernel, request.job
+    if in_input_space(kernel, rows):
+        return _LandmarkPath(Batch(kernel, np.eye(rows.layout.width)), rows, outputs, held, job)
+    if request.solver == "landmarks":
+        assert isinstance(request.landmarks, Rows)
+        return _LandmarkPath(gather(kernel, [request.landmarks], job), rows, outputs, held, job)
+    places = np.flatnonzero(rows.shares())
+    rows, held = subset(rows, places), np.searchsorted(places, held)
+    if rows.count > DIRECT_ROWS:
+        return partial(_iterated, request, rows.local(), outputs, held)
+    order = np.append(np.delete(np.arange(rows.count), held), held)
+    support = Batch(kernel, chunks.pick(gather(kernel, [rows.local()], job).rows, order))
+    targets, weights = targets_of(labels_of(rows)[order], outputs), rows.count * rows.shares()[order]
+    return partial(_direct, support, rows, targets, weights, len(held), job)
+
+
+def in_input_space(kernel: Kernel, rows: Rows) -> bool:
+    """Whether the columns are fewer features than the rows or the landmarks would be."""
+    fewer = rows.layout.width <= min(rows.weighted_count // 2, _MOST_LANDMARKS)
+    return kernel.function == "linear" and rows.layout.storage == "dense" and fewer
+
+
+def ridge_need(request: Request, rows: Rows, outputs: int, held: int) -> Need:
+    """The least memory that `ridge_path` and its fits can work in."""
+    linear, size = in_input_space(request.kernel, rows), rows.weighted_count
+    if linear or request.solver == "landmarks":
+        landmarks = request.landmarks if isinstance(request.landmarks, int) else request.landmarks.count
+        size = rows.layout.width if linear else min(size, landmarks)
+        summing = planner.moment_walk(rows, size, 2 * planner.packed(rows, size)).least()
+        solving = Need(landmark_matrices=16 * size**2, held_out_rows=16 * size * held)
+        need = Need(covariance=8 * size**2) + in_turn(summing, solving + planner.product(rows, rows, 120))
+    elif size > DIRECT_ROWS:
+        need = in_turn(
+            together(planner.exact_fit(rows, [], outputs, "all")), Need(held_out_rows=25 * held**2)
+        )
     else:
-        mean = rows.shares() @ targets
-    if _in_input_space(request):
-        features = linear_features(request.kernel, rows.layout.width)
-    elif request.solver == "landmarks":
-        features, _ = landmark_features(request)
-    else:
-        return _exact(request, targets, mean, rho)
-    with request.job.holding(Need(whitening=8 * features.support.count**2)):
-        return _in_features(features, replace(rows, labels=targets), mean, rho, request.job)
+        copies = 2 * planner.copy_of(rows.without_zero_weights())
+        need = (
+            Need(kernel_matrix=8 * size**2, held_out_rows=17 * held**2)
+            + copies
+            + planner.product(rows, rows, 120)
+        )
+    return need + Need(targets_and_coefficients=64 * (size + held) * outputs)
 
 
-def _alone(request: Request, rows: Rows, rho: float | None) -> Request:
-    return replace(request, domains=[rows], count=1, source_need="all", rho=rho)
+def _gram(support: Batch, like: Rows, job: Job) -> Array:
+    """Its rows are prepared already, so they are not centred again."""
+    rows = rows_of(support.rows, "the sampled rows", replace(like.layout, nonnegative=False))
+    return matrix_of(replace(support.kernel, centre=None, centre_columns=None), rows, None, job)
 
 
-def _in_input_space(request: Request) -> bool:
-    rows = request.target
-    if request.kernel.function != "linear" or rows.layout.storage != "dense":
-        return False
-    most = rows.weighted_count // 2 if request.solver == "exact" else landmark_count(request)
-    return rows.layout.width <= most
+def _direct(
+    support: Batch, like: Rows, targets: Array, weights: Array, held: int, job: Job, penalty: float
+) -> Ridge:
+    with job.holding(Need(kernel_matrix=8 * support.count**2)):
+        solution = DualSolution(_gram(support, like, job), targets, penalty / weights, job, held)
+    return Ridge(_kernel_map(support, solution.coefficients, -solution.intercept), solution.left_out())
 
 
-def _centred(targets: Array, mean: Array) -> Array:
-    return (indicators(targets, len(mean)) if targets.ndim == 1 else targets) - mean
+def _iterated(request: Request, rows: Rows, outputs: int, held: Array, penalty: float) -> Ridge:
+    """Its held rows are predicted from each other alone, as it has no inverse."""
+    alone = ridge_path(request, subset(rows, held), outputs, np.arange(len(held)))(penalty).left_out
+    job, tol, targets = request.job, request.tol or 1e-8, targets_of(labels_of(rows), outputs)
+    support, mean = gather(request.kernel, [rows], job), rows.shares() @ targets
+    with job.holding(planner.exact_fit(rows, [], outputs, "all").resident):
+        spectrum = Spectrum(support, replace(rows, labels=None), job, tol, request.seed)
+        limits = 10 * tol * np.sqrt(rows.shares() @ (targets - mean) ** 2) + np.finfo(np.float64).tiny
+        coefficients = spectrum.resolvent_sum(np.array([penalty / rows.count]), np.ones(1), targets, limits)
+        return Ridge(_kernel_map(support, coefficients, spectrum.gram.means @ coefficients - mean), alone)
 
 
-def _exact(request: Request, targets: Array, mean: Array, rho: float) -> KernelMap:
-    kernel, job, weights = request.kernel.in_double(), request.job, request.target.weights
-    rows, targets = (
-        request.target.without_zero_weights().local(),
-        targets if weights is None else targets[weights > 0],
-    )
-    shares = rows.shares()
-    with job.holding(Need(kernel_matrix=8 * rows.count**2)):
-        gram = matrix_of(kernel, rows, None, job)
-    means, roots = gram @ shares, np.sqrt(shares)[:, None]
-    centre_in_place(gram, shares)
-    gram.flat[:: len(gram) + 1] += rho
-    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    coefficients = roots * cho_solve(factor, roots * _centred(targets, mean), check_finite=False)
-    del gram, factor
-    coefficients -= np.outer(shares, coefficients.sum(axis=0))
-    return KernelMap.of(gather(kernel, [rows], job), coefficients, means @ coefficients - mean)
+class _LandmarkPath:
+    """Fits on the features k(x, support). The rows enter only through their moments, in two passes."""
+
+    def __init__(self, support: Batch, rows: Rows, outputs: int, held: Array, job: Job) -> None:
+        labels, self._support, self._job, self._count = labels_of(rows), support, job, rows.weighted_count
+        sums = (
+            np.bincount(labels, rows.weights, outputs)
+            if labels.ndim == 1
+            else rows.total_weight * (rows.shares() @ labels)
+        )
+        self._mean = sums / rows.total_weight
+        self._moments = rows.reduce(partial(kernel_moments, support, None), job)
+        with job.holding(Need(covariance=8 * support.count**2)):
+            self._cross = rows.reduce(partial(_cross_sums, support, self._mean), job) / rows.total_weight
+            sample = in_memory(subset(rows, held))
+            self._targets = targets_of(labels[held], outputs)
+            self._shares = (
+                np.ones(len(held)) if sample.weights is None else sample.weights
+            ) / rows.total_weight
+            self._features = support.kernel.batch(sample.data).against(support) - self._moments.mean
+            self._gram = _gram(support, rows, job)
+
+    def __call__(self, penalty: float) -> Ridge:
+        system = self._gram * (penalty / self._count)
+        system += self._moments.covariance
+        system.flat[:: len(system) + 1] += _JITTER * (system.trace() or 1) / len(system)
+        factor, leverages = cholesky_in_place(system, self._job).T, np.ones(len(self._shares))
+
+        def add_leverages(part: slice) -> None:
+            whitened = solve_triangular(factor, self._features[part].T, trans=1, check_finite=False)
+            leverages[part] += np.einsum("ij,ij->j", whitened, whitened)
+
+        self._job.split(len(leverages), add_leverages, 1 + self._features.size // 2**20)
+        coefficients = cho_solve((factor, False), self._cross, check_finite=False)
+        residuals = self._targets - self._mean - self._features @ coefficients
+        left_out = self._targets - residuals / np.maximum(1 - self._shares * leverages, 1e-9)[:, None]
+        return Ridge(
+            _kernel_map(self._support, coefficients, self._moments.mean @ coefficients - self._mean), left_out
+        )
 
 
-def _in_features(features: Features, rows: Rows, mean: Array, rho: float, job: Job) -> KernelMap:
-    cross = rows.reduce(partial(_sum_products, features.support, mean), job) / rows.total_weight
-    if features.whitening is not None:
-        cross = features.whitening.T @ cross
-    moments = features.moments(rows, job)
-    moments.covariance.flat[:: len(cross) + 1] += rho
-    directions = np.linalg.solve(moments.covariance, cross)
-    return KernelMap.of(features.support, features.coefficients(directions), moments.mean @ directions - mean)
-
-
-def _sum_products(support: Batch, mean: Array, rows: Rows, job: Job) -> Array:
+def _cross_sums(support: Batch, mean: Array, rows: Rows, job: Job) -> Array:
     """k(support, rows) @ the weighted, centred targets."""
 
     def targets(part: slice) -> Array:
-        assert rows.labels is not None
-        centred = _centred(rows.labels[part], mean)
-        return centred if rows.weights is None else centred * (rows.weights[part, None] / rows.total_weight)
+        centred = targets_of(labels_of(rows)[part], len(mean)) - mean
+        return centred if rows.weights is None else centred * rows.weights[part, None]
 
-    sums = summed_products(support, rows, targets, len(mean), job, f"targets of {rows.name}")
-    return sums if rows.weights is None else sums * rows.total_weight
+    return summed_products(support, rows, targets, len(mean), job, f"targets of {rows.name}")
+
+
+def _kernel_map(support: Batch, coefficients: Array, offset: Array) -> KernelMap:
+    """A linear function keeps one row of slopes for each output, and no training row."""
+    if support.kernel.function != "linear":
+        return KernelMap.of(support, coefficients, offset)
+    if chunks.is_sparse(rows := support.rows):
+        columns, places = np.unique(rows.indices, return_inverse=True)  # all would take too much memory
+        values = (
+            sp.csr_array((rows.data, places, rows.indptr), (rows.shape[0], len(columns))).T @ coefficients
+        ).T
+        slopes = chunks.with_values(
+            chunks.repeated_row(values[0], columns, (len(values), rows.shape[1])), values.ravel()
+        )
+    else:
+        slopes = coefficients.T @ rows
+    return KernelMap.of(Batch(support.kernel, slopes), np.eye(len(offset)), offset)
+
+
+def climbed(
+    best: Tuned,
+    error: Callable[[Tuned], float],
+    moved: Callable[[Tuned, float], Tuned | None],
+    factor: float,
+    gain: float,
+) -> Tuned:
+    """The best of a line search, in steps of `factor` either way for as long as the error falls by `gain`."""
+    for step in (1 / factor, factor):
+        start = best
+        while (trial := moved(best, step)) is not None and error(trial) < (1 - gain) * error(best):
+            best = trial
+        if best is not start:
+            break
+    return best

@@ -1,85 +1,127 @@
-"""Samples of a labelled domain in which every class and every source has its say."""
+"""The first stage of a fit: read the domains once into samples, and find the columns' types."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from .._operators.copies import snapshot
-from .._rows.labels import even_sample
-from .._rows.rows import Rows, Step
-from .._typing import Array, Chunk, Tensor
+from .._operators.rowwise import sum_rows
+from .._operators.survey import survey
+from .._rows.rows import Rows
+from .._runtime.needs import Need
+from .._solvers.request import Request
+from .._typing import Array
+from .columns import Columns, has_columns, is_mostly_zero
+from .distances import Metric
+from .sampling import in_memory, merged_copies, merged_replicates, stratified, subset
+from .steps import Steps, stepped
 
-_AT_ONCE = 2**14
-
-
-def codes_of(rows: Rows) -> Array:
-    assert rows.labels is not None
-    return rows.labels
-
-
-def keeping(rows: Rows, places: Array, weights: Array | None = None) -> Rows:
-    """Some rows with their labels and, unless others are given, their weights."""
-    if weights is None and rows.weights is not None:
-        weights = rows.weights[places]
-    if len(places) == rows.count:
-        return replace(rows, weights=weights)
-    return replace(rows.take(places, weights), labels=None if rows.labels is None else rows.labels[places])
+SAMPLE_ROWS = 2048  # of a domain, for the columns' moments, the held-out scores and the aligned hypothesis
+PILOT_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
+_SAMPLE_CELLS = 2**22
+_REPLICATED = 0.02  # the share of a sample's rows that must be replicates to spoil a held-out score
 
 
-def counted(rows: Rows) -> Rows:
-    """Without the rows of weight zero."""
-    return rows if rows.weighted_count == rows.count else keeping(rows, np.flatnonzero(rows.shares()))
+def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows | None, bool]:
+    """The rows in the storage that suits their zeros, whatever their container, and whether most cells are 0."""
+    layout = request.target.layout
+    if not has_columns(request.kernel):
+        return request, labelled, False
+    sparse = is_mostly_zero(request.domains)
+    too_wide = layout.width * SAMPLE_ROWS > _SAMPLE_CELLS and request.job.device is None
+    layout = replace(layout, storage="dense" if not sparse else "sparse" if too_wide else layout.storage)
+    landmarks = (
+        request.landmarks if isinstance(request.landmarks, int) else replace(request.landmarks, layout=layout)
+    )
+    domains = [replace(rows, layout=layout) for rows in request.domains]
+    return (
+        replace(request, domains=domains, landmarks=landmarks),
+        labelled and replace(labelled, layout=layout),
+        sparse,
+    )
 
 
-def by_class(rows: Rows, size: int, random: np.random.Generator) -> Rows:
-    """About `size` rows, evenly from each class of each source, and weighted to stand for all.
-
-    Rows whose labels are numbers to predict, in columns, count as one class.
-    """
-    if rows.count <= size:
-        return rows
-    codes = cells = codes_of(rows) if codes_of(rows).ndim == 1 else np.zeros(rows.count, np.intp)
-    if rows.groups is not None:
-        cells = codes * (int(rows.groups.max()) + 1) + rows.groups
-    # No cell can give more than `size` rows, so the large ones are thinned first.
-    odds = 2 * size / np.maximum(np.bincount(cells), 1)
-    starts = range(0, rows.count, _AT_ONCE)
-    pieces = ((start, odds[cells[start : start + _AT_ONCE]]) for start in starts)
-    kept = np.concatenate([start + np.flatnonzero(random.random(len(own)) < own) for start, own in pieces])
-    places = kept[even_sample(cells[kept], size, random)]
-    places = np.union1d(places, _firsts_of_missing(codes, kept, places))
-    weights, own = np.ones(len(places)) if rows.weights is None else rows.weights[places], cells[places]
-    weights *= np.bincount(cells, rows.weights)[own] / np.bincount(own, weights)[own]
-    return keeping(rows, places, weights)
+def sample_size(rows: Rows, classes: int = 1) -> int:
+    width = rows.layout.width if rows.layout.storage == "dense" else 1
+    return max(2 * classes, min(SAMPLE_ROWS, max(PILOT_ROWS[0], _SAMPLE_CELLS // width)))
 
 
-def _firsts_of_missing(codes: Array, kept: Array, places: Array) -> Array:
-    """With more cells than rows, a class may have been passed over."""
-    classes, firsts = np.unique(codes[kept], return_index=True)
-    return kept[firsts[~np.isin(classes, codes[places])]]
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """One domain: all of its rows, a sample of them in memory, and a smaller one of distinct specimens."""
+
+    rows: Rows
+    sample: Rows
+    places: Array  # of the sample among the rows
+    pilot_places: Array  # among the sample
+    pilot_weights: Array
+    replicated: bool = False  # whether `rows` holds replicates, which would vouch for each other
+
+    @staticmethod
+    def of(rows: Rows, size: int, random: np.random.Generator) -> "Sampled":
+        places, weights = stratified(rows, size, random)
+        sample = in_memory(subset(rows, places, weights))
+        return Sampled(rows, sample, places, np.arange(len(places)), weights)._merged(merged_copies(sample))
+
+    def after(self, steps: Steps) -> "Sampled":
+        """The domain as it reads after these steps."""
+        sample = in_memory(stepped(self.sample, steps))
+        return replace(
+            self, sample=sample, rows=sample if self.rows is self.sample else stepped(self.rows, steps)
+        )
+
+    @cached_property
+    def pilot(self) -> Rows:
+        return in_memory(subset(self.sample, self.pilot_places, self.pilot_weights))
+
+    def with_pilot(self, size: int, metric: Metric, view: Steps, random: np.random.Generator) -> "Sampled":
+        places, weights = stratified(self.sample, size, random)
+        pilot = in_memory(stepped(subset(self.sample, places, weights), view))
+        merged = merged_replicates(pilot, metric.squares(pilot))
+        if len(places) == self.sample.count:
+            return self._merged(merged)
+        kept, replicated = np.flatnonzero(merged), self.replicated or np.mean(merged == 0) > _REPLICATED
+        return replace(
+            self, pilot_places=places[kept], pilot_weights=merged[kept], replicated=bool(replicated)
+        )
+
+    def _merged(self, weights: Array) -> "Sampled":
+        """With new weights of the sample's rows. If it holds all the rows, it takes their place."""
+        kept, whole = np.flatnonzero(weights), self.sample.count == self.rows.weighted_count
+        sample = self.sample if weights.all() else in_memory(subset(self.sample, kept, weights[kept]))
+        replicated = not whole and (self.replicated or np.mean(weights == 0) > _REPLICATED)
+        rows = sample if whole else self.rows
+        return Sampled(rows, sample, self.places[kept], np.arange(len(kept)), weights[kept], bool(replicated))
+
+    @property
+    def rows_of_sample(self) -> Array:
+        """The places of the sample's rows in `rows`."""
+        return np.arange(self.sample.count) if self.rows.count == self.sample.count else self.places
 
 
-def copied(rows: Rows) -> Rows:
-    """As read, in memory."""
-    return replace(snapshot(rows), weights=rows.weights, labels=rows.labels, groups=rows.groups)
+@dataclass(frozen=True, eq=False)
+class Samples:
+    source: Sampled
+    target: Sampled
+    labelled: Sampled | None
+    columns: Columns
 
 
-class Chain:
-    """Two steps of `Rows`, in turn."""
-
-    def __init__(self, first: Step, second: Step) -> None:
-        self.first, self.second, self.added = first, second, max(first.added, second.added)
-
-    def __call__(self, chunk: Chunk, groups: Array | None) -> Chunk:
-        return self.second(self.first(chunk, groups), groups)
-
-    def on_device(self, chunk: Tensor, groups: Array | None, put: Callable[[Array], Tensor]) -> Tensor:
-        return self.second.on_device(self.first.on_device(chunk, groups, put), groups, put)
-
-
-def stepped(rows: Rows, step: Step | None) -> Rows:
-    """The rows with one more step."""
-    if step is None:
-        return rows
-    return replace(rows, step=step if rows.step is None else Chain(rows.step, step))
+def sampled(
+    request: Request, labelled: Rows | None, sparse: bool, classes: int, random: np.random.Generator
+) -> Samples:
+    """The samples of a request's source and target, and of the labelled rows. Bad rows are refused."""
+    job, kernel = request.job, request.kernel
+    for rows in filter(None, (request.target, labelled)):  # the ridge solver reads all of the source's
+        sum_rows(rows, job, lambda *_: (), 0, Need(), stage=f"reading {rows.name}")
+    source, target = (Sampled.of(rows, sample_size(rows, classes), random) for rows in request.domains)
+    columns = Columns.of(kernel, source.sample, target.sample, [source.places, target.places], sparse)
+    view = columns.tame + columns.standardised
+    survey(kernel, [stepped(own.sample, columns.raw) for own in (target, source)], request.seed, job)
+    metric = Metric.on(stepped(source.sample, view), request)
+    source = source.with_pilot(max(PILOT_ROWS[0], 2 * classes), metric, view, random)
+    target = target.with_pilot(PILOT_ROWS[1], metric, view, random)
+    known = labelled and Sampled.of(labelled, max(SAMPLE_ROWS, 2 * classes), random)
+    return Samples(
+        source, target, known and known.with_pilot(known.sample.count, metric, view, random), columns
+    )

@@ -1,73 +1,36 @@
-"""Is the target a mixture of the source's classes? Judged on one small Gram matrix of both domains."""
-
-from dataclasses import dataclass
+"""Is the target a mixture of the source's classes? A test on one small kernel matrix of both domains."""
 
 import numpy as np
 
 from .._typing import Array
-from .class_mix import nearest_mixture
-from .discriminant import summing
+from .corrections import class_sums
+from .priors import nearest_mixture
 
 LEVEL = 0.01
 _DRAWS = 199
 
 
-@dataclass(frozen=True, eq=False)
-class Means:
-    """Of each class and, last, of the target, in feature space."""
-
-    products: Array  # between them, less what sampling noise adds
-    noise: Array
-    lengths: Array  # the mean of k(x, x) in each
-
-    @staticmethod
-    def of(gram: Array, groups: Array, within: Array) -> "Means":
-        """`within` is each row's share of its group."""
-        averaging = summing(groups, within, groups[-1] + 1)
-        products, lengths = averaging @ (averaging @ gram).T, averaging @ gram.diagonal()
-        noise = (lengths - products.diagonal()) / _freedom(groups, within)
-        return Means(products - np.diag(noise), noise, lengths)
-
-    def nearest_mixture(self) -> Array:
-        """The noise counts here, or the mixture would lean on the classes with the fewest rows."""
-        cross = self.products[-1, :-1]
-        gaps = self.products[:-1, :-1] + np.diag(self.noise[:-1]) - cross - cross[:, None]
-        gaps += self.products[-1, -1] + self.noise[-1]
-        return nearest_mixture(gaps, np.zeros(len(gaps)))
-
-    def misfit(self, mix: Array) -> float:
-        """The squared distance from the target's mean to that of a mixture."""
-        contrast = np.append(-mix, 1)
-        return max(0.0, float(contrast @ self.products @ contrast))
-
-    def variance(self, mix: Array | None = None) -> float:
-        """Of a mixture, or of the target."""
-        shares = np.arange(len(self.lengths)) == len(self.lengths) - 1 if mix is None else np.append(mix, 0)
-        return max(1e-300, float(shares @ self.lengths - shares @ self.products @ shares))
-
-    def between_classes(self, mix: Array) -> float:
-        classes = self.products[:-1, :-1]
-        return max(1e-300, float(mix @ classes.diagonal() - mix @ classes @ mix))
+def _nearest_mixture(gram: Array, averaging: Array) -> Array:
+    """The mixture of the classes whose mean in feature space is nearest to the target's."""
+    products = averaging @ (averaging @ gram).T
+    cross = products[-1, :-1]
+    return nearest_mixture(
+        products[:-1, :-1] - cross - cross[:, None] + products[-1, -1], np.zeros(len(cross))
+    )
 
 
-def within_groups(groups: Array, weights: Array) -> Array:
-    return weights / np.bincount(groups, weights)[groups]
-
-
-def _freedom(groups: Array, within: Array) -> Array:
-    return np.maximum(1 / np.bincount(groups, within**2) - 1, 1)
-
-
-def judged_shift(
-    gram: Array, groups: Array, weights: Array, random: np.random.Generator, mix: Array | None = None
+def mixture_test(
+    gram: Array, groups: Array, weights: Array, random: np.random.Generator
 ) -> tuple[float, Array]:
     """A p-value, and the misfit in the first and in the second moments over what sampling noise gives.
 
     `groups` holds the source rows' classes, and then one more number for the target's. Overwrites `gram`.
-    With a `mix`, no other mixture will do.
     """
-    within, counts = within_groups(groups, weights), np.bincount(groups)
-    averaging, freedom = summing(groups, within, len(counts)), _freedom(groups, within)
+    within, counts = weights / np.bincount(groups, weights)[groups], np.bincount(groups)
+    averaging, freedom = (
+        class_sums(groups, within, len(counts)),
+        np.maximum(1 / np.bincount(groups, within**2) - 1, 1),
+    )
     # A wild bootstrap flips each row's deviation from its group's mean, or a lone row's from the pooled one.
     flips = random.choice([-1.0, 1.0], (len(gram), _DRAWS))
     pvalues, ratios, contrasts = [], [], []
@@ -75,19 +38,21 @@ def judged_shift(
         gram -= gram.mean(axis=0)
         gram -= gram.mean(axis=1)[:, None]
         # Each moment has its own mixture, or the first's error in a rare class would count as a misfit.
-        nearest = Means.of(gram, groups, within).nearest_mixture() if mix is None else mix
+        nearest = _nearest_mixture(gram, averaging)
         contrast = within * np.append(-nearest, 1)[groups]
         misfit, round_off = contrast @ gram @ contrast, 1e-12 * gram.trace() / len(gram) + 1e-300
         contrasts.append(contrast)
         own = contrast * np.sqrt(1 + 1 / freedom)[groups]
         # A few rows often understate their own spread, so the noise of typical rows is tried as well.
         typical = np.full(len(gram), np.sqrt(contrast @ contrast / max(1, len(gram) - len(counts))))
-        noises = []
+        noises, single = [], (gram / (gram.diagonal().max() or 1)).astype(np.float32)  # enough for the draws
         for sizes in (own, typical):
             draws = flips * sizes[:, None]
-            sums = summing(groups, np.ones(len(gram)), len(counts)) @ draws
+            sums = class_sums(groups, np.ones(len(gram)), len(counts)) @ draws
             draws -= averaging.T @ (sums * (counts > 1)[:, None])
-            noises.append(np.einsum("ij,ij->j", draws, gram @ draws))
+            noises.append(
+                np.einsum("ij,ij->j", draws, single @ draws.astype(np.float32)) * gram.diagonal().max()
+            )
         as_large = max(np.count_nonzero(noise >= misfit - round_off) for noise in noises)
         pvalues.append((1 + as_large) / (1 + _DRAWS))
         ratios.append(max(contrasts[0] @ gram @ contrasts[0], 0) / max(noises[0].mean(), round_off))

@@ -1,14 +1,94 @@
-"""How much each of several sources counts: a source whose labels say nothing about its rows is left out."""
+"""Several sources made one: matched to each other if that helps, and without any whose labels say nothing."""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from .._operators.kernels import Kernel
 from .._rows.rows import Rows
+from .._solvers.request import Request
 from .._typing import Array
+from .base import Preferences, Search, squared_error
+from .columns import has_columns
+from .corrections import ColumnMoments, Gaps, classes_of
+from .ridge import targets_of
+from .samples import Samples
+from .sampling import in_memory, labels_of, subset
+from .steps import Affine, Steps, block_of, stepped, through
 
+_LEAST_ROWS = 5  # the mean of fewer is mostly those rows' own signal
 _PRIOR_LOG_ODDS = 2.0  # that a source is sound, so that a few rows alone cannot condemn it
 _SOUND = 0.8  # a likelier source counts in full
 _LEAST_WEIGHT = 0.01  # of a source that is not left out
+_JUDGED_ROWS, _UNEXPLAINED = 20, 0.8  # so many shuffled rows seldom leave less of their variance
+
+
+class Joined(NamedTuple):
+    matching: Steps  # with a row for each source
+    gain: float  # the log of how much matching cuts the error on a source that is left out
+    weights: Array  # of each source, from 0 to 1
+
+
+def join_sources(
+    request: Request, samples: Samples, count: int, correction: str, outputs: int, preferences: Preferences
+) -> Joined:
+    """With ``correction="auto"``, each source is predicted from the others, as they are and matched."""
+    columns, pilot = samples.columns, samples.source.pilot
+    if pilot.groups is None or not np.ptp(pilot.groups):
+        return Joined((), 0.0, np.ones(count))
+    options: dict[str, Steps] = {"none": ()}
+    if len(columns.movable):
+        options |= {
+            name: (_matching(samples, count, name == "standardise"),) for name in ("centre", "standardise")
+        }
+    view, errors, trials = columns.standardised if request.kernel.gamma is None else columns.raw, {}, {}
+    for name, matching in options.items():
+        rows = in_memory(stepped(pilot, columns.tame + matching))
+        search = Search(request, rows, outputs, preferences)
+        trial = search.with_penalty(search.tried(view))
+        abroad, trials[name] = trial.solution.groups_left_out(pilot.groups), (rows, trial.left_out)
+        errors[name] = np.log(_errors_by_source(abroad, pilot, count) + 1e-3) @ np.bincount(
+            pilot.groups, pilot.shares(), count
+        )
+    chosen = correction if correction in options else min(errors, key=errors.__getitem__)
+    rows, left_out = trials[list(options)[-1]]
+    weights = source_weights(left_out, targets_of(labels_of(pilot), outputs), pilot.groups, count)
+    kernel = Kernel("linear") if has_columns(request.kernel) else request.kernel
+    fertile = ~_barren(
+        replace(request, kernel=kernel), in_memory(stepped(rows, view)), left_out, count, preferences
+    )
+    gain = errors["none"] - min(errors.get("centre", errors["none"]), errors.get("standardise", np.inf))
+    return Joined(options[chosen], float(gain), weights * fertile if weights @ fertile else 1.0 * fertile)
+
+
+def _matching(samples: Samples, count: int, gains: bool) -> Affine:
+    """The step that gives each source the pooled classes' moments, under its own mix of the classes."""
+    sample, columns = samples.source.sample, samples.columns.movable
+    values, classes = block_of(through(samples.columns.tame, sample.data), columns), classes_of(sample)
+    step = Affine(columns, np.ones((count, len(columns))), np.zeros((count, len(columns))))
+    assert sample.groups is not None
+    for turn in range(3):  # the pooled variances hold the sources' offsets until those are gone
+        pooled = ColumnMoments.of(
+            columns, values * step.scale[sample.groups] + step.shift[sample.groups], sample
+        )
+        for group in np.flatnonzero(np.bincount(sample.groups) >= _LEAST_ROWS):
+            own = subset(sample, places := np.flatnonzero(sample.groups == group))
+            moments = ColumnMoments.of(columns, values[places], replace(own, labels=None))
+            mix = np.bincount(classes[places], own.shares(), len(pooled.first))
+            undone = Gaps.between(pooled, mix, moments).undone(gains=float(gains and turn == 2))
+            step.scale[group], step.shift[group] = undone.scale[0], undone.shift[0]
+    return step
+
+
+def _errors_by_source(predicted: Array, rows: Rows, count: int) -> Array:
+    assert rows.groups is not None
+    squares, shares = (predicted - targets_of(labels_of(rows), predicted.shape[1])) ** 2, rows.shares()
+    squares = squares.sum(axis=1) if labels_of(rows).ndim == 1 else squares.mean(axis=1)
+    return np.bincount(rows.groups, shares * squares, count) / np.maximum(
+        np.bincount(rows.groups, shares, count), 1e-300
+    )
 
 
 def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> Array:
@@ -43,8 +123,29 @@ def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> 
     return np.where(weights > _LEAST_WEIGHT, weights, 0)
 
 
+def _barren(request: Request, pilot: Rows, left_out: Array, count: int, preferences: Preferences) -> Array:
+    """A mask of the sources that no fit explains, where one of about their size explains itself well.
+
+    A shuffled source among few rows can spoil the pooled fit so far that it hides in it.
+    """
+    assert pilot.groups is not None
+    sizes, errors = np.bincount(pilot.groups, minlength=count), _errors_by_source(left_out, pilot, count)
+    variances, outputs = np.full(count, np.nan), left_out.shape[1]
+    for group in np.flatnonzero(sizes >= _JUDGED_ROWS):
+        own = subset(pilot, np.flatnonzero(pilot.groups == group))
+        mean = own.shares() @ targets_of(labels_of(own), outputs)
+        variances[group] = squared_error(np.tile(mean, (own.count, 1)), own)
+        search = Search(request, own, outputs, preferences)
+        for penalty in preferences.linear_penalties if errors[group] > variances[group] / 4 else ():
+            errors[group] = min(errors[group], search.tried((), penalty=penalty).error)
+    sound, barren = errors < variances / 2, errors > _UNEXPLAINED * variances
+    for group in np.flatnonzero(barren):
+        barren[group] = (sound & (2 * errors < errors[group]) & (sizes < 2 * sizes[group])).any()
+    return barren
+
+
 def source_shares(source: Rows, count: int) -> Array:
-    """Of the weight in the fit. Empty for rows with no groups."""
+    """Each source's share of the weight in the fit, (count,). Empty for rows with no groups."""
     if source.groups is None:
         return np.empty(0)
     return np.bincount(source.groups, source.weights, count) / source.total_weight

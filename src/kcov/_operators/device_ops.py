@@ -152,7 +152,7 @@ class DeviceOps(Ops):
             if rows.translation is not None:
                 chunk = chunk + self.constant(rows.translation)[1]
             if rows.step is not None:
-                chunk = rows.step.on_device(chunk.double(), rows.groups_of(start, part.stop), self.put)
+                chunk = rows.step(chunk, rows.groups_of(start, part.stop), self)
             yield part, chunk
 
     def _read_in_place(self, rows: Rows, start: int, stop: int) -> Tensor:

@@ -43,7 +43,7 @@ def _open_all(arguments: Mapping[str, Data], kernel: object, any_cells: bool) ->
     tables = {name: as_table(held, name, any_cells) for name, held in given.items()}
     first = next(iter(tables))
     layout = Layout(
-        "sparse" if any(_is_sparse(table.data) for table in tables.values()) else "dense",
+        "sparse" if any(is_sparse(table.data) for table in tables.values()) else "dense",
         width=int(tables[first].data.shape[1]),
         columns=columns,
         single=all(chunks.is_single(table.data.dtype) for table in tables.values()),
@@ -63,7 +63,7 @@ def open_like(layout: Layout, data: Data, name: str) -> Rows:
     if layout.storage != "samples":
         return _open_table(layout, as_table(held, name, layout.missing), name, "the fitted data")
     samples = held.data.whole() if isinstance(held.data, Reader) else held.data
-    if _is_sparse(samples):
+    if is_sparse(samples):
         raise ValueError(f"{name} is a sparse matrix, but the other rows are not a table of numbers")
     if foreign.is_dask(samples):
         raise ValueError(f"{name} is a Dask collection, which must be a 2-D array of numbers")
@@ -100,7 +100,7 @@ def with_weights(rows: Rows, weights: Data | None, name: str) -> Rows:
 def open_vectors(data: Data, name: str) -> tuple[Rows, tuple[int, ...]]:
     """One dense vector or a table of them, and the shape that it came in."""
     held = unwrap(data, name)
-    if _is_sparse(values := held.data):
+    if is_sparse(values := held.data):
         raise ValueError(f"{name} is sparse, but a dense array is needed")
     if isinstance(values, list | tuple) and values and np.ndim(foreign.as_numpy(values[0])):
         values = as_table(held, name).data
@@ -119,7 +119,7 @@ def open_vectors(data: Data, name: str) -> tuple[Rows, tuple[int, ...]]:
 def finite_array(data: Data, name: str) -> Array:
     """A small dense argument, read whole."""
     held = unwrap(data, name)
-    if _is_sparse(held.data):
+    if is_sparse(held.data):
         raise ValueError(f"{name} is sparse, but a dense array is needed")
     if isinstance(held.data, Reader):
         rows = open_together({name: held}, None)[0]
@@ -130,7 +130,7 @@ def finite_array(data: Data, name: str) -> Array:
     return array
 
 
-def _is_sparse(data: Data) -> bool:
+def is_sparse(data: Data) -> bool:
     if isinstance(data, Reader):
         return data.starts is not None
     stored = foreign.is_instance(data, "anndata.abc", "CSRDataset", "CSCDataset")
@@ -139,7 +139,7 @@ def _is_sparse(data: Data) -> bool:
 
 def _looks_like_table(data: Data) -> bool:
     """For a callable kernel, which takes anything else as it comes. One column of integers is indices."""
-    if _is_sparse(data) or foreign.is_dask(data):
+    if is_sparse(data) or foreign.is_dask(data):
         return True
     if not hasattr(data, "shape"):
         if not isinstance(data, Sequence) or not data:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.resources import Job
-from .._typing import Array, Chunk, Data, Result, Tensor
+from .._typing import Array, Chunk, Data, Result
 from . import chunks, tensors
 from .bands import Bands, fitted_bands
 from .readers import Reader
@@ -50,10 +50,8 @@ class Step(Protocol):
     def added(self) -> int:
         """The most entries that it adds to a sparse row."""
 
-    def __call__(self, chunk: Chunk, groups: Array | None) -> Chunk: ...
-
-    def on_device(self, chunk: Tensor, groups: Array | None, put: Callable[[Array], Tensor]) -> Tensor:
-        """The same for dense rows in a float64 tensor, beside which `put` places an array."""
+    def __call__(self, chunk: Chunk, groups: Array | None, ops: Any = None) -> Chunk:
+        """The changed chunk. A tensor comes with the `Ops` of its device."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ _CHECKED_LABELS = 4096  # for their kind; the core checks them all
 
 
 class _Learner(Estimator):
+    _takes_tables = True
     __metadata_request__fit = FITTING | {"labelled": True}
     __metadata_request__predict = APPLYING
     __metadata_request__score = APPLYING | FITTING

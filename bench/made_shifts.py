@@ -1,0 +1,170 @@
+"""Shifts that are made, on real and on generated rows, so that the weights' fit meets many more kinds of task.
+
+Each task comes with whether its columns need correcting, or None where that is not known.
+"""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+
+from . import suite
+from .suite import Task
+
+Made = tuple[Task, bool | None]
+_DRIFTS = ("uniform", "uniform", "offset", "columns", "one column", "mixed")
+
+
+def _log_uniform(random: Generator, low: float, high: float) -> float:
+    return float(np.exp(random.uniform(np.log(low), np.log(high))))
+
+
+def _drifted(X: np.ndarray, like: np.ndarray, how: str, random: Generator) -> np.ndarray:
+    """The rows as another instrument would measure them. Yes-or-no columns keep their values."""
+    width, mean, deviations = X.shape[1], like.mean(axis=0), like.std(axis=0)
+    if how == "uniform":
+        moved = X * random.uniform(0.7, 1.4) + random.choice([-3, -2, -1, -0.5, 0.5, 1, 2, 3]) * deviations
+    elif how == "offset":
+        moved = X + deviations * random.normal(size=width) * _log_uniform(random, 0.3, 10)
+    elif how == "columns":
+        moved = suite.recalibrated(
+            Task(like, like, X, X, False, False), random.choice([1, 0.2]), random
+        ).X_target
+    elif how == "one column":
+        moved, column = X.copy(), random.integers(width)
+        moved[:, column] *= random.choice([1, 1, 0.1, 10, 60])
+        moved[:, column] += deviations[column] * random.choice([-1, 1]) * _log_uniform(random, 0.6, 30)
+    else:
+        Z = (X - mean) / np.where(deviations > 0, deviations, 1)
+        mixing = random.normal(size=(width, width)) * random.uniform(0.2, 0.9) / np.sqrt(width)
+        moved = (Z + Z @ mixing + 0.4 * random.normal(size=width)) * deviations + mean
+    return np.where([len(np.unique(column)) > 2 for column in like.T], moved, X)
+
+
+def _thinned(task: Task, random: Generator) -> Task:
+    """Sometimes with another class mix, and sometimes with few rows."""
+    mix = "natural" if task.regression else random.choice(["natural"] * 3 + ["subset", "skewed"])
+    task = next(suite.varied(task, mix, random), task)
+    count = int(_log_uniform(random, 4, 70)) if random.random() < 0.3 else None
+    return task.keeping(random.permutation(len(task.y_target))[:count])
+
+
+def _in_sources(task: Task, how: str, random: Generator) -> Task:
+    """Its source as three, which differ from each other as the target does from them."""
+    X, groups = task.X_source.copy(), random.integers(3, size=len(task.y_source))
+    if how == "selected":
+        lean = X @ (random.normal(size=X.shape[1]) / (X.std(axis=0) + 1e-12))
+        groups = np.digitize(
+            lean / (lean.std() + 1e-12) + 0.7 * random.normal(size=len(X)),
+            [-0.5, 0.5] + lean.mean() / (lean.std() + 1e-12),
+        )
+    for group in range(1, 3) if how in _DRIFTS else ():
+        X[groups == group] = _drifted(X[groups == group], task.X_source, how, random)
+    return replace(task, X_source=X, source_groups=groups)
+
+
+def _varied(task: Task, random: Generator) -> Made:
+    """Two halves of one domain, under a shift of some kind or none."""
+    how = random.choice(["none", "none", "selected", "selected", *_DRIFTS])
+    if random.random() < 0.2:
+        flags, cuts = random.random(task.X_source.shape[1]) < 0.3, np.median(task.X_source, axis=0)
+        task = replace(
+            task,
+            **{
+                side: np.where(flags, getattr(task, side) > cuts, getattr(task, side))
+                for side in ("X_source", "X_target")
+            },
+        )
+    if how == "selected":
+        options = list(suite.selected(task, random)) or [task]
+        task = options[random.integers(len(options))]
+    else:
+        moved = task.X_target if how == "none" else _drifted(task.X_target, task.X_source, how, random)
+        task = _thinned(replace(task, X_target=moved), random)
+    if random.random() < 0.15:
+        task = _in_sources(task, random.choice([how, how, "none"]), random)
+    classes = np.unique(task.y_source)
+    if not task.regression and task.source_groups is None and len(classes) > 3 and random.random() < 0.15:
+        known = np.isin(task.y_source, random.permutation(classes)[: random.integers(2, len(classes))])
+        return replace(task, X_source=task.X_source[known], y_source=task.y_source[known]), None
+    return task, how in _DRIFTS
+
+
+def on_real_rows(path: Path, regression: bool) -> Iterator[Made]:
+    """Small tasks on some of a set's rows and columns. Numbers are cut into classes, or a column is the number."""
+    file, random = np.load(path), np.random.default_rng([zlib.crc32(path.stem.encode()), regression])
+    X, y, numbers = file["X"].astype(float), file["y"], bool(file["regression"])
+    domains = [np.flatnonzero(file["domain"] == name) for name in np.unique(file["domain"])]
+    for turn in range(0 if file["counts"] else 8 if regression and not numbers else 27):
+        columns, answers = random.permutation(X.shape[1])[: int(_log_uniform(random, 4, 100))], y
+        if regression and not numbers:
+            answers, columns = X[:, columns[0]], columns[1:]
+        elif numbers and not regression:
+            answers = np.searchsorted(
+                np.quantile(y, np.sort(random.uniform(0.1, 0.9, random.integers(1, 3)))), y
+            )
+        first, second = (random.permutation(domains[place]) for place in random.permutation(len(domains))[:2])
+        if not regression:
+            kept = random.permutation(np.unique(answers[first]))[: random.integers(2, 11)]
+            first, second = (rows[np.isin(answers[rows], kept)] for rows in (first, second))
+        natural, count = turn % 3 == 0 and (numbers or not regression), random.integers(75, 300)
+        source, target = (
+            (first[:count], second[:count]) if natural else (first[::2][:count], first[1::2][:count])
+        )
+        task = Task(
+            X[np.ix_(source, columns)],
+            answers[source],
+            X[np.ix_(target, columns)],
+            answers[target],
+            regression,
+            False,
+        )
+        if min(len(source), len(target)) >= 30 and len(np.unique(task.y_source)) > (8 if regression else 1):
+            yield (_thinned(task, random), None) if natural else _varied(task, random)
+
+
+def generated(seed: int, regression: bool) -> Iterator[Made]:
+    """Normal rows with clusters or a rule. Some tasks come in pairs, with the same rows and different truths."""
+    random = np.random.default_rng([seed, regression])
+    for turn in range(70):
+        width, count = int(_log_uniform(random, 2, 40)), random.integers(60, 450)
+        Z, mixing = random.normal(size=(2 * count, width)), np.eye(width)
+        if random.random() < 0.5:
+            mixing = random.normal(size=(width, width)) * random.uniform(0.5, 1) ** np.arange(width)[:, None]
+        rule = random.normal(size=width) * (np.arange(width) < random.choice([1, 2, width]))
+        rule /= np.linalg.norm(rule)
+        noise, bend, cut = (
+            random.choice([0.02, 0.3]) * random.normal(size=2 * count),
+            random.choice([0, 0.5]),
+            random.normal(0, 0.5),
+        )
+
+        def answers(Z: np.ndarray) -> np.ndarray:
+            values = Z @ rule + noise  # noqa: B023
+            return values + bend * np.sin(2 * Z[:, 1]) if regression else values > cut  # noqa: B023
+
+        def task(Z: np.ndarray, y: np.ndarray) -> Task:
+            X = Z @ mixing  # noqa: B023
+            return Task(X[:count], y[:count], X[count:], y[count:], regression, False)  # noqa: B023
+
+        if turn % 4 == 0:
+            direction = rule if random.random() < 0.5 else random.normal(size=width) / np.sqrt(width)
+            moved = Z + np.outer(np.arange(2 * count) >= count, direction) * _log_uniform(
+                random, 0.4, 8 if regression else 1.6
+            )
+            yield task(moved, answers(moved)), False
+            yield task(moved, answers(Z)), True
+        elif regression or turn % 4 == 1:
+            yield _varied(task(Z, answers(Z)), random)
+        else:
+            classes = random.integers(2, 7)
+            y = random.choice(
+                classes, 2 * count, p=random.dirichlet(np.full(classes, random.choice([1.5, 20, 20])))
+            )
+            means = random.normal(size=(classes, width))
+            means = means if random.random() < 0.6 else np.outer(0.7 * np.arange(classes), means[0])
+            if len(np.unique(y[:count])) > 1:
+                yield _varied(task(Z + means[y] * random.uniform(2, 7) / np.sqrt(width), y), random)

@@ -1,0 +1,246 @@
+"""The base predictor: kernel and linear ridge regression, on the view of the columns that predicts the source best."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._operators.kernels import UNIT_DIAGONAL, Kernel
+from .._operators.maps import KernelMap
+from .._operators.products import matrix_of
+from .._operators.survey import survey
+from .._rows.rows import Rows
+from .._solvers.request import Request
+from .._typing import Array
+from .columns import Columns, has_columns
+from .ridge import DualSolution, Ridge, climbed, ridge_path, targets_of
+from .samples import Sampled
+from .sampling import in_memory, labels_of, stratified, subset
+from .steps import Affine, Steps, stepped
+
+_UNLIKE_UNITS, _UNITS_MARGIN = (
+    10,
+    0.015,
+)  # raw columns whose deviations span this factor must win by this error
+_RELEVANCE_GAIN, _WIDTH_GAIN, _PENALTY_GAIN = 0.05, 0.1, 0.015  # of the error, which each change must save
+_GAIN_PER_COLUMN = 0.25
+_LEAST_RELEVANCE = 0.02  # of the mean, so that every column is still seen
+_WILD = 50  # times the median distance, beyond which a row does not widen the bandwidth
+
+
+class Preferences(NamedTuple):
+    """Where a learner's search starts, and what it leans to since that survives a shift better."""
+
+    gamma: float  # times the aligners' default
+    penalty: float
+    ranks_margin: float  # added to the error of ranked columns
+    exponential_factor: float  # on the error of the exponential kernel
+    relevance_power: float
+    linear_penalties: tuple[float, ...]  # in units of the rows' variance
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Kernel ridge regression on the pilot, under one choice of the view, the kernel and the penalty."""
+
+    view: Steps
+    kernel: Kernel
+    gram: Array
+    penalty: float  # in units of the mean of k(x, x)
+    solution: DualSolution
+    left_out: Array
+    error: float
+
+
+class Member(NamedTuple):
+    """One ridge regression on all of the source."""
+
+    view: Steps
+    map: KernelMap
+    left_out: Array  # its predictions for the held rows
+    error: float
+
+
+class Base(NamedTuple):
+    members: list[Member]  # the kernel's, and the linear one if it has a partner
+    held: Rows  # the labels and weights of the rows that were left out in turn
+    view: Steps  # the kernel member's, before its columns are weighted
+    ranked: bool
+    raw: bool
+
+
+def squared_error(predicted: Array, rows: Rows) -> float:
+    """The mean one over the rows, summed over the classes or as a mean over the outputs."""
+    labels = labels_of(rows)
+    errors = rows.shares() @ (predicted - targets_of(labels, predicted.shape[1])) ** 2
+    return float(errors.sum() if labels.ndim == 1 else errors.mean()) + 1e-12
+
+
+class Search:
+    """Trials on the source's pilot. A kernel or a gamma that the user gave is kept."""
+
+    def __init__(self, request: Request, pilot: Rows, outputs: int, preferences: Preferences) -> None:
+        self._request, self._pilot, self._preferences = request, pilot, preferences
+        self._targets = targets_of(labels_of(pilot), outputs)
+
+    def tried(self, view: Steps, kernel: Kernel | None = None, penalty: float | None = None) -> Trial:
+        request, shares, asked = self._request, self._pilot.shares(), kernel or self._request.kernel
+        rows = in_memory(stepped(self._pilot, view))
+        kernel = survey(asked, [rows], request.seed, request.job, must_vary=False).kernel.in_double()
+        if asked.gamma is None and asked.function in UNIT_DIAGONAL:
+            assert kernel.gamma is not None
+            gram = matrix_of(replace(kernel, mode="exponent"), rows, None, request.job)
+            np.fill_diagonal(gram, 0)
+            most = _WILD * float(np.median(gram[:: 1 + len(gram) // 64])) or -np.inf
+            factor = self._preferences.gamma / (-float(shares @ np.maximum(gram, most) @ shares) or 1)
+            kernel, gram = replace(kernel, gamma=kernel.gamma * factor), np.exp(gram * factor)
+        else:
+            gram = matrix_of(kernel, rows, None, request.job)
+        return self._solved(view, kernel, gram, penalty or self._preferences.penalty)
+
+    def _solved(self, view: Steps, kernel: Kernel, gram: Array, penalty: float) -> Trial:
+        shares = self._pilot.shares()
+        ridges = penalty * _size(gram, shares) / (len(shares) * shares)
+        solution = DualSolution(gram.copy(), self._targets, ridges, self._request.job)
+        left_out = solution.left_out()
+        return Trial(view, kernel, gram, penalty, solution, left_out, squared_error(left_out, self._pilot))
+
+    def best_view(self, columns: Columns, target: Rows) -> Trial:
+        kernel = self._request.kernel
+        if kernel.gamma is not None or not len(columns.numeric) or kernel.function == "cosine":
+            return self.tried(columns.raw)
+        low, high = np.percentile(columns.deviations[columns.deviations > 0].tolist() or [1], [5, 95])
+        alike = high < _UNLIKE_UNITS * low and not (columns.encode and columns.encode.appended)
+        views = [(columns.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN), (columns.standardised, 0.0)]
+        if columns.complete:
+            views.append((columns.ranked(self._pilot, target), self._preferences.ranks_margin))
+        return min(
+            ((self.tried(view), margin) for view, margin in views), key=lambda own: own[0].error + own[1]
+        )[0]
+
+    def with_relevance(self, trial: Trial) -> Trial:
+        """With each column weighted by the typical slope along it, for as long as that helps."""
+        # The slopes have seen the held-out rows, which flatters them the more, the more columns there are.
+        gain = _RELEVANCE_GAIN + _GAIN_PER_COLUMN * min(2, self._pilot.layout.width / self._pilot.count)
+        for _ in range(2):
+            values = stepped(self._pilot, trial.view).read(0, self._pilot.count)
+            slopes = _typical_slopes(values - values.mean(axis=0), trial, self._pilot.shares())
+            weights = (
+                np.maximum(slopes / (slopes.mean() or 1), _LEAST_RELEVANCE)
+                ** self._preferences.relevance_power
+            )
+            weighted = self.tried((*trial.view, Affine.of(np.arange(len(weights)), weights, 0.0)))
+            if weighted.error > (1 - gain) * trial.error:
+                break
+            trial = weighted
+        return trial
+
+    def with_width(self, trial: Trial) -> Trial:
+        def scaled(trial: Trial, factor: float) -> Trial:
+            assert trial.kernel.gamma is not None
+            kernel = replace(trial.kernel, gamma=trial.kernel.gamma * factor)
+            return self._solved(trial.view, kernel, trial.gram**factor, trial.penalty)
+
+        return climbed(trial, lambda own: own.error, scaled, 4, _WIDTH_GAIN)
+
+    def with_penalty(self, trial: Trial) -> Trial:
+        def scaled(trial: Trial, factor: float) -> Trial | None:
+            penalty = trial.penalty * factor
+            return (
+                self._solved(trial.view, trial.kernel, trial.gram, penalty) if 1e-7 < penalty < 1e3 else None
+            )
+
+        return climbed(trial, lambda own: own.error, scaled, 5, _PENALTY_GAIN)
+
+
+def _size(gram: Array, shares: Array) -> float:
+    """The mean of k(x, x)."""
+    return float(shares @ gram.diagonal()) or 1.0
+
+
+def _typical_slopes(values: Array, trial: Trial, shares: Array) -> Array:
+    """The root mean squared slope of a fit along each column, by the RBF kernel's formula."""
+    left, lengths, _ = np.linalg.svd(trial.solution.coefficients, full_matrices=False)
+    squares = np.zeros(values.shape[1])
+    for dual in (left * lengths).T[lengths > 1e-6 * lengths[0]][:4]:
+        squares += (
+            shares @ (trial.gram @ (dual[:, None] * values) - (trial.gram @ dual)[:, None] * values) ** 2
+        )
+    return np.sqrt(squares)
+
+
+def fit_base(
+    request: Request,
+    auto: bool,
+    source: Sampled,
+    target: Rows,
+    columns: Columns,
+    outputs: int,
+    preferences: Preferences,
+) -> Base:
+    """`source` and `target`, a pilot, read as the views expect. With `auto`, the kernel is chosen too."""
+    pilot, asked, random = source.pilot, request.kernel, np.random.default_rng(request.seed)
+    search, free = Search(request, pilot, outputs, preferences), asked.gamma is None and has_columns(asked)
+    trial = search.best_view(columns, target)
+    plain, raw = trial.view, trial.view is columns.raw
+    ranked = not raw and trial.view is not columns.standardised
+    if free and columns.complete and asked.function in UNIT_DIAGONAL:
+        trial = search.with_relevance(trial)
+    if free and auto:
+        other = search.tried(trial.view, Kernel("exponential"), preferences.penalty / 2)
+        trial = other if preferences.exponential_factor * other.error < trial.error else trial
+    if free and asked.function in UNIT_DIAGONAL:
+        trial = search.with_width(trial)
+    trial = search.with_penalty(trial)
+
+    # A replicate among the other rows would vouch for a held one, so then only the pilot can score the fit.
+    places, weights = np.arange(source.sample.count), source.sample.shares()
+    if source.replicated:
+        places, weights = source.pilot_places, source.pilot_weights
+    held = subset(source.sample, places, weights)
+    if isinstance(request.landmarks, int) and request.solver == "landmarks":
+        request = replace(
+            request, landmarks=subset(source.rows, stratified(source.rows, request.landmarks, random)[0])
+        )
+    fitted = partial(_member, request, source.rows, source.rows_of_sample[places], held, outputs)
+
+    penalty, view, kernel = trial.penalty * _size(trial.gram, pilot.shares()), trial.view, trial.kernel
+    own = (trial.left_out, trial.error) if source.replicated else None
+    del trial
+    members = [fitted(view, kernel, (penalty,), own)]
+    if auto and columns.complete:
+        view = columns.raw if raw else columns.standardised
+        found = survey(Kernel("linear"), [stepped(pilot, view)], request.seed, request.job, must_vary=False)
+        penalties = tuple((found.summaries[0].variance or 1) * own for own in preferences.linear_penalties)
+        members.append(fitted(view, found.kernel.in_double(), penalties, None))
+    return Base(members, held, plain, ranked, raw)
+
+
+def _member(
+    request: Request,
+    rows: Rows,
+    places: Array,
+    held: Rows,
+    outputs: int,
+    view: Steps,
+    kernel: Kernel,
+    penalties: tuple[float, ...],
+    scored: tuple[Array, float] | None,
+) -> Member:
+    """The best of the penalties. Landmarks leave part of the rows unexplained, so there one is only a start."""
+    landmarks = request.landmarks if isinstance(request.landmarks, int) else stepped(request.landmarks, view)
+    path = ridge_path(
+        replace(request, kernel=kernel, landmarks=landmarks), stepped(rows, view), outputs, places
+    )
+
+    def fitted(penalty: float) -> tuple[float, Ridge, float]:
+        ridge = path(penalty)
+        return squared_error(ridge.left_out, held), ridge, penalty
+
+    best = min(map(fitted, penalties), key=lambda own: own[0])
+    if request.solver == "landmarks" and len(penalties) == 1 and scored is None:
+        best = climbed(
+            best, lambda own: own[0], lambda own, factor: fitted(own[2] * factor), 4, _PENALTY_GAIN / 5
+        )
+    return Member(view, best[1].map, *(scored or (best[1].left_out, best[0])))

@@ -1,0 +1,66 @@
+"""Distances between rows in memory, and the principal axes of a small kernel matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._operators.kernels import Kernel
+from .._operators.products import matrix_of
+from .._operators.survey import survey
+from .._rows.rows import Rows
+from .._runtime.resources import Job
+from .._solvers.request import Request
+from .._typing import Array
+from .columns import has_columns
+
+_EXTRA_AXES, _ITERATIONS = 10, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """The Euclidean distance, or for rows that are no plain numbers the distance in the kernel's feature space."""
+
+    kernel: Kernel
+    job: Job
+
+    @staticmethod
+    def on(rows: Rows, request: Request) -> "Metric":
+        euclidean = has_columns(request.kernel) and request.kernel.function != "cosine"
+        kernel = Kernel("linear") if euclidean else request.kernel
+        return Metric(
+            survey(kernel, [rows], request.seed, request.job, False).kernel.in_double(), request.job
+        )
+
+    def squares(self, first: Rows, second: Rows | None = None) -> Array:
+        """The squared distances, (first.count, second.count). None stands for `first`."""
+        squares = matrix_of(self.kernel, first, second, self.job)
+        lengths = [squares.diagonal().copy()] * 2
+        if second is not None:
+            lengths = [self.kernel.batch(rows.read(0, rows.count)).diagonal() for rows in (first, second)]
+        squares *= -2
+        squares += lengths[0][:, None]
+        squares += lengths[1]
+        return np.maximum(squares, 0, out=squares)
+
+
+def principal_axes(gram: Array, shares: Array, count: int) -> Array:
+    """Coefficients, (rows, up to count), such that k(x, rows) @ them gives x's principal coordinates.
+
+    By subspace iteration from rows that their order does not choose, as a full decomposition takes far longer.
+    """
+    roots, means = np.sqrt(shares)[:, None], gram @ shares
+
+    def centred(vectors: Array) -> Array:
+        return roots * (vectors - roots * (roots.T @ vectors))
+
+    def image(vectors: Array) -> Array:
+        products = gram @ centred(vectors)
+        return roots * (products - shares @ products)
+
+    starts = np.linspace(0, len(gram) - 1, min(len(gram), count + _EXTRA_AXES)).astype(np.intp)
+    basis = roots * (gram[:, np.argsort(means)[starts]] - means[:, None])
+    for _ in range(_ITERATIONS):
+        basis = np.linalg.qr(image(basis))[0]
+    values, vectors = (part[..., ::-1][..., :count] for part in np.linalg.eigh(basis.T @ image(basis)))
+    kept = values > 1e-7 * max(values[0], 1e-7 * np.abs(gram).max())
+    return centred(basis @ vectors[:, kept]) / np.sqrt(values[kept])

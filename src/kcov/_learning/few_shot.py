@@ -1,0 +1,180 @@
+"""What labelled target rows add: they reweigh the hypotheses, and a Gaussian process learns what is still wrong."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+from scipy.linalg import cho_factor, cho_solve
+
+from .._operators.copies import gather
+from .._operators.maps import KernelMap
+from .._operators.products import matrix_of
+from .._rows.rows import Rows
+from .._runtime.resources import Job
+from .._typing import Array
+from .heads import Linear
+from .hypotheses import Candidate, blend
+from .predictor import Function, Term
+from .priors import softmax
+from .ridge import ridge_path, targets_of
+from .sampling import labels_of, stratified, subset
+from .steps import Steps, stepped
+
+_WRONG_LABEL = 0.05  # added to each probability, so that one wrong label decides nothing
+_FACTORS = np.array([0.02, 0.15, 0.3, 0.6, 1.2])  # on the logits, which the labelled rows weigh
+_MIX, _AXES, _LOCAL = 2.0, 5.0, 5.0  # prior variances of the logits' change: a constant, smooth and local
+_FOLDS = 5
+_CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in units of y's variance
+_LEAST_NOISE = 1e-6
+
+
+def class_likelihoods(
+    candidates: list[Candidate], known: Rows, places: Array, classes: int, job: Job
+) -> Array:
+    """Each candidate's log likelihood of the labelled rows whose class a source has."""
+    truth = targets_of(labels_of(known), classes)[:, places]
+    chances = ((softmax(own.function.values(known, job)) * truth).sum(axis=1) for own in candidates)
+    return np.array([np.log(own + _WRONG_LABEL).sum() for own in chances])
+
+
+def taught_classes(fit: Any, function: Function) -> tuple[Function, float]:
+    """The classifier's logits after its labelled rows, and their accuracy on those rows when held out."""
+    known, job, axes = fit.known.pilot, fit.job, fit.embedding.axes
+    truth, logits = targets_of(labels_of(known), len(function.bias)), function.values(known, job)
+    familiar = truth * np.isin(np.arange(truth.shape[1]), fit.places)
+    chances = [np.sum(scipy.special.log_softmax(factor * logits, axis=1) * familiar) for factor in _FACTORS]
+    function = blend([(float(scipy.special.softmax(chances) @ _FACTORS), function)])
+    if (rest := _rest(fit, function, fit.embedding_steps, axes.map.kernel, softmax)) is not None:
+        logits, change = function.values(known, job), rest.values(known, job)
+        steps = 2.0 ** np.arange(6)
+        chances = [
+            np.sum(scipy.special.log_softmax(logits + step * change, axis=1) * truth) for step in steps
+        ]
+        function = blend([(1.0, function), (float(steps[np.argmax(chances)]), rest)])
+
+    rows, logits = stepped(known, fit.embedding_steps), function.values(known, job)
+    points, gram = axes.map.values(rows, job), matrix_of(axes.map.kernel, rows, None, job)
+    smooth, local = _AXES / axes.variances.sum(), _LOCAL / (gram.diagonal().mean() or 1)
+    gram = _MIX + smooth * points @ points.T + local * gram
+    dual, folds = (
+        _logistic_dual(gram, logits, truth),
+        np.argsort(np.argsort(labels_of(known), kind="stable")) % _FOLDS,
+    )
+    for out in folds == np.unique(folds)[:, None] if known.count > 1 else ():
+        logits[out] += gram[np.ix_(out, ~out)] @ _logistic_dual(
+            gram[np.ix_(~out, ~out)], function.values(subset(known, np.flatnonzero(~out)), job), truth[~out]
+        )
+    terms = (
+        Term(fit.embedding_steps, axes.map, (Linear(smooth * points.T @ dual, np.zeros(dual.shape[1])),)),
+        Term(fit.embedding_steps, KernelMap.of(gather(axes.map.kernel, [rows], job), local * dual)),
+    )
+    accuracy = float(np.mean(logits.argmax(axis=1) == labels_of(known)))
+    return Function(function.terms + terms, function.bias + _MIX * dual.sum(axis=0)), accuracy
+
+
+def _logistic_dual(gram: Array, logits: Array, truth: Array) -> Array:
+    """The coefficients of the likeliest change of the logits, by steps that bound the curvature (Böhning, 1992)."""
+    factor, dual = cho_factor(np.eye(len(gram)) + gram / 2), np.zeros(truth.shape)
+    for _ in range(30):
+        dual += cho_solve(factor, truth - softmax(logits + gram @ dual) - dual, check_finite=False)
+    return dual
+
+
+def _rest(fit: Any, function: Function, steps: Steps, kernel: Any, link: Any) -> Function | None:
+    """Ridge regression on the errors in the labelled rows beyond their sample, if there are any."""
+    known, request, outputs = fit.known, fit.request, len(function.bias)
+    if known.rows.count == known.sample.count:
+        return None
+    rows = subset(known.rows, np.delete(np.arange(known.rows.count), known.rows_of_sample)).streamed()
+    rows = replace(rows, labels=targets_of(labels_of(rows), outputs) - link(function.values(rows, fit.job)))
+    count = request.landmarks if isinstance(request.landmarks, int) else request.landmarks.count
+    landmarks = stepped(subset(rows, stratified(rows, count, np.random.default_rng(request.seed))[0]), steps)
+    request = replace(request, kernel=kernel, solver="landmarks", landmarks=landmarks)
+    ridge = ridge_path(request, stepped(rows, steps), outputs, np.arange(1))(fit.preferences.penalty)
+    return Function((Term(steps, ridge.map),), np.zeros(outputs))
+
+
+class _Update(NamedTuple):
+    """For one output: prediction += constant + slope x prediction + kernel @ coefficients."""
+
+    constant: float
+    slope: float
+    coefficients: Array
+    errors: Array  # of each row, had it been left out
+    evidence: float  # the log likelihood
+
+
+def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _Update:
+    """The posterior, averaged over sizes of the function and the noise. `error` is the source's squared one."""
+    residuals, error, middle = targets - predicted, max(error, _LEAST_NOISE), predicted.mean()
+    constant = _CONSTANT + residuals.mean() ** 2
+    fixed = constant + _SLOPE * np.outer(predicted - middle, predicted - middle)
+    sizes = [error / 3]
+    while len(sizes) < 3 or sizes[-1] < 3 * residuals.var():
+        sizes.append(sizes[-1] * (3 if sizes[-1] > 1e-3 * residuals.var() else 30))
+    trials = np.array([(size, noise) for size in sizes for noise in (error, (error + size) / 2)])
+
+    solutions, precisions = np.empty((2, len(trials), len(targets)))
+    evidences, identity = np.empty(len(trials)), np.eye(len(targets))
+    for place, (size, noise) in enumerate(trials):
+        round_off = 1e-10 * (constant + size * kernel.trace())
+        factor = cho_factor(fixed + size * kernel + (noise + round_off) * identity)
+        inverse = cho_solve(factor, identity)
+        solutions[place], precisions[place] = inverse @ residuals, inverse.diagonal()
+        evidences[place] = -solutions[place] @ residuals / 2 - np.log(factor[0].diagonal()).sum()
+
+    # A row that is left out has no say in the trials' weights either.
+    own_evidences = (np.log(precisions) - solutions**2 / precisions) / 2
+    left_out = scipy.special.softmax(evidences[:, None] - own_evidences, axis=0)
+    weights = scipy.special.softmax(evidences)
+    solution = weights @ solutions
+    slope = _SLOPE * solution @ (predicted - middle)
+    return _Update(
+        constant * solution.sum() - slope * middle,
+        slope,
+        weights * trials[:, 0] @ solutions,
+        np.sum(left_out * solutions / precisions, axis=0),
+        float(scipy.special.logsumexp(evidences) - np.log(len(trials))),
+    )
+
+
+class ResidualProcess:
+    """The regressor's errors on labelled rows: a constant, a multiple of the prediction, and the members' kernels."""
+
+    def __init__(self, fit: Any, noise: Array) -> None:
+        self._fit, self._noise, self.rows = fit, noise, fit.known.pilot
+        self._kernels = []
+        for member in fit.base.members:
+            gram = matrix_of(member.map.kernel, stepped(fit.source.pilot, member.view), None, fit.job)
+            self._kernels.append((member, _MEMBER / (float(gram.diagonal().mean() - gram.mean()) or 1)))
+
+    def _updates(self, function: Function, correction: Steps, rows: Rows) -> list[_Update]:
+        fit, gram = self._fit, np.zeros((rows.count, rows.count))
+        for member, factor in self._kernels:
+            gram += factor * matrix_of(
+                member.map.kernel, stepped(rows, fit.term(member, correction).steps), None, fit.job
+            )
+        parts = zip(function.values(rows, fit.job).T, labels_of(rows).T, self._noise, strict=True)
+        return [_update(gram, *part) for part in parts]
+
+    def log_likelihood(self, candidate: Candidate) -> float:
+        rows = subset(self.rows, np.arange(0, self.rows.count, 1 + self.rows.count // 128))
+        return sum(part.evidence for part in self._updates(candidate.function, candidate.correction, rows))
+
+    def taught(self, function: Function, correction: Steps) -> tuple[Function, Array]:
+        """The function after the labelled rows, and its held-out errors on them, (rows, outputs)."""
+        fit, first = self._fit, self._fit.base.members[0]
+        if (
+            rest := _rest(fit, function, fit.term(first, correction).steps, first.map.kernel, np.asarray)
+        ) is not None:
+            function = blend([(1.0, function), (1.0, rest)])
+        constants, slopes, coefficients, errors, _ = map(
+            np.array, zip(*self._updates(function, correction, self.rows), strict=True)
+        )
+        terms = [replace(term, body=term.body.then(lambda z: z * (1 + slopes))) for term in function.terms]  # type: ignore[union-attr]
+        for member, factor in self._kernels:
+            steps = fit.term(member, correction).steps
+            support = gather(member.map.kernel, [stepped(self.rows, steps)], fit.job)
+            terms.append(Term(steps, KernelMap.of(support, coefficients.T * factor)))
+        return Function(tuple(terms), function.bias * (1 + slopes) + constants), errors.T

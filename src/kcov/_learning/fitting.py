@@ -1,0 +1,171 @@
+"""The stages that both learners share: sample the domains, join the sources, and fit the base predictor."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._operators.copies import gather
+from .._rows.rows import Rows
+from .._solvers.request import Request, Setup
+from .._typing import Array
+from .base import Member, Preferences, fit_base
+from .changes import largest_changes, share_changes
+from .corrections import Gaps, classes_of
+from .distances import Metric
+from .evidence import Placement, Reference
+from .hypotheses import Candidate
+from .plan import require_room
+from .predictor import Function, NearestRows, Predictor, Term
+from .report import Diagnostics
+from .samples import sampled, stored_alike
+from .sampling import in_memory
+from .sources import Joined, join_sources, source_shares
+from .steps import Affine, Steps, stepped
+from .weights import Slopes, by_hypothesis
+
+_NOVELTY_ROWS = 5
+
+
+@dataclass(eq=False, kw_only=True)
+class Fit:
+    """One call of a learner's `fit`. The request's source has its answers as labels, and so have `labelled` rows."""
+
+    request: Request
+    names: tuple[Any, ...]  # of the sources; none without source_groups
+    labelled: Rows | None
+    correction: str
+    auto_kernel: bool
+    solver: str  # as it was asked for
+    outputs: int  # classes of the source, or columns of y
+
+    preferences: ClassVar[Preferences]
+
+    def run(self, slopes: Slopes) -> tuple[Predictor, str | None]:
+        """The fitted learner, and the warning that it deserves."""
+        with self.request.job.holding(self.planned()):
+            return self.concluded(self.candidates(), slopes)
+
+    def candidates(self) -> list[Candidate]:
+        raise NotImplementedError
+
+    def concluded(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Predictor, str | None]:
+        raise NotImplementedError
+
+    def planned(self) -> Any:
+        """The memory that is held throughout. A fit that cannot be done is refused here."""
+        self.request, self.labelled, self._sparse = stored_alike(self.request, self.labelled)
+        self._placed: dict[Steps, Placement] = {}
+        self.job, labels = self.request.job, self.request.domains[0].labels
+        self._classes = self.outputs * (labels is not None and labels.ndim == 1)
+        return require_room(
+            self.request, self.solver, self.labelled, self.outputs, self._classes, self.auto_kernel
+        )
+
+    def learn_source(self) -> None:
+        """Sets `columns`, the sampled `source`, `target` and `known` rows, how the sources are `joined`, and `base`."""
+        joined = self._sample_and_join()
+        if (joined.weights < 1).any():
+            source, target = self.request.domains
+            classes, factors = classes_of(source), joined.weights[source.groups]
+            # A class that only a barren source has stays, since nothing speaks against it.
+            factors[np.bincount(classes, factors * source.shares())[classes] == 0] = 1
+            self.request = replace(
+                self.request, domains=[replace(source, weights=source.shares() * factors), target]
+            )
+            joined = self._sample_and_join()
+        self.joined, self.source = joined, self.source.after(self.columns.tame + joined.matching)
+        pilot = stepped(self.target.pilot, self.columns.tame)
+        self.base = fit_base(
+            self.request, self.auto_kernel, self.source, pilot, self.columns, self.outputs, self.preferences
+        )
+
+    def _sample_and_join(self) -> Joined:
+        random = np.random.default_rng(self.request.seed)
+        samples = sampled(self.request, self.labelled, self._sparse, max(1, self._classes), random)
+        self.source, self.target, self.known, self.columns = (
+            samples.source,
+            samples.target,
+            samples.labelled,
+            samples.columns,
+        )
+        return join_sources(
+            self.request, samples, len(self.names), self.correction, self.outputs, self.preferences
+        )
+
+    @cached_property
+    def _moments(self) -> Any:
+        source = replace(self.columns, tame=()).moments(self.source.sample)  # it is tamed already
+        return source, self.columns.moments(self.target.sample)
+
+    def gaps(self, mix: Array) -> Gaps:
+        """How far the target's columns lie from the source's under a class mix."""
+        return Gaps.between(self._moments[0], mix, self._moments[1])
+
+    def term(self, member: Member, correction: Steps, weight: float = 1.0) -> Term:
+        return Term(self.columns.tame + correction + member.view, member.map, weight=weight)
+
+    def reference_on(self, view: Steps, shares: Array) -> Reference:
+        rows = in_memory(stepped(self.source.pilot, view))
+        return Reference(Metric.on(rows, self.request), rows, shares)
+
+    def placed(self, reference: Reference, steps: Steps) -> Placement:
+        """The target's pilot after the steps. Those that have no column to change cost nothing more."""
+        steps = tuple(step for step in steps if not isinstance(step, Affine) or len(step.columns))
+        if steps not in self._placed:
+            self._placed[steps] = reference.place(
+                in_memory(stepped(self.target.pilot, self.columns.tame + steps))
+            )
+        return self._placed[steps]
+
+    def shift_figures(self, reference: Reference, plain: Placement, corrected: Placement) -> dict[str, float]:
+        """The evidence on the shift as a whole, from the target as it is and with its columns matched."""
+        notes, noises = share_changes(self.columns, np.bincount(reference.labels, reference.shares))
+        own = plain.rows.shares()
+        return {
+            "misfit as it is": reference.misfit(plain),
+            "misfit when matched": reference.misfit(corrected),
+            "misfit of a selection": reference.tilted_misfit(plain),
+            "distance from the source": reference.reach(plain),
+            "move against the correlations": reference.against_correlations(plain),
+            "variance ratio": float(np.log(plain.variance + 0.01)),
+            "rows": float(-np.log(own @ own)),
+            "change in shares": max(
+                [0.0, *(abs(note.size) - noise for note, noise in zip(notes, noises, strict=True))]
+            ),
+            "gain from matching the sources": self.joined.gain,
+            "columns that cannot move": float(not self.columns.complete),
+        }
+
+    def source_steps(self, place: int) -> Steps:
+        """The first steps of one source's rows, which `Member.view` follows."""
+        return tuple(step.for_group(place) for step in self.joined.matching if isinstance(step, Affine))
+
+    def distance(self, reference: Reference, view: Steps) -> Function:
+        """The distance of a row that reads as `reference`'s do from their nearest, 1 for a typical source row."""
+        body = NearestRows(gather(reference.kernel, [reference.rows], self.job), _NOVELTY_ROWS)
+        return Function(
+            (Term(view, body, weight=1 / reference.typical_distance(_NOVELTY_ROWS)),), np.zeros(1)
+        )
+
+    def setup(self) -> Setup:
+        kernel = replace(self.base.members[0].map.kernel, centre=None, centre_columns=None)
+        return self.request.setup(kernel)
+
+    def diagnostics(
+        self, candidates: list[Candidate], weights: Array, mix: Array, **figures: Any
+    ) -> Diagnostics:
+        weighed = {own: float(weight) for own, weight in by_hypothesis(candidates, weights).items()}
+        return Diagnostics(
+            source_shares=source_shares(self.request.domains[0], len(self.names)),
+            hypotheses=tuple(own.name for own in weighed),
+            weights=np.array(list(weighed.values())),
+            columns=largest_changes(self.columns, self.gaps(mix), mix),
+            corrected=float(sum(weight for own, weight in weighed.items() if own.corrects)),
+            aligned=float(sum(weight for own, weight in weighed.items() if own.aligns)),
+            ranked=self.base.ranked,
+            sources_matched=bool(self.joined.matching),
+            labelled=self.labelled.count if self.labelled else 0,
+            **figures,
+        )

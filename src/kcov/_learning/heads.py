@@ -1,0 +1,81 @@
+"""The small functions that follow a kernel map in a stored learner. Each works on rows one by one."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .._operators.ops import Ops
+from .._typing import Array, Data
+
+
+def unit_rows(points: Data) -> Data:
+    """The rows, scaled to length 1."""
+    return points / ((points * points).sum(1) ** 0.5).clip(1e-300, None)[:, None]
+
+
+def log_softmax(logits: Data, ops: Ops) -> Data:
+    logits = logits - ops.xp.amax(logits, 1)[:, None]
+    return logits - ops.xp.log(ops.xp.exp(logits).sum(1))[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """z -> z @ weights + intercepts."""
+
+    weights: Array
+    intercepts: Array
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        return values @ ops.constant(self.weights) + ops.constant(self.intercepts)
+
+
+@dataclass(frozen=True, eq=False)
+class Discriminant:
+    """A linear head on the direction of z's first columns, each multiplied by its `stretch`."""
+
+    stretch: Array
+    linear: Linear
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        return self.linear(unit_rows(values[:, : len(self.stretch)] * ops.constant(self.stretch)), ops)
+
+
+@dataclass(frozen=True, eq=False)
+class MultiScale:
+    """The mean of discriminants on nested numbers of columns."""
+
+    scales: tuple[Discriminant, ...]
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        return sum(scale(values, ops) for scale in self.scales) / len(self.scales)
+
+
+@dataclass(frozen=True, eq=False)
+class Largest:
+    """Each row's largest value, as one column."""
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        return ops.xp.amax(values, 1)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class NeighbourMean:
+    """The mean of `scores` over the `count` unit `points` nearest in angle to z * stretch, as one column.
+
+    Further points fade out over `fading` in cosine, so that round-off cannot swap a neighbour.
+    """
+
+    stretch: Array
+    points: Array
+    scores: Array
+    count: int
+    fading: float
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        directions = unit_rows(values[:, : len(self.stretch)] * ops.constant(self.stretch))
+        weights = directions @ ops.constant(self.points).T
+        weights += ops.xp.amax(ops.smallest(-weights, min(self.count, len(self.points))), 1)[:, None]
+        weights = (weights + self.fading).clip(0, self.fading)
+        return (weights @ ops.constant(self.scores) / weights.sum(1))[:, None]
+
+
+Head: TypeAlias = Linear | MultiScale | Largest | NeighbourMean

@@ -1,0 +1,146 @@
+"""Samples of a domain, in memory: no row comes twice, every class and source has rows, and replicates count once."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._operators.copies import snapshot
+from .._rows import chunks
+from .._rows.rows import Rows
+from .._typing import Array
+
+MOST_REPLICATES = 12  # more equal rows are a level of discrete data, which new rows will repeat too
+_APART = 0.1  # replicates lie at most this share of the squared distance to any other row apart
+_AT_ONCE = 2**16
+
+
+def labels_of(rows: Rows) -> Array:
+    """Class numbers, (rows,), or the numbers to predict, (rows, outputs)."""
+    assert rows.labels is not None
+    return rows.labels
+
+
+def subset(rows: Rows, places: Array, weights: Array | None = None) -> Rows:
+    """A view of the rows at ascending places, with their labels and, unless others are given, their weights."""
+    if weights is None and rows.weights is not None:
+        weights = rows.weights[places]
+    return replace(rows.take(places, weights), labels=None if rows.labels is None else rows.labels[places])
+
+
+def in_memory(rows: Rows) -> Rows:
+    """A copy of the rows as they read, with what goes with them."""
+    copy = snapshot(rows)
+    return replace(copy, weights=rows.weights, labels=rows.labels, groups=rows.groups)
+
+
+def stratified(rows: Rows, size: int, random: np.random.Generator) -> tuple[Array, Array]:
+    """The ascending places of about `size` rows of positive weight, and the shares by which they stand for all.
+
+    Half are drawn by weight, and half evenly from each class of each source, so that a rare class is seen.
+    This is priority sampling (Duffield, Lund and Thorup, 2007).
+    """
+    if rows.weighted_count <= size:
+        places = np.flatnonzero(shares := rows.shares())
+        return places, shares[places]
+    parts = [slice(start, start + _AT_ONCE) for start in range(0, rows.count, _AT_ONCE)]
+    cells = sum((_strata(rows, part, weighed=False) for part in parts), np.zeros(1))
+    totals = sum((_strata(rows, part, weighed=True) for part in parts), np.zeros(1))
+    places, odds, keys = np.empty(0, np.intp), np.empty(0), np.empty(0)
+    for part in parts:
+        weights, strata = _weights(rows, part), _stratum(rows, part)
+        own = weights / rows.total_weight + (weights > 0) / np.maximum(cells[strata], 1) / np.count_nonzero(
+            cells
+        )
+        places, odds = np.append(places, part.start + np.arange(len(own))), np.append(odds, own)
+        keys = np.append(keys, own / (1 - random.random(len(own))))
+        order = np.argsort(-keys)
+        # The first row of each class stays, however many classes there are.
+        firsts = order[np.unique(_classes(rows, places[order]), return_index=True)[1]]
+        kept = np.union1d(order[:size], firsts)
+        kept = kept[keys[kept] > 0]
+        places, odds, keys, threshold = places[kept], odds[kept], keys[kept], keys[order[:size]].min()
+    weights, strata = _weights(rows, places) * np.maximum(1, threshold / odds), _stratum(rows, places)
+    weights *= totals[strata] / np.bincount(strata, weights)[strata]
+    return places, weights / weights.sum()
+
+
+def _classes(rows: Rows, part: slice | Array) -> Array:
+    if rows.labels is not None and rows.labels.ndim == 1:
+        return rows.labels[part].astype(np.intp)
+    return np.zeros(len(range(rows.count)[part] if isinstance(part, slice) else part), np.intp)
+
+
+def _stratum(rows: Rows, part: slice | Array) -> Array:
+    classes = _classes(rows, part)
+    return classes if rows.groups is None else classes * (int(rows.groups.max()) + 1) + rows.groups[part]
+
+
+def _weights(rows: Rows, part: slice | Array) -> Array:
+    return np.ones(len(_classes(rows, part))) if rows.weights is None else rows.weights[part]
+
+
+def _strata(rows: Rows, part: slice, weighed: bool) -> Array:
+    """The weight in each stratum, or the number of its rows that have any."""
+    classes = 1 if rows.labels is None or rows.labels.ndim > 1 else int(rows.labels.max()) + 1
+    count = classes * (1 if rows.groups is None else int(rows.groups.max()) + 1)
+    weights = _weights(rows, part)
+    return np.bincount(_stratum(rows, part), weights if weighed else weights > 0, count)
+
+
+def merged_copies(sample: Rows) -> Array:
+    """New weights, in which the first of the rows with equal values, label and source has the others' too."""
+    weights, equal = sample.shares(), defaultdict(list)
+    if sample.layout.storage == "samples":
+        return weights
+    parts = [part for part in (sample.labels, sample.groups) if part is not None]
+    for place, digest in enumerate(_digests(sample.data)):
+        equal[digest, *(part[place].tobytes() for part in parts)].append(place)
+    for first, *others in equal.values() if len(equal) > 1 else ():
+        if 0 < len(others) < MOST_REPLICATES:
+            weights[first] += weights[others].sum()
+            weights[others] = 0
+    return weights
+
+
+def _digests(chunk: Array) -> list[bytes]:
+    if chunks.is_sparse(chunk):
+        spans = (slice(*ends) for ends in pairwise(chunk.indptr))
+        texts = (chunk.indices[s].astype(np.int64).tobytes() + chunk.data[s].tobytes() for s in spans)  # type: ignore[attr-defined]
+    else:
+        texts = (row.tobytes() for row in chunk)
+    return [hashlib.blake2b(text, digest_size=16).digest() for text in texts]
+
+
+def merged_replicates(sample: Rows, squares: Array) -> Array:
+    """New weights, in which one row of each group of near-identical rows has the others' too.
+
+    Otherwise a scan would vouch for its twin when it is held out. `squares`, the squared distances between
+    the rows, is overwritten. Rows of one group have the same source, and the same or nearly the same answer.
+    """
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
+    weights, count, classes = sample.shares(), sample.count, _classes(sample, slice(None))
+    if count < 4:
+        return weights
+    centrality, most = squares @ weights, min(MOST_REPLICATES, count // 2)
+    for answers in () if sample.labels is None or sample.labels.ndim == 1 else sample.labels.T:
+        scale = weights @ centrality / 2 / (weights @ (answers - weights @ answers) ** 2 or 1)
+        squares += np.subtract.outer(answers, answers) ** 2 * (scale / sample.labels.shape[1])  # type: ignore[union-attr]
+    np.fill_diagonal(squares, np.inf)
+    nearest = np.sort(np.partition(squares, most - 1, axis=1)[:, :most], axis=1)
+    gaps = nearest[:, :-1] < _APART * nearest[:, 1:] - 1e-9 * centrality.mean()
+    links = sp.coo_array(squares <= np.where(gaps, nearest[:, :-1], -np.inf).max(axis=1)[:, None])
+    strata = _stratum(sample, slice(None))
+    links.data &= strata[links.row] == strata[links.col]
+    groups = connected_components(links.multiply(links.T).tocsr() > 0, directed=False)[1]
+    # A tight class of a few rows is no specimen.
+    alone = 2 * np.bincount(groups)[groups] > np.bincount(classes)[classes]
+    groups = np.where(alone, count + np.arange(count), groups)
+    order = np.argsort(centrality, kind="stable")
+    kept, merged = order[np.unique(groups[order], return_index=True)[1]], np.zeros(count)
+    merged[kept] = np.bincount(groups, weights)[groups[kept]]
+    return merged

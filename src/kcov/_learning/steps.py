@@ -1,0 +1,208 @@
+"""The column steps that rows pass through before a kernel sees them. Each is stored as plain arrays.
+
+A step changes some columns of a chunk and leaves the others, so sparse rows stay sparse. A missing cell stays
+missing until `Encode`. The same code runs on NumPy arrays and on a device's tensors.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._operators.ops import Ops
+from .._rows import chunks
+from .._rows.rows import Rows
+from .._typing import Array, Chunk, Data
+
+HOST = Ops()
+_CACHED_CELLS = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class _OnColumns:
+    columns: Array  # ascending
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        """The new values of `columns`, (rows, columns), from a float64 block that is left as it is."""
+        raise NotImplementedError
+
+    def __call__(self, chunk: Chunk, ops: Ops = HOST, groups: Array | None = None) -> Chunk:
+        if chunks.is_sparse(chunk):
+            return with_block(chunk, self.columns, self.changed(block_of(chunk, self.columns), ops, groups))
+        chunk = ops.put(chunk, np.float64)
+        if len(self.columns) == chunk.shape[1]:
+            return self.changed(chunk, ops, groups)
+        columns, out = ops.constant(self.columns), chunk * 1
+        out[:, columns] = self.changed(chunk[:, columns], ops, groups)
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(_OnColumns):
+    """x -> x * scale + shift. The arrays have one row, or during a fit a row for each source."""
+
+    scale: Array
+    shift: Array
+
+    @staticmethod
+    def of(columns: Array, scale: Array | float, shift: Array | float) -> "Affine":
+        ones = np.ones((1, len(columns)))
+        return Affine(columns, scale * ones, shift * ones)
+
+    def for_group(self, group: int) -> "Affine":
+        return Affine.of(self.columns, self.scale[group], self.shift[group])
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        own = 0 if groups is None or len(self.scale) == 1 else ops.put(groups.astype(np.intp))
+        values = values * ops.constant(self.scale)[own]
+        values += ops.constant(self.shift)[own]
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolation(_OnColumns):
+    """For each column, the broken line through (knots, values), which is level beyond the knots."""
+
+    knots: Array  # (columns, a power of two), ascending in each row
+    values: Array
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        out, knots, heights = values * 1, ops.constant(self.knots), ops.constant(self.values)
+        step = max(1, _CACHED_CELLS // max(1, len(values)) if ops.xp is np else len(knots))
+        for start in range(0, len(knots), step):
+            part = slice(start, start + step)
+            out[:, part] = _interpolated(values[:, part], knots[part], heights[part], ops)
+        return out
+
+
+def _interpolated(x: Data, knots: Data, heights: Data, ops: Ops) -> Data:
+    """By a binary search of all the cells at once."""
+    x, (count, stride) = x.clip(knots[:, 0], knots[:, -1]), knots.shape
+    knots, heights, below = knots.reshape(-1), heights.reshape(-1), ops.put(stride * np.arange(count))
+    while stride := stride // 2:
+        below = below + stride * (knots[stride:].take(below) < x)
+    low, first = knots.take(below), heights.take(below)
+    way = (x - low) / (knots[1:].take(below) - low).clip(np.finfo(np.float64).tiny, None)
+    return first + way * (heights[1:].take(below) - first)
+
+
+@dataclass(frozen=True, eq=False)
+class Winsorise(_OnColumns):
+    """Leaves a cell within `reach` of its column's `ends`, and over a further `fade` takes it back to them.
+
+    So a code such as 999999 counts as an ordinary extreme value, and the step is still continuous.
+    """
+
+    ends: Array  # the lower and the upper, (2, columns)
+    reach: Array
+    fade: Array
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        (low, high), reach, fade = map(ops.constant, (self.ends, self.reach, self.fade))
+        if not ((values < low - reach) | (values > high + reach)).any():
+            return values
+        near = values.clip(low - reach, high + reach)
+        way = ops.xp.minimum(abs(values - near), fade) / fade
+        return near + way * (values.clip(low, high) - near)
+
+
+@dataclass(frozen=True, eq=False)
+class Encode:
+    """Appends an indicator for each pair of `columns` and `levels`, and one of a missing cell for each of `gaps`.
+
+    Then missing cells become `fill` in the columns `filled`, and 0 elsewhere, and the `dropped` columns 0.
+    """
+
+    columns: Array
+    levels: Array
+    gaps: Array
+    filled: Array
+    fill: Array
+    dropped: Array
+
+    @property
+    def appended(self) -> int:
+        return len(self.columns) + len(self.gaps)
+
+    def __call__(self, chunk: Chunk, ops: Ops = HOST, groups: Array | None = None) -> Chunk:
+        if chunks.is_sparse(chunk):  # nothing is appended to these
+            if not len(self.dropped) and not np.isnan(chunk.data).any():
+                return chunk
+            values = chunk.data.astype(np.float64)
+            values[np.isin(chunk.indices, self.dropped)] = 0
+            known = np.isnan(values) & np.isin(chunk.indices, self.filled)
+            values[known] = self.fill[np.searchsorted(self.filled, chunk.indices[known])]
+            return chunks.with_values(chunk, np.nan_to_num(values, copy=False))
+        xp, width, chunk = ops.xp, chunk.shape[1], ops.put(chunk, np.float64)
+        out, missing = ops.empty((len(chunk), width + self.appended), np.float64), xp.isnan(chunk)
+        out[:, :width] = chunk
+        if missing.any():
+            fill = ops.zeros((width,))
+            fill[ops.constant(self.filled)] = ops.constant(self.fill)
+            out[:, :width] = xp.where(missing, fill, chunk)
+        out[:, ops.constant(self.dropped)] = 0
+        edge = width + len(self.columns)
+        out[:, width:edge] = chunk[:, ops.constant(self.columns)] == ops.constant(self.levels)
+        out[:, edge:] = missing[:, ops.constant(self.gaps)]
+        return out
+
+
+ColumnStep: TypeAlias = Affine | Interpolation | Winsorise | Encode
+Steps: TypeAlias = tuple[ColumnStep, ...]
+
+
+def through(steps: Iterable[ColumnStep], chunk: Chunk, ops: Ops = HOST, groups: Array | None = None) -> Chunk:
+    """The chunk after each of the steps in turn."""
+    for step in steps:
+        chunk = step(chunk, ops, groups) if isinstance(step, Encode) or len(step.columns) else chunk
+    return chunk
+
+
+def appended(steps: Steps) -> int:
+    """The number of columns that the steps add."""
+    return sum(step.appended for step in steps if isinstance(step, Encode))
+
+
+@dataclass(frozen=True, eq=False)
+class _OnRead:
+    """Column steps as the `step` of `Rows`."""
+
+    steps: Steps
+
+    @property
+    def added(self) -> int:
+        return max(len(step.columns) for step in self.steps)
+
+    def __call__(self, chunk: Chunk, groups: Array | None, ops: Ops | None = None) -> Chunk:
+        return through(self.steps, chunk, ops or HOST, groups)
+
+
+def stepped(rows: Rows, steps: Steps) -> Rows:
+    """The rows as they read after the steps, beyond any that they have."""
+    if not steps:
+        return rows
+    earlier = rows.step.steps if isinstance(rows.step, _OnRead) else ()
+    layout = replace(rows.layout, width=rows.layout.width + appended(steps))
+    return replace(rows, step=_OnRead(earlier + steps), layout=layout)
+
+
+def block_of(chunk: Chunk, columns: Array) -> Array:
+    """Some columns as a dense float64 array, which may be the chunk itself."""
+    if not len(columns):
+        return np.empty((chunks.length(chunk), 0))
+    if not chunks.is_sparse(chunk):
+        return np.asarray(chunk if len(columns) == chunk.shape[1] else chunk[:, columns], np.float64)
+    # SciPy's own slicing would take memory for every column.
+    kept = np.isin(chunk.indices, columns)
+    starts = np.append(0, np.cumsum(kept))[chunk.indptr]
+    arrays = chunk.data[kept], np.searchsorted(columns, chunk.indices[kept]), starts
+    return sp.csr_array(arrays, shape=(chunk.shape[0], len(columns)), dtype=np.float64).toarray()
+
+
+def with_block(chunk: Chunk, columns: Array, values: Array) -> Chunk:
+    """Sparse rows with other values in some columns."""
+    others = chunks.with_values(chunk, np.where(np.isin(chunk.indices, columns), 0, chunk.data))
+    filled = chunks.repeated_row(np.zeros(len(columns)), columns, chunk.shape)
+    return others + chunks.with_values(filled, values.ravel())
