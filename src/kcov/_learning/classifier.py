@@ -31,16 +31,16 @@ from .hypotheses import (
     with_context,
 )
 from .novelty import unclaimed
+from .outlook import of_classes, skill
 from .plan import axes_request
 from .predictor import NEVER, Classes, Domain, Function, Predictor, Term
-from .priors import calibrated, likeliest_mix, mix_beside_drift, softmax, total_variation
+from .priors import HeldOut, calibrated, likeliest_mix, mix_beside_drift, softmax, total_variation
 from .sampling import labels_of
 from .shift_test import LEVEL, mixture_test
 from .steps import HOST, Steps, block_of, stepped, through
-from .weights import Slopes, caution, doubts
+from .weights import Slopes
 
 _LEAST_SHARE = 0.01  # of a class's share of the source, that any mix leaves to it
-_LEAST_SKILL = 0.3  # of the way from chance to no error; under it, trust falls to 0
 _LABELLED_ROWS = 10  # so many have half a say in the accuracy to expect
 
 
@@ -50,21 +50,6 @@ class Scored(NamedTuple):
     correction: Steps
     function: Function
     logits: Array  # of the target's sample
-
-
-class HeldOut(NamedTuple):
-    """The base predictor on rows of the source that were left out in turn."""
-
-    logits: Array
-    labels: Array
-    shares: Array
-
-    def accuracy(self, mix: Array) -> float:
-        """As it would be under a class mix."""
-        right = (self.logits + np.log(mix)).argmax(axis=1) == self.labels
-        return float(
-            mix @ (np.bincount(self.labels, self.shares * right) / np.bincount(self.labels, self.shares))
-        )
 
 
 @dataclass(eq=False, kw_only=True)
@@ -289,10 +274,10 @@ class ClassifierFit(Fit):
         logits = np.tensordot(weights, [own.scores for own in candidates], 1)
         mix = shares @ softmax(logits) + 1e-12
 
-        figures, rival = outlook(candidates, weights, odds, shares, self.held)
+        outlook = of_classes(candidates, weights, odds, shares, self.held)
         trust, seen = (
-            slopes.expected_score(figures),
-            self.held.accuracy(np.full(self.outputs, 1 / self.outputs)),
+            slopes.expected_score(outlook.figures),
+            self.held.accuracy(np.ones(self.outputs) / self.outputs),
         )
         function, logits = self._widened(function, 0.0), _widened(logits, self.places, count)
         if self.known is not None:
@@ -309,8 +294,7 @@ class ClassifierFit(Fit):
         function = blend([(_temperature(logits, shares, trust, self.source_prior), function)])
         if self.known_mix is not None and len(self.known_mix):
             function = replace(function, bias=function.bias + NEVER * (self.known_mix == 0))
-        if self.outputs > 1:
-            trust *= float(np.clip((self.outputs * seen - 1) / (self.outputs - 1) / _LEAST_SKILL, 0, 1))
+        trust *= skill(seen, self.outputs)
 
         pvalue, ratios = self._shift_test()
         diagnostics = self.diagnostics(
@@ -318,8 +302,8 @@ class ClassifierFit(Fit):
             weights,
             mix / mix.sum(),
             trust=trust,
-            doubt=figures["doubt"],
-            unknown_share=figures["unknown share"],
+            doubt=outlook.doubt,
+            unknown_share=outlook.unknown_share,
             shifted=pvalue <= LEVEL,
             mix_change=total_variation(target_mix, _widened(self.source_prior, self.places, count)),
         )
@@ -329,9 +313,8 @@ class ClassifierFit(Fit):
             *map(self._source_domain, range(len(self.names) or 1)),
             self._target_domain(function, leader, mix),
         )
-        readings = (leader.hypothesis, rival) if figures["doubt"] > slopes.doubt_limit else None
-        return Predictor(self.setup(), self.names, domains, diagnostics, classes), caution(
-            trust, figures["unknown share"], readings
+        return Predictor(self.setup(), self.names, domains, diagnostics, classes), outlook.caution(
+            trust, slopes
         )
 
     def _widened(self, function: Function, others: float) -> Function:
@@ -388,44 +371,6 @@ class ClassifierFit(Fit):
         )
         gram = matrix_of(kernel.in_double(), both, None, self.job)
         return mixture_test(gram, groups, weights, np.random.default_rng(self.request.seed))
-
-
-def outlook(
-    candidates: list[Candidate], weights: Array, odds: Array, shares: Array, held: HeldOut
-) -> tuple[dict[str, float], Hypothesis]:
-    """The figures from which trust follows, and the hypothesis that casts the most doubt on the answer."""
-    logits, leader = (
-        np.tensordot(weights, [own.scores for own in candidates], 1),
-        candidates[int(weights.argmax())],
-    )
-    labels, probabilities = logits.argmax(axis=1), softmax(logits)
-    disagreements = np.array([shares @ (own.scores.argmax(axis=1) != labels) for own in candidates])
-    # Members and hypotheses that read the target alike cast no doubt on each other.
-    readings = np.array([own.hypothesis.reading for own in candidates])
-    alike = readings[:, None] == readings
-    each = doubts(alike @ odds, (alike * odds) @ disagreements / (alike @ odds + 1e-300))
-    each[readings == leader.hypothesis.reading] = 0
-
-    def mean(name: str) -> float:
-        return float(weights @ [own.figures[name] for own in candidates])
-
-    figures = {
-        "held-out accuracy": float(
-            scipy.special.logit(0.005 + 0.99 * held.accuracy(shares @ probabilities + 1e-12))
-        ),
-        "confidence of the answer": float(
-            scipy.special.logit(0.005 + 0.99 * shares @ probabilities.max(axis=1))
-        ),
-        "doubt": float(each.max()),
-        "disagreement": float(np.sqrt(odds @ disagreements)),
-        "unknown share": mean("rows lie off the source"),
-        "agreement of neighbours": mean("neighbours share a label"),
-        "agreement of source rows": mean("the nearest source rows agree"),
-        "fit of a mix": mean("some mix fits"),
-        "correction": mean("size of the correction"),
-        "log classes": float(np.log(logits.shape[1])),
-    }
-    return figures, candidates[int(each.argmax())].hypothesis
 
 
 def _variance(logits: Array, shares: Array) -> float:

@@ -75,6 +75,21 @@ def calibrated(scores: Array, labels: Array, shares: Array, discriminant: bool) 
     return Linear(slope * (weights - weights.mean(axis=1, keepdims=True)), intercepts - intercepts.mean())
 
 
+class HeldOut(NamedTuple):
+    """The base predictor on rows of the source that were left out in turn."""
+
+    logits: Array
+    labels: Array
+    shares: Array
+
+    def accuracy(self, mix: Array) -> float:
+        """As it would be under a class mix."""
+        right = (self.logits + np.log(mix)).argmax(axis=1) == self.labels
+        return float(
+            mix @ (np.bincount(self.labels, self.shares * right) / np.bincount(self.labels, self.shares))
+        )
+
+
 def likeliest_mix(logits: Array, shares: Array, prior: Array) -> Array:
     """The class mix by EM (Saerens, Latinne and Decaestecker, 2002), from logits that hold no prior."""
     likelihoods, mix, extra = softmax(logits) + 1e-30, prior, _PRIOR_ROWS * (shares @ shares)

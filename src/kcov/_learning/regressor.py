@@ -11,10 +11,11 @@ from .base import Preferences
 from .few_shot import ResidualProcess
 from .fitting import Fit
 from .hypotheses import FEW_COLUMNS, GAINS, NOTHING, OFFSETS, Candidate, Hypothesis, blend, with_context
+from .outlook import mean_square, of_numbers
 from .predictor import Domain, Function, Predictor
 from .sampling import labels_of
 from .steps import Steps, block_of, through
-from .weights import Slopes, by_hypothesis, caution, doubts
+from .weights import Slopes, by_hypothesis
 
 _ONE_CLASS = np.ones(1)
 _LABELLED_ROWS = 4  # so many say as much about the error as all the other evidence does
@@ -85,9 +86,9 @@ class RegressorFit(Fit):
                 replace(function, bias=-shares @ own) for function, own in zip(functions, scores, strict=True)
             ]
             scores = [own - shares @ own for own in scores]
-        usual = _mean_square(members[0].left_out - members[-1].left_out, held.shares()) + _EXACT
+        usual = mean_square(members[0].left_out - members[-1].left_out, held.shares()) + _EXACT
         apart, best = (
-            float(np.log(_mean_square(scores[0] - scores[-1], shares) / usual + 0.1)),
+            float(np.log(mean_square(scores[0] - scores[-1], shares) / usual + 0.1)),
             min(m.error for m in members),
         )
         found = []
@@ -123,13 +124,13 @@ class RegressorFit(Fit):
         undone = (sum(weight * self.undone[own][part] for own, weight in weighed.items()) for part in (0, 1))
         correction = self.gaps(_ONE_CLASS).undone(*undone)
 
-        figures, rival = outlook(candidates, weights, odds, shares, noise)
-        trust, errors = slopes.expected_score(figures), np.empty((0, self.outputs))
+        outlook = of_numbers(candidates, weights, odds, shares, noise)
+        trust, errors = slopes.expected_score(outlook.figures), np.empty((0, self.outputs))
         if process is not None:
             function, errors = process.taught(function, (correction,))
             answers, predicted = labels_of(process.rows), function.values(self.target.sample, self.job)
             variance = max(
-                answers.var(axis=0).mean(), _mean_square(predicted - shares @ predicted, shares), _EXACT
+                answers.var(axis=0).mean(), mean_square(predicted - shares @ predicted, shares), _EXACT
             )
             measured = max(0.0, 1 - float(np.mean(errors**2) / variance))
             trust += (measured - trust) * len(errors) / (len(errors) + _LABELLED_ROWS)
@@ -139,17 +140,14 @@ class RegressorFit(Fit):
             weights,
             _ONE_CLASS,
             trust=trust,
-            doubt=figures["doubt"],
-            unknown_share=figures["unknown share"],
+            doubt=outlook.doubt,
+            unknown_share=outlook.unknown_share,
         )
         distance = self.distance(self.reference, self._view)
         domains = [self._source_domain(place, distance) for place in range(len(self.names) or 1)]
         domains.append(self._domain(function, (correction,), distance, np.sort(np.abs(errors), axis=0)))
-        leader = max(weighed, key=lambda own: float(weighed[own]))
-        readings = (leader, rival) if figures["doubt"] > slopes.doubt_limit else None
-        return Predictor(self.setup(), self.names, tuple(domains), diagnostics, flat=self.flat), caution(
-            trust, 0.0, readings
-        )
+        predictor = Predictor(self.setup(), self.names, tuple(domains), diagnostics, flat=self.flat)
+        return predictor, outlook.caution(trust, slopes)
 
     def _source_domain(self, place: int, distance: Function) -> Domain:
         steps, parts = (
@@ -183,40 +181,3 @@ class RegressorFit(Fit):
         novelty = replace(distance, terms=(replace(near, steps=correction + near.steps),))
         scores = Function(terms, function.bias * self.deviation + self.middle)
         return Domain(scores, novelty, None, correction, errors * self.deviation)
-
-
-def _mean_square(values: Array, shares: Array) -> float:
-    return float(np.mean(shares @ values**2))
-
-
-def outlook(
-    candidates: list[Candidate], weights: Array, odds: Array, shares: Array, held: Array
-) -> tuple[dict[str, float], Hypothesis]:
-    """The figures from which trust follows, and the hypothesis that casts the most doubt on the answer."""
-    scores, noise = np.array([own.scores for own in candidates]), float(held.mean())
-    answer = np.tensordot(weights, scores, 1)
-    signal = _mean_square(answer - shares @ answer, shares) + 1e3 * _EXACT  # a constant can be trusted
-    # Each hypothesis is judged with the members in the answer's proportions, so that only the readings differ.
-    probabilities = by_hypothesis(candidates, odds)
-    members = weights.reshape(len(probabilities), -1).sum(axis=0)
-    readings = np.tensordot(scores.reshape(len(probabilities), len(members), *answer.shape), members, (1, 0))
-    apart = np.array([_mean_square(own - answer, shares) for own in readings])
-    disagreements, chances = apart / (apart + min(signal, 4) + noise), np.array(list(probabilities.values()))
-    each = doubts(chances, disagreements)
-    each[weights.reshape(len(chances), -1).sum(axis=1).argmax()] = 0
-
-    def mean(name: str) -> float:
-        return float(weights @ [own.figures[name] for own in candidates])
-
-    figures = {
-        "held-out R²": float(scipy.special.logit(0.005 + 0.99 * signal / (signal + noise))),
-        "spread of the predictions": float(abs(np.log(signal + noise))),
-        "doubt": float(each.max()),
-        "disagreement": float(np.sqrt(chances @ disagreements)),
-        "unknown share": mean("rows lie off the source"),
-        "distance": mean("rows lie far from the source"),
-        "disagreement of the members": mean("members disagree"),
-        "fit": mean("some mix fits"),
-        "correction": mean("size of the correction"),
-    }
-    return figures, list(probabilities)[int(each.argmax())]

@@ -1,4 +1,4 @@
-"""From evidence to the hypotheses' weights, to doubt and to trust. `bench/weights.py` fits the slopes."""
+"""From evidence to the hypotheses' weights and to the score to expect. `bench/weights.py` fits the slopes."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,9 @@ import scipy
 
 from .._typing import Array
 from .hypotheses import Candidate, Hypothesis
-from .report import LOW_TRUST
 
 _NEGLIGIBLE = 0.02  # taken off each weight, since each hypothesis that stays costs a pass at prediction
 _LEAST_PRIOR = 0.05  # so that labelled rows can overrule any evidence
-_PLAUSIBLE = 0.25  # a hypothesis with this probability counts in full towards doubt
 
 
 class Slopes(NamedTuple):
@@ -26,6 +24,7 @@ class Slopes(NamedTuple):
     trust: Mapping[str, float]
     ranges: Mapping[str, Sequence[float]]  # of the figures in the fit, beyond which they say no more
     doubt_limit: float  # above which `fit` warns
+    unknown_limit: float  # and the same for the share of rows that are like no source row
     fitted_on: str  # the hash of the tasks and their evidence
 
     def _sum(self, slopes: Mapping[str, float], figures: Mapping[str, float]) -> float:
@@ -61,34 +60,9 @@ def slopes_of(learner: str) -> Slopes:
     return Slopes(**found[learner])
 
 
-def doubts(probabilities: Array, disagreements: Array) -> Array:
-    """For each hypothesis, how much of the answer it would change, as far as it is plausible."""
-    return np.minimum(1, probabilities / _PLAUSIBLE) * disagreements
-
-
 def by_hypothesis(candidates: Sequence[Candidate], values: Array) -> dict[Hypothesis, Array]:
     """The sums of the candidates' values, for hypotheses that have several."""
     sums: dict[Hypothesis, Array] = {}
     for candidate, value in zip(candidates, values, strict=True):
         sums[candidate.hypothesis] = sums.get(candidate.hypothesis, 0) + value
     return sums
-
-
-def caution(trust: float, unknown: float, readings: tuple[Hypothesis, Hypothesis] | None) -> str | None:
-    """The warning of a fit, if it deserves one. `readings` are the answer's hypothesis and a rival in doubt."""
-    reasons = []
-    if readings is not None:
-        first, second = (f"{own.reading} (if so, pass {own.arguments})" for own in readings)
-        reasons.append(
-            f"The rows alone cannot tell whether {first}, or {second}. The predictions lean to the first."
-        )
-    if unknown > UNKNOWN_LIMIT:
-        reasons.append(f"About {unknown:.0%} of the target's rows are like no source row.")
-    if trust >= LOW_TRUST and not reasons:
-        return None
-    level = f"low ({trust:.2f} of 1)" if trust < LOW_TRUST else f"{trust:.2f} of 1"
-    advice = "A few labelled target rows (X_labelled) help most"
-    return " ".join([f"trust in the predictions on the target is {level}: see report().", *reasons, advice])
-
-
-UNKNOWN_LIMIT = 0.3

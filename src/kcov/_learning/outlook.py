@@ -1,0 +1,137 @@
+"""How far to trust an answer: how much the hypotheses disagree, the score to expect, and the warning."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from .._typing import Array
+from .hypotheses import Candidate, Hypothesis
+from .priors import HeldOut, softmax
+from .report import LOW_TRUST
+from .weights import Slopes
+
+_PLAUSIBLE = 0.25  # a reading with this probability counts in full towards doubt
+_LEAST_SKILL = 0.3  # of the way from chance to no error; under it, trust falls to 0
+_ROUND_OFF = 1e-6  # of y's variance
+# The candidates' figures whose weighted means say something of the score.
+_TELLING = (
+    "some mix fits",
+    "size of the correction",
+    "source rows lie uncovered",
+    "neighbours share a label",
+    "the nearest source rows agree",
+    "rows lie far from the source",
+    "members disagree",
+)
+
+
+class Outlook(NamedTuple):
+    figures: dict[str, float]  # from which the score to expect follows
+    doubt: float
+    unknown_share: float
+    leader: Hypothesis
+    rival: Hypothesis  # the one that casts the doubt
+
+    def caution(self, trust: float, slopes: Slopes) -> str | None:
+        """The warning of a fit, if it deserves one."""
+        reasons = []
+        if self.doubt > slopes.doubt_limit:
+            first, second = (
+                f"{own.reading} (if so, pass {own.arguments})" for own in (self.leader, self.rival)
+            )
+            reasons.append(
+                f"The rows alone cannot tell whether {first}, or {second}. kcov leans to the first."
+            )
+        if self.unknown_share > slopes.unknown_limit:
+            reasons.append(f"About {self.unknown_share:.0%} of the target's rows are like no source row.")
+        if trust >= LOW_TRUST and not reasons:
+            return None
+        level = f"low ({trust:.2f} of 1)" if trust < LOW_TRUST else f"{trust:.2f} of 1"
+        advice = "A few labelled target rows (X_labelled) help most"
+        return " ".join(
+            [f"trust in the predictions on the target is {level}: see report().", *reasons, advice]
+        )
+
+
+def _outlook(
+    candidates: Sequence[Candidate],
+    weights: Array,
+    odds: Array,
+    disagreements: Array,
+    figures: dict[str, float],
+) -> Outlook:
+    """`disagreements` are the candidates' with the answer, from 0 to 1."""
+    # Candidates that read the target alike cast no doubt on each other.
+    readings = np.array([own.hypothesis.reading for own in candidates])
+    alike = readings[:, None] == readings
+    leader, chances = int(np.argmax((alike @ weights) * (1 + weights))), alike @ odds
+    doubts = np.minimum(1, chances / _PLAUSIBLE) * ((alike * odds) @ disagreements) / (chances + 1e-300)
+    doubts[alike[leader]] = 0
+
+    def mean(name: str) -> float:
+        return float(weights @ [own.figures[name] for own in candidates])
+
+    doubt, unknown = float(doubts.max()), mean("rows lie off the source")
+    figures |= {
+        "doubt": doubt,
+        "disagreement": float(np.sqrt(odds @ disagreements)),
+        "unknown share": unknown,
+    }
+    figures |= {f"mean: {name}": mean(name) for name in candidates[0].figures if name in _TELLING}
+    return Outlook(
+        figures, doubt, unknown, candidates[leader].hypothesis, candidates[int(doubts.argmax())].hypothesis
+    )
+
+
+def _logit(share: float) -> float:
+    return float(scipy.special.logit(0.005 + 0.99 * share))
+
+
+def of_classes(
+    candidates: Sequence[Candidate], weights: Array, odds: Array, shares: Array, held: HeldOut
+) -> Outlook:
+    """A candidate disagrees by the share of the rows that it labels otherwise."""
+    logits = np.tensordot(weights, [own.scores for own in candidates], 1)
+    labels, probabilities = logits.argmax(axis=1), softmax(logits)
+    disagreements = np.array([shares @ (own.scores.argmax(axis=1) != labels) for own in candidates])
+    figures = {
+        "held-out accuracy": _logit(held.accuracy(shares @ probabilities + 1e-12)),
+        "confidence of the answer": _logit(shares @ probabilities.max(axis=1)),
+        "log classes": float(np.log(logits.shape[1])),
+    }
+    return _outlook(candidates, weights, odds, disagreements, figures)
+
+
+def skill(accuracy: float, classes: int) -> float:
+    """The factor on trust, from 0 to 1, for labels that can hardly be learnt. `accuracy` is over even classes."""
+    return (
+        1.0 if classes == 1 else float(np.clip((classes * accuracy - 1) / (classes - 1) / _LEAST_SKILL, 0, 1))
+    )
+
+
+def mean_square(values: Array, shares: Array) -> float:
+    """The mean over the rows, by their shares, and over the outputs."""
+    return float(np.mean(shares @ values**2))
+
+
+def of_numbers(
+    candidates: Sequence[Candidate], weights: Array, odds: Array, shares: Array, held: Array
+) -> Outlook:
+    """A hypothesis disagrees by the share of the variance that would be error if it were true.
+
+    `held` is the source's mean squared error for each output, in units of y's variance.
+    """
+    scores, noise = np.array([own.scores for own in candidates]), float(held.mean())
+    answer, count = np.tensordot(weights, scores, 1), len({own.hypothesis for own in candidates})
+    signal = mean_square(answer - shares @ answer, shares) + _ROUND_OFF  # a constant can be trusted
+    # Each hypothesis takes its members in the answer's proportions, so that only the readings differ.
+    members = weights.reshape(count, -1).sum(axis=0)
+    readings = np.tensordot(scores.reshape(count, len(members), *answer.shape), members, (1, 0))
+    apart = np.array([mean_square(own - answer, shares) for own in readings]).repeat(len(members))
+    figures = {
+        "held-out R²": _logit(signal / (signal + noise)),
+        "spread of the predictions": float(abs(np.log(signal + noise))),
+    }
+    return _outlook(candidates, weights, odds, apart / (apart + min(signal, 4) + noise), figures)
