@@ -57,17 +57,24 @@ def outcome(record: Record, slopes: Slopes) -> Outcome:
     found, shares = record.candidates, np.full(len(record.truth), 1 / len(record.truth))
     weights, odds = slopes.weigh([own.figures for own in found])
     regression, classes = record.truth.dtype.kind == "f", found[0].scores.shape[1]
-    seen = (outlook.of_numbers if regression else outlook.of_classes)(found, weights, odds, shares, record.held)
+    seen = (outlook.of_numbers if regression else outlook.of_classes)(
+        found, weights, odds, shares, record.held
+    )
     trust = slopes.expected_score(seen.figures)
     trust *= 1 if regression else outlook.skill(record.held.accuracy(np.ones(classes) / classes), classes)
     score = _score(record, np.tensordot(weights, [own.scores for own in found], 1))
     return Outcome(score, trust, seen.caution(trust, slopes) is not None, seen)
 
 
-def _least(loss: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray, ridge: float, lasso: float) -> np.ndarray:
+def _least(
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray, ridge: float, lasso: float
+) -> np.ndarray:
     def penalised(slopes: np.ndarray) -> tuple[float, np.ndarray]:
         (value, gradient), sizes = loss(slopes), np.sqrt(slopes**2 + 1e-3)
-        return value + ridge * slopes @ slopes + lasso * sizes.sum(), gradient + 2 * ridge * slopes + lasso * slopes / sizes
+        return (
+            value + ridge * slopes @ slopes + lasso * sizes.sum(),
+            gradient + 2 * ridge * slopes + lasso * slopes / sizes,
+        )
 
     return minimize(penalised, start, jac=True, method="L-BFGS-B", options={"maxiter": 150, "ftol": 1e-7}).x
 
@@ -84,7 +91,9 @@ class Fitter:
         self._products, self._overlaps = np.zeros((*shape, shape[1])), np.zeros(shape)
         for place, task in enumerate(tasks):
             own = slice(len(task.candidates))
-            figures[place, own] = [[c.figures.get(name, np.nan) for name in self._names] for c in task.candidates]
+            figures[place, own] = [
+                [c.figures.get(name, np.nan) for name in self._names] for c in task.candidates
+            ]
             self._absent[place, own] = 0
             self._tabulate(place, own, task)
         self._ranges = np.nanpercentile(figures, [0.2, 99.8], axis=(0, 1))
@@ -95,7 +104,9 @@ class Fitter:
         self._evidence = (figures / self._scales).reshape(-1, len(self._names))
         self._starts = np.zeros((2, len(self._names)))
         self._outcomes: list[Outcome] | None = None
-        self.digest = hashlib.sha256(figures.round(3).tobytes() + self._losses.round(3).tobytes()).hexdigest()[:16]
+        self.digest = hashlib.sha256(
+            figures.round(3).tobytes() + self._losses.round(3).tobytes()
+        ).hexdigest()[:16]
 
     def _tabulate(self, place: int, own: slice, task: Record) -> None:
         """The candidates' losses, and the products from which the squared error of any blend follows."""
@@ -112,23 +123,37 @@ class Fitter:
             self._true[place, own] = [c.hypothesis.corrects == task.needs_correcting for c in task.candidates]
 
     def _shares(self, used: np.ndarray) -> np.ndarray:
-        counts, made = Counter(task[:2] for task in self.tasks), np.array([task.kind == "made" for task in self.tasks])
+        counts, made = (
+            Counter(task[:2] for task in self.tasks),
+            np.array([task.kind == "made" for task in self.tasks]),
+        )
         shares = used * np.array([_KIND_WEIGHTS.get(task.kind, 1) / counts[task[:2]] for task in self.tasks])
         share = self._settings.made_share
         return np.where(made, used * share / (used & made).sum(), shares * (1 - share) / shares[~made].sum())
 
-    def _softmax_fit(self, which: int, shares: np.ndarray, loss: Callable[..., tuple[np.ndarray, np.ndarray]], *penalties: float) -> dict[str, float]:
+    def _softmax_fit(
+        self,
+        which: int,
+        shares: np.ndarray,
+        loss: Callable[..., tuple[np.ndarray, np.ndarray]],
+        *penalties: float,
+    ) -> dict[str, float]:
         """`loss(weights)` gives each task's, and its gradient in the weights."""
 
         def total(slopes: np.ndarray) -> tuple[float, np.ndarray]:
             weights = softmax((self._evidence @ slopes).reshape(self._absent.shape) + self._absent, axis=1)
             values, gradient = loss(weights)
-            gradient = weights * (gradient - (weights * gradient).sum(axis=1, keepdims=True)) * shares[:, None]
+            gradient = (
+                weights * (gradient - (weights * gradient).sum(axis=1, keepdims=True)) * shares[:, None]
+            )
             return float(shares @ values), gradient.ravel() @ self._evidence
 
         slopes = _least(total, self._starts[which], *penalties)
         self._starts[which] = slopes if self._outcomes is None else self._starts[which]
-        return {name: float(f"{value:.5g}") for name, value in zip(self._names, slopes / self._scales, strict=True)}
+        return {
+            name: float(f"{value:.5g}")
+            for name, value in zip(self._names, slopes / self._scales, strict=True)
+        }
 
     def _answer_loss(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         images, settings = np.einsum("tij,tj->ti", self._products, weights), self._settings
@@ -137,7 +162,9 @@ class Fitter:
             squares = (weights * images).sum(axis=1, keepdims=True) + 1e-3
             values, gradient = np.log(squares) / 2, images / squares
         else:
-            values = (weights * (self._losses + settings.brier * (images - 2 * self._overlaps))).sum(axis=1, keepdims=True)
+            values = (weights * (self._losses + settings.brier * (images - 2 * self._overlaps))).sum(
+                axis=1, keepdims=True
+            )
             gradient = self._losses + 2 * settings.brier * (images - self._overlaps)
         return (values - settings.truth * np.log(true))[:, 0], gradient - settings.truth * self._true / true
 
@@ -153,7 +180,10 @@ class Fitter:
         shares, settings = self._shares(used), self._settings
         answer = self._softmax_fit(0, shares, self._answer_loss, settings.ridge, settings.lasso)
         plausibility = self._softmax_fit(1, shares, self._plausibility_loss, 1e-3, 1e-3)
-        ranges = {name: [float(f"{end:.5g}") for end in ends] for name, ends in zip(self._names, self._ranges.T, strict=True)}
+        ranges = {
+            name: [float(f"{end:.5g}") for end in ends]
+            for name, ends in zip(self._names, self._ranges.T, strict=True)
+        }
         slopes = Slopes(answer, plausibility, {}, ranges, 1.0, 1.0, self.digest)
         self._outcomes = self._outcomes or [outcome(task, slopes) for task in self.tasks]
         return self._with_limits(self._with_trust(slopes, shares), used)
@@ -162,25 +192,42 @@ class Fitter:
         assert self._outcomes is not None
         names = ["constant", *self._outcomes[0].outlook.figures]
         figures = np.array([[1.0, *own.outlook.figures.values()] for own in self._outcomes])
-        ranges, scores = np.percentile(figures, [0.2, 99.8], axis=0), np.array([own.score for own in self._outcomes])
+        ranges, scores = (
+            np.percentile(figures, [0.2, 99.8], axis=0),
+            np.array([own.score for own in self._outcomes]),
+        )
         truth = scores / 100 if self._learner == "classifier" else np.clip(1 - scores**2, 0, 1)
         figures = figures.clip(*ranges)
         scales = np.sqrt(np.mean(figures**2, axis=0)) + 1e-9
 
         def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
             logits = figures @ (slopes / scales)
-            return shares @ (np.logaddexp(0, logits) - truth * logits), shares * (expit(logits) - truth) @ figures / scales
+            return shares @ (np.logaddexp(0, logits) - truth * logits), shares * (
+                expit(logits) - truth
+            ) @ figures / scales
 
         fitted = _least(loss, np.zeros(len(names)), 2e-4, 0) / scales
-        more = {name: [float(f"{end:.5g}") for end in ends] for name, ends in zip(names, ranges.T, strict=True)}
-        return slopes._replace(trust={name: float(f"{value:.5g}") for name, value in zip(names, fitted, strict=True)}, ranges=slopes.ranges | more)
+        more = {
+            name: [float(f"{end:.5g}") for end in ends] for name, ends in zip(names, ranges.T, strict=True)
+        }
+        return slopes._replace(
+            trust={name: float(f"{value:.5g}") for name, value in zip(names, fitted, strict=True)},
+            ranges=slopes.ranges | more,
+        )
 
     def _with_limits(self, slopes: Slopes, used: np.ndarray) -> Slopes:
         """The lowest doubt for a warning that leaves most tasks without one."""
         assert self._outcomes is not None
         kinds = suite.UNLABELLED if self._learner == "classifier" else suite.REGRESSION[:3]
-        seen = [own.outlook for own, task, use in zip(self._outcomes, self.tasks, used, strict=True) if use and task.kind in kinds]
-        doubts = [1 if self._learner == "classifier" and slopes.expected_score(own.figures) < 0.5 else own.doubt for own in seen]
+        seen = [
+            own.outlook
+            for own, task, use in zip(self._outcomes, self.tasks, used, strict=True)
+            if use and task.kind in kinds
+        ]
+        doubts = [
+            1 if self._learner == "classifier" and slopes.expected_score(own.figures) < 0.5 else own.doubt
+            for own in seen
+        ]
         return slopes._replace(doubt_limit=round(float(np.quantile(doubts, 1 - _MOST_WARNINGS)), 3))
 
 
@@ -189,7 +236,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
     parser.add_argument("--cache", type=Path, default=Path("build/shift"))
     options = parser.parse_args()
-    fitted = {own: Fitter(records(options.folder, options.cache, own), own).fitted()._asdict() for own in SETTINGS}
+    fitted = {
+        own: Fitter(records(options.folder, options.cache, own), own).fitted()._asdict() for own in SETTINGS
+    }
     _FILE.write_text(json.dumps(fitted, indent=1, ensure_ascii=True) + "\n")
 
 

@@ -8,12 +8,11 @@ import pytest
 from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import roc_auc_score
-from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
-from sklearn.preprocessing import normalize, scale
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import scale
 from support import assert_close
 
 import kcov
-from kcov._learning.surroundings import Surroundings
 
 X, Y = make_blobs(900, 6, centers=4, cluster_std=2.5, random_state=3)
 XS, YS, XT, YT = X[:300], Y[:300], 1.4 * X[600:] + 4, Y[600:]
@@ -116,14 +115,7 @@ def test_known_classes_that_fill_the_target_do_not_pass_for_new():
     assert np.mean(areas) > 0.7
 
 
-def test_surroundings_are_the_mean_of_the_three_nearest_rows(model):
-    random = np.random.default_rng(0)
-    sample, points, scores = *(normalize(random.normal(size=(n, 8))) for n in (12, 200)), random.random(12)
-    cosines = np.sort(points @ sample.T)
-    points = points[cosines[:, -3] - cosines[:, -4] > 0.02]
-    expected = KNeighborsRegressor(3).fit(sample, scores).predict(points)
-    assert len(points) > 100
-    assert_close(Surroundings(sample, scores).around(points)[:, 0], expected)
+def test_a_rows_novelty_does_not_depend_on_the_others(model):
     assert_close(np.concatenate([model.novelty(row[None]) for row in XT[:9]]), model.novelty(XT)[:9])
 
 

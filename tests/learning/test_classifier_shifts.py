@@ -3,17 +3,13 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.stats import norm, rankdata
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine, make_blobs
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
-from support import assert_close
 
 import kcov
-from kcov._learning import classifier_plan
-from kcov._learning.ranks import Ranks
-from kcov._learning.shift_test import LEVEL, judged_shift
+from kcov._learning.shift_test import LEVEL, mixture_test
 
 pytestmark = pytest.mark.filterwarnings("ignore:trust")
 
@@ -68,15 +64,6 @@ def test_a_kernel_that_is_given_sees_the_columns_as_they_are(settings):
     assert "ranks" in kcov.AlignedClassifier().fit(X, y, X[::-1]).report().corrected
 
 
-@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
-def test_ranks_are_normal_scores(storage):
-    random = np.random.default_rng(0)
-    X = np.column_stack([random.lognormal(size=999), random.poisson(0.5, 999), np.ones(999)])
-    scores = Ranks.of([X[:400], X[400:]])(storage(X), None)
-    expected = norm.ppf((rankdata(X, axis=0) - 0.5) / 999)
-    assert np.abs(sp.csr_array(scores).toarray() - expected).max() < 0.15
-
-
 def test_a_changed_mix_with_an_offset():
     (Xs, y), (Xt, truth) = blobs(0), blobs(1, share=0.1)
     task = Xs, y, Xt + np.array([0.7, -0.7, 0.7, -0.7]), truth
@@ -120,7 +107,7 @@ def test_a_rare_class_raises_no_false_alarms():
         y = np.append(1, random.random(199) < 0.02)
         X = random.normal(size=(200, 4)) + (1.5, 3, 6)[draw % 3] * y[:, None]
         gram, groups = kcov.kernel_matrix(X, gamma=0.5 / X.var(0).sum()), np.append(y[:100], [2] * 100)
-        alarms += judged_shift(gram, groups, np.ones(200), random)[0] <= LEVEL
+        alarms += mixture_test(gram, groups, np.ones(200), random)[0] <= LEVEL
     assert alarms <= 5  # six or more have a chance of 0.004 at the stated level
 
 
@@ -135,24 +122,16 @@ def test_one_row_past_the_exact_solvers_limit_costs_nothing_on_text(monkeypatch,
     random = np.random.default_rng(0)
     y = random.integers(4, size=802)
     X = sp.csr_array(1.0 * (random.random((802, 2000)) < 0.01 + 0.03 * (np.arange(2000) % 4 == y[:, None])))
-    monkeypatch.setattr(classifier_plan, "EXACT_ROWS", 400)
+    monkeypatch.setattr("kcov._api.learner.EXACT_ROWS", 400)
+    monkeypatch.setattr("kcov._learning.ridge._LANDMARKS", 200)
 
     def scored(count, **settings):
         sizes = {"source": 400, "target": 400, domain: count}
-        model = kcov.AlignedClassifier(landmarks=40, **settings)
+        model = kcov.AlignedClassifier(**settings)
         model.fit(X[: sizes["source"]], y[: sizes["source"]], X[-sizes["target"] :])
         return model.score(X[-400:], y[-400:])
 
-    assert scored(401) >= scored(400) - 0.01 > scored(400, solver="landmarks") + 0.05
-
-
-@pytest.mark.parametrize("classes", [3, 40])
-def test_ridge_regression_is_the_same_in_panels_and_by_krylov(monkeypatch, classes):
-    X, y = make_blobs(700, 6, centers=classes, cluster_std=3, random_state=0)
-    expected = kcov.AlignedClassifier().fit(X, y, X[:50]).predict_proba(X, "source")
-    monkeypatch.setattr("kcov._learning.class_ridge._DIRECT_ROWS", 0)
-    monkeypatch.setattr("kcov._learning.class_ridge._KRYLOV_CLASSES", 99)
-    assert_close(kcov.AlignedClassifier().fit(X, y, X[:50]).predict_proba(X, "source"), expected, 1e-4)
+    assert scored(401) >= scored(400) - 0.01 > scored(400, solver="landmarks", landmarks=20) + 0.05
 
 
 @pytest.mark.parametrize(("gain", "offset"), [(1, 1), (1.3, 1), (0.7, 0), (1, -10)])
@@ -164,7 +143,7 @@ def test_a_gain_and_an_offset_along_the_classes_are_no_change_of_mix(load, gain,
     model = kcov.load(tmp_path / "model")
     assert model.score(Xt, truth) > SVC().fit(scale(Xs), y).score(scale(Xt), truth) - 0.03
     assert model.adapted_
-    assert "gain and offset" in model.report().corrected
+    assert "columns were matched" in model.report().corrected
 
 
 @pytest.mark.parametrize("offset", [0.5, 1, 3])
@@ -181,7 +160,7 @@ def test_an_offset_between_small_halves_whose_mixes_differ_by_chance(offset):
 def test_a_gain_and_an_offset_are_undone_under_a_given_mix():
     (Xs, y), (Xt, truth) = blobs(0), blobs(1, share=0.15)
     model = kcov.AlignedClassifier(target_mix={0: 0.85, 1: 0.15}).fit(Xs, y, 2 * Xt + 3)
-    assert "gain and offset" in model.report().corrected
+    assert "columns were matched" in model.report().corrected
     assert model.score(2 * Xt + 3, truth) >= svm(Xs, y, Xt, truth) - 0.02
 
 

@@ -9,8 +9,6 @@ from sklearn.metrics import r2_score
 from support import assert_close, budget_that_would_do, letter_counts, letter_kernel, traced_peak, words
 
 import kcov
-from kcov._learning import ridge
-from kcov._learning.regression import training
 from kcov._runtime.checks import byte_count
 
 pytestmark = pytest.mark.filterwarnings("ignore:trust in the predictions:kcov.KcovWarning")
@@ -232,9 +230,7 @@ def test_each_kernel(kernel):
 
 @pytest.mark.parametrize("held", [np.asarray, sp.csr_array])
 def test_wide_rows_lose_nothing_where_landmarks_take_over(held, monkeypatch):
-    for module in (ridge, training):
-        monkeypatch.setattr(module, "DIRECT_ROWS", 200)
-    monkeypatch.setattr(training, "_WIDE", 30)
+    monkeypatch.setattr("kcov._api.learner.EXACT_ROWS", 200)
     X = np.random.default_rng(0).normal(size=(400, 80))
     scores = {}
     for count in (200, 201):

@@ -1,30 +1,35 @@
-"""The parts that both learners use, against scikit-learn and plain refits."""
+"""The parts that both learners use, against scikit-learn, SciPy and plain refits."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.linalg import cholesky
+from scipy.stats import norm, rankdata
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
+from sklearn.preprocessing import normalize
 from support import assert_close, domains
 
 import kcov
 from kcov._api.settings import pose
-from kcov._learning.column_map import ColumnMap
-from kcov._learning.neighbours import Neighbours
-from kcov._learning.regression.held_out import RidgePath
-from kcov._learning.ridge import fit_ridge
+from kcov._learning import ridge
+from kcov._learning.corrections import quantile_knots
+from kcov._learning.heads import NeighbourMean
+from kcov._learning.predictor import NearestRows
+from kcov._learning.priors import mix_beside_drift
+from kcov._learning.sampling import stratified
 from kcov._learning.sources import source_weights
+from kcov._learning.steps import HOST, Affine, Interpolation, Winsorise
+from kcov._linalg.cholesky import cholesky_in_place
+from kcov._rows.opening import open_together
+from kcov._runtime.resources import Job
 
 X, NEW = domains(60, 20, 5)
 RANDOM = np.random.default_rng(0)
 WEIGHTS, Y = RANDOM.integers(0, 4, 60).astype(float), np.sin(3 * X[:, :2]) + RANDOM.normal(0, 0.1, (60, 2))
-
-
-def posed(weights=None, **settings):
-    return pose(kcov.KOT(**settings), {"X": X, "new": NEW}, {"weight": weights, "other": None})
 
 
 def explicit_features(kernel):
@@ -34,53 +39,114 @@ def explicit_features(kernel):
 
 
 @pytest.mark.parametrize("classes", [False, True])
-@pytest.mark.parametrize("solver", ["exact", "landmarks"])
+@pytest.mark.parametrize("solver", ["exact", "landmarks", "iterated"])
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_ridge_is_scikit_learns_on_explicit_features(kernel, solver, classes):
-    request, codes = posed(WEIGHTS, kernel=kernel, gamma=0.7, solver=solver), np.arange(60) % 3
+def test_ridge_and_its_left_out_rows_are_scikit_learns(kernel, solver, classes, monkeypatch):
+    if solver == "iterated":
+        monkeypatch.setattr(ridge, "DIRECT_ROWS", 10)
+    model = kcov.KOT(kernel=kernel, gamma=0.7, solver=solver.replace("iterated", "exact"), landmarks=X)
+    request, held = (
+        pose(model, {"X": X, "new": NEW}, {"weight": WEIGHTS, "other": None}),
+        np.flatnonzero(WEIGHTS)[3:9],
+    )
+    labels = np.arange(60) % 3 if classes else Y
+    targets, (features, new) = np.eye(3)[labels] if classes else Y, explicit_features(kernel)
     with request.job as job:
-        found = fit_ridge(request, request.domains[0], codes if classes else Y, 0.01).values(
-            request.target, job
+        found = ridge.ridge_path(request, replace(request.domains[0], labels=labels), targets.shape[1], held)(
+            0.4
         )
-    features, new = explicit_features(kernel)
-    oracle = Ridge(0.01 * WEIGHTS.sum()).fit(features, np.eye(3)[codes] if classes else Y, WEIGHTS)
-    assert_close(found, oracle.predict(new))
+        oracle = Ridge(0.4 * WEIGHTS[WEIGHTS > 0].mean())
+        assert_close(
+            found.map.values(request.target, job), oracle.fit(features, targets, WEIGHTS).predict(new), 1e-5
+        )
+    if solver != "iterated":
+        refits = [
+            oracle.fit(features, targets, WEIGHTS * (np.arange(60) != row)).predict(features[[row]])
+            for row in held
+        ]
+        assert_close(found.left_out, np.vstack(refits), 1e-5)
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_held_out_errors_equal_refits(kernel):
-    features, shares = explicit_features(kernel)[0], (WEIGHTS + 1) / (WEIGHTS + 1).sum()
-    path, folds = (
-        RidgePath(features @ features.T, Y, shares, np.array([0.1, 3])),
-        np.minimum(np.arange(60), 6),
+def test_groups_that_are_left_out_equal_refits():
+    features, groups, expected = explicit_features("rbf")[0], np.arange(60) % 4, np.empty_like(Y)
+    for out in groups == np.arange(4)[:, None]:
+        expected[out] = Ridge(0.2).fit(features[~out], Y[~out], WEIGHTS[~out] + 1).predict(features[out])
+    solution = ridge.DualSolution(features @ features.T, Y, 0.2 / (WEIGHTS + 1), Job("1GB"))
+    assert_close(solution.groups_left_out(groups), expected)
+
+
+def test_a_cholesky_factor_by_blocks_is_scipys():
+    points = RANDOM.normal(size=(1300, 20))
+    matrix = points @ points.T + np.eye(1300)
+    with Job("1GB", 2) as job:
+        assert_close(np.tril(cholesky_in_place(matrix.copy(), job)), cholesky(matrix, lower=True), 1e-10)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_sample_repeats_no_row_has_every_class_and_stands_for_all(weighted):
+    random, count = np.random.default_rng(1), 150_000
+    labels = np.sort(random.choice(4, count, p=[0.7, 0.29, 0.01, 0]))
+    labels[-1], values = 3, random.random(count) + labels
+    weights = random.lognormal(size=count) * (np.arange(count) % 7 != 1) if weighted else None
+    rows = replace(open_together({"X": values[:, None]}, "rbf")[0], labels=labels, weights=weights)
+    places, shares = stratified(rows, 1000, random)
+    assert len(set(places)) == len(places) == 1000
+    assert np.bincount(labels[places])[2] > 80
+    assert_close(np.bincount(labels[places], shares), np.bincount(labels, rows.shares()))
+    assert shares @ values[places] == pytest.approx(rows.shares() @ values, abs=0.04)
+    assert all(
+        (np.diff(draw(count - 1, 0).selection) > 0).all()
+        for draw in (rows.sample, rows.covering_sample)
+        if not weighted
     )
-    for place, rho in enumerate(path.rhos):
-        expected = np.empty_like(Y)
-        for out in folds == np.unique(folds)[:, None]:
-            expected[out] = Y[out] - Ridge(rho).fit(features[~out], Y[~out], shares[~out]).predict(
-                features[out]
-            )
-        assert_close(path.held_out(place, folds), expected)
-        assert_close(path.left_out(place)[:6], expected[:6])
 
 
-def test_neighbours_are_scikit_learns():
-    request, search = posed(kernel="linear"), NearestNeighbors().fit(X)
-    with request.job as job:
-        found = Neighbours.of(request.kernel.batch(X)).distances(request.target, job)[:, 0]
-    assert_close(
-        found, search.kneighbors(NEW)[0].mean(axis=1) / np.median(search.kneighbors()[0].mean(axis=1))
-    )
+def test_the_nearest_rows_are_scikit_learns():
+    kernel = pose(kcov.KOT(kernel="linear"), {"X": X}, {"weight": None}).kernel
+    found = NearestRows(kernel.batch(X), 5).evaluate(NEW, HOST)[:, 0]
+    assert_close(found, NearestNeighbors().fit(X).kneighbors(NEW)[0].mean(axis=1))
 
 
-def test_a_column_map_moves_only_its_columns_of_sparse_rows():
+def test_the_neighbours_mean_is_scikit_learns():
+    random = np.random.default_rng(0)
+    sample, points, scores = *(normalize(random.normal(size=(n, 8))) for n in (12, 200)), random.random(12)
+    cosines = np.sort(points @ sample.T)
+    points = points[cosines[:, -3] - cosines[:, -4] > 0.02]
+    assert len(points) > 100
+    found = NeighbourMean(np.ones(8), sample, scores, 3, 0.02)(7 * points, HOST)[:, 0]
+    assert_close(found, KNeighborsRegressor(3).fit(sample, scores).predict(points))
+
+
+@pytest.mark.parametrize("held", [np.asarray, sp.csr_array])
+def test_a_step_changes_only_its_columns(held):
     dense, groups, columns = X * (X > 0.5), np.arange(60) % 2, np.array([1, 3])
-    step = ColumnMap(columns, np.array([[2.0, 3], [4, 5]]), np.array([[1.0, 0], [-1, 7]]))
+    step = Affine(columns, np.array([[2.0, 3], [4, 5]]), np.array([[1.0, 0], [-1, 7]]))
     expected = dense.copy()
     expected[:, columns] = dense[:, columns] * step.scale[groups] + step.shift[groups]
-    assert_close(step(sp.csr_array(dense), groups).toarray(), expected)
-    wild = replace(step, bulk=np.array([[0.0, 0], [1, 1]]))(sp.csr_array([[1e6, 1e6, 0, 15, 0]]), None)
-    assert wild.toarray().tolist() == [[1e6, 3, 0, 45, 0]]
+    assert_close(sp.csr_array(step(held(dense), HOST, groups)).toarray(), expected)
+    tame = Winsorise(columns, np.array([[0.0, 0], [1, 1]]), np.full(2, 10.0), np.full(2, 10.0))
+    wild = tame(held([[1e6, 1e6, 0, 9, 0], [0, 16, 0, -1e6, 0]]))
+    assert sp.csr_array(wild).toarray().tolist() == [[1e6, 1, 0, 9, 0], [0, 6, 0, 0, 0]]
+
+
+def test_ranks_are_normal_scores_and_a_missing_cell_stays_missing():
+    random = np.random.default_rng(0)
+    values = np.column_stack([random.lognormal(size=999), random.poisson(0.5, 999), np.ones(999)])
+    gapped = np.vstack([values, np.full((50, 3), np.nan)])
+    knots, ranks = quantile_knots(gapped, np.ones(1049))
+    scores = Interpolation(np.arange(3), knots, norm.ppf(ranks))(gapped)
+    assert np.abs(scores[:999] - norm.ppf((rankdata(values, axis=0) - 0.5) / 999)).max() < 0.15
+    assert np.isnan(scores[999:]).all()
+
+
+@pytest.mark.parametrize("drift", [0, 0.5])
+def test_a_change_of_mix_is_told_from_a_drift(drift):
+    random, shares = np.random.default_rng(0), np.full(900, 1 / 900)
+    labels, truth = np.arange(900) % 3, random.choice(3, 900, p=[0.7, 0.2, 0.1])
+    source, target = (random.normal(size=(900, 30)) + 8 * np.eye(30)[own] for own in (labels, truth))
+    found = mix_beside_drift(source, labels, shares, target + drift * random.normal(size=30), shares)
+    assert found.mix == pytest.approx(np.bincount(truth) / 900, abs=0.02 + drift / 4)
+    assert found.drift == pytest.approx(drift**2, abs=0.01 + drift**2 / 2)
 
 
 def test_only_a_source_without_signal_is_dropped():

@@ -1,6 +1,7 @@
 """Data that is not a table: a callable over any sequence, and a Gram matrix through row indices."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import oracle
@@ -66,7 +67,9 @@ def test_the_other_entry_points_take_samples():
     assert_close(kcov.bures_distance(source, target, letter_kernel), kcov.bures_distance(*counts, gamma=0.1))
     assert_close(
         kcov.AlignedClassifier(kernel=letter_kernel).fit(source, y, target).predict_proba(target),
-        kcov.AlignedClassifier(gamma=0.1).fit(counts[0], y, counts[1]).predict_proba(counts[1]),
+        kcov.AlignedClassifier(kernel=partial(kcov.kernel_matrix, gamma=0.1))
+        .fit(counts[0], y, counts[1])
+        .predict_proba(counts[1]),
         1e-3,
     )
     Z = KOTAdapter(3, kernel=letter_kernel).fit_transform(source + target, sample_domain=[1] * 60 + [-1] * 50)

@@ -37,6 +37,7 @@ class Preferences(NamedTuple):
     ranks_margin: float  # added to the error of ranked columns
     exponential_factor: float  # on the error of the exponential kernel
     relevance_power: float
+    matching_margin: float  # added to the log error of matched sources, where no class shows their make-up
     linear_penalties: tuple[float, ...]  # in units of the rows' variance
 
 

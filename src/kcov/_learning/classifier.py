@@ -62,7 +62,7 @@ class ClassifierFit(Fit):
     method: str
     refine: bool
 
-    preferences = Preferences(1.0, 0.3, -0.005, 1.0, 0.5, (0.3, 3, 30))
+    preferences = Preferences(1.0, 0.3, -0.005, 1.0, 0.5, 0.0, (0.3, 3, 30))
 
     def candidates(self) -> list[Candidate]:
         self.learn_source()

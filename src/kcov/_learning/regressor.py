@@ -30,7 +30,7 @@ class RegressorFit(Fit):
     deviation: Array
     flat: bool
 
-    preferences = Preferences(1 / 3, 0.03, 0.02, 0.7, 1.0, tuple(10.0 ** np.arange(-7, 3)))
+    preferences = Preferences(1 / 3, 0.03, 0.02, 0.7, 1.0, 0.15, tuple(10.0 ** np.arange(-7, 3)))
 
     def candidates(self) -> list[Candidate]:
         self.learn_source()

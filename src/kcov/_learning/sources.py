@@ -52,6 +52,7 @@ def join_sources(
         errors[name] = np.log(_errors_by_source(abroad, pilot, count) + 1e-3) @ np.bincount(
             pilot.groups, pilot.shares(), count
         )
+    errors["none"] -= preferences.matching_margin
     chosen = correction if correction in options else min(errors, key=errors.__getitem__)
     rows, left_out = trials[list(options)[-1]]
     weights = source_weights(left_out, targets_of(labels_of(pilot), outputs), pilot.groups, count)

@@ -267,7 +267,9 @@ class Rows:
         """
         if max(self.total_weight, self.weighted_count) <= size:
             return self.without_zero_weights()
-        return self.take(self.sample_indices(size, seed))
+        # A row that two stretches share comes once, with the weight of both.
+        indices, times = np.unique(self.sample_indices(size, seed), return_counts=True)
+        return self.take(indices, None if len(indices) == size else times.astype(np.float64))
 
     def covering_sample(self, size: int, seed: int) -> Self:
         """Half by weight and half by row, so that no heavy row crowds out the rest. Reweighted to suit."""
