@@ -4,7 +4,7 @@ PYTHON ?= python3
 KCOV ?= .
 SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -not -name '*.pyc')
 
-.PHONY: demo test bench bench-gpu bench-memory bench-scale paper shift
+.PHONY: demo test bench bench-gpu bench-memory bench-scale paper shift weights
 .SECONDARY:
 
 demo: .venvs/demo/installed
@@ -16,6 +16,7 @@ test: .venvs/test/installed
 
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.speed $(ARGS)
+	$(if $(ARGS),,.venvs/bench/bin/python -m bench.large_tables $(if $(SHIFT),"$(SHIFT)"))
 
 bench-gpu: .venvs/gpu/installed
 	.venvs/gpu/bin/python -m bench.gpu $(ARGS)
@@ -32,6 +33,9 @@ paper: .venvs/test/installed
 # SHIFT names the folder of data sets that docs/results.md describes.
 shift: .venvs/test/installed
 	.venvs/test/bin/python -m bench.shift "$(SHIFT)" $(ARGS)
+
+weights: .venvs/test/installed
+	.venvs/test/bin/python -m bench.weights "$(SHIFT)" $(ARGS)
 
 .venvs/%/prepared: pyproject.toml
 	$(PYTHON) -m venv $(@D)

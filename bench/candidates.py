@@ -97,17 +97,14 @@ def _varies(task: Task) -> bool:
     )
 
 
-def digest(folder: Path) -> str:
-    """The hash of the data sets, and of the code that makes tasks and evidence of them."""
-    learning = Path(kcov.__file__).parent / "_learning"
+def cache_for(folder: Path) -> Path:
+    """A folder named by the hash of the data sets, and of the code that makes tasks and evidence of them."""
     code = [
-        *sorted(learning.glob("*.py")),
+        *sorted(Path(kcov.__file__).parent.rglob("*.py")),
         *(Path(own.__file__) for own in (suite, made_shifts)),
-        Path(__file__),
     ]
-    return hashlib.sha256(
-        b"".join(file.read_bytes() for file in (*sorted(folder.glob("*.npz")), *code))
-    ).hexdigest()[:16]
+    content = b"".join(file.read_bytes() for file in (*sorted(folder.glob("*.npz")), *code, Path(__file__)))
+    return Path("build/shift", hashlib.sha256(content).hexdigest()[:12])
 
 
 def records(folder: Path, cache: Path, learner: str) -> list[Record]:

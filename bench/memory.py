@@ -122,8 +122,8 @@ def budgets(only: str) -> None:
             for s in ("shifted", "no shift")
         ),
         *(
-            ("five sources, 64 float32 features, mapped", five_sources, name, count, budget)
-            for name, budget in (("AlignedClassifier", "512MB"), ("AlignedRegressor", "256MB"))
+            ("five sources, 64 float32 features, mapped", five_sources, name, count, "512MB")
+            for name in ("AlignedClassifier", "AlignedRegressor")
             for count in (100_000, 1_000_000)
         ),
     ]

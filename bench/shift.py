@@ -1,149 +1,122 @@
-"""The learners beside six simple baselines on real shifts, as the tables of docs/results.md.
+"""The learners beside nine simple baselines on real shifts, as the tables of docs/results.md.
 
-The folder holds the data sets and `suite.py`, which makes the tasks and the baselines. Each set's results are
-kept until its data or the code that made them changes, so a run can be stopped, or split by kind.
+Results are kept until the data or the code that made them changes, so a run can be stopped or split into parts.
 """
 
 import argparse
 import hashlib
-import importlib.util
+import importlib
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
-import kcov
+from kcov._learning.weights import Slopes, slopes_of
 
-from .shift_report import Record, Results, tables
+from . import candidates, suite, weights
+from .shift_report import Figures, Results, tables
+from .suite import Task
 
 COVERAGE = 0.9
+_LABELLED = ("five", "few", "regression-few")
+_OTHER_PARTS = ("large_tables", "corrections", "batches")  # modules with a `table(folder)`
 
 
-def load_suite(folder: Path) -> Any:
-    spec = importlib.util.spec_from_file_location("suite", folder / "suite.py")
-    sys.modules["suite"] = suite = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(suite)
-    return suite
+def _by_hypotheses(folder: Path, cache: Path, learner: str, results: Results) -> None:
+    """The kinds that the weights are fitted on: with the package's slopes, and with each family left out."""
+    found = candidates.records(folder, cache, learner)
+    fitter, families = weights.Fitter(found, learner), np.array([suite.family(own.data) for own in found])
+    fitter.fitted()
+    families[np.isin(families, candidates.PAPER_SETS)] = "paper"
+    without: dict[str, Slopes] = {}
+    for record, family in zip(found, families, strict=True):
+        if record.kind not in ("made", "table"):
+            if family not in without:
+                without[family] = fitter.fitted(families != family)
+            figures = {"linear-pooled": record.linear}
+            for name, slopes in (("kcov", slopes_of(learner)), ("left out", without[family])):
+                own = weights.outcome(record, slopes)
+                figures |= {name: own.score, f"{name} trust": own.trust, f"{name} warned": own.warned}
+                figures[f"{name} calibration"] = own.calibration
+            kind = record.data if record.kind == "paper" else record.kind
+            results.setdefault(kind, {}).setdefault(record.data, []).append(figures)
 
 
-def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """Of the top label, in points, over ten equal bins."""
-    bins = np.minimum((10 * confidence).astype(int), 9)
-    return 100 * float(np.abs(np.bincount(bins, confidence - right)).sum()) / len(right)
+def _with_labels(task: Task, random: np.random.Generator) -> Figures:
+    model = suite.fitted_kcov(task)
+    figures = {"kcov": task.score(model.predict(task.X_target))}
+    if task.regression:
+        low, high = model.predict_interval(task.X_target, COVERAGE)
+        figures["coverage"] = 100 * float(np.mean((low <= task.y_target) & (task.y_target <= high)))
+    return figures
 
 
-def _keeping_source(task: Any, kept: np.ndarray) -> Any:
-    groups = None if task.source_groups is None else task.source_groups[kept]
-    return replace(task, X_source=task.X_source[kept], y_source=task.y_source[kept], source_groups=groups)
-
-
-def _novelty(suite: Any, task: Any, random: np.random.Generator) -> Record:
+def _novelty(task: Task, random: np.random.Generator) -> Figures:
     """How well the rows of a class that is taken out of the source stand out."""
-    shared = np.intersect1d(task.y_source, task.y_target)
-    if len(shared) < 3:
+    if len(shared := np.intersect1d(task.y_source, task.y_target)) < 3:
         return {}
-    unseen = random.choice(shared)
-    model = suite.fitted_kcov(_keeping_source(task, task.y_source != unseen))
+    kept = task.y_source != (unseen := random.choice(shared))
+    model = suite.fitted_kcov(replace(task, X_source=task.X_source[kept], y_source=task.y_source[kept]))
     return {"novelty": roc_auc_score(task.y_target == unseen, model.novelty(task.X_target))}
 
 
-def _shuffled_source(suite: Any, task: Any, random: np.random.Generator) -> Record:
-    """The scores with one source's labels shuffled, and without that source."""
-    spoilt, y = task.source_groups == random.choice(np.unique(task.source_groups)), task.y_source.copy()
-    y[spoilt] = random.permutation(y[spoilt])
-    variants = {"shuffled": replace(task, y_source=y), "without": _keeping_source(task, ~spoilt)}
-    return {name: task.score(suite.with_kcov(variant)) for name, variant in variants.items()}
-
-
-def measure_kcov(suite: Any, kind: str, task: Any, random: np.random.Generator) -> Record:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", kcov.KcovWarning)
-        model = suite.fitted_kcov(task)
-        predicted = model.predict(task.X_target)
-        record = {"kcov": task.score(predicted), "trust": model.report().trust}
-        record["warned"] = any("trust" in str(warning.message) for warning in caught)
-        if kind == "natural":
-            confidence = model.predict_proba(task.X_target).max(axis=1)
-            record["calibration"] = calibration_error(confidence, predicted == task.y_target)
-            record |= _novelty(suite, task, random)
-        elif kind == "regression-few":
-            low, high = model.predict_interval(task.X_target, COVERAGE)
-            record["coverage"] = 100 * float(np.mean((low <= task.y_target) & (task.y_target <= high)))
-        elif kind.endswith("multi"):
-            record |= _shuffled_source(suite, task, random)
-    return record
-
-
-def measure_baselines(suite: Any, kind: str, task: Any, random: np.random.Generator) -> Record:
+def _baselines(task: Task, random: np.random.Generator) -> Figures:
     return {name: task.score(method(task)) for name, method in suite.BASELINES.items()}
 
 
-def _digest(files: Iterable[Path]) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
-
-
-def _kept(file: Path, measure: Callable[..., Record], tasks: Iterable[Any]) -> list[Record]:
-    if not file.exists():
-        random = np.random.default_rng(0)
-        records = [measure(task, random) for task in tasks]
-        file.with_suffix(".part").write_text(json.dumps(records))
-        file.with_suffix(".part").replace(file)
+def _kept(cache: Path, measure: Callable[..., Figures], kind: str, path: Path) -> list[Figures]:
+    if not (file := cache / f"{measure.__name__.strip('_')}-{kind}-{path.stem}.json").exists():
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=UserWarning):
+            random = np.random.default_rng(0)
+            file.write_text(json.dumps([measure(task, random) for task in suite.tasks(path, kind)]))
+        print(f"{kind}: {path.stem}", file=sys.stderr, flush=True)
     return json.loads(file.read_text())
 
 
-def run(suite: Any, kinds: list[str], paths: list[Path], cache: Path, with_kcov: bool = True) -> Results:
+def _add(results: Results, folder: Path, cache: Path, measure: Callable[..., Figures], kind: str) -> None:
     cache.mkdir(parents=True, exist_ok=True)
-    code = _digest([Path(__file__), *sorted(Path(kcov.__file__).parent.rglob("*.py"))])
-    parts = {"baselines": measure_baselines} | ({f"kcov-{code}": measure_kcov} if with_kcov else {})
-    results: Results = {kind: {} for kind in kinds}
-    for kind in kinds:
-        for path in paths:
-            stem = f"{kind}-{path.stem}-{_digest([path, Path(suite.__file__)])}"
-            found = [
-                _kept(cache / f"{stem}-{name}.json", partial(measure, suite, kind), suite.tasks(path, kind))
-                for name, measure in parts.items()
-            ]
-            if found[0]:
-                results[kind][path.stem] = [
-                    first | last for first, last in zip(found[0], found[-1], strict=True)
-                ]
-                print(f"{kind}: {path.stem}", file=sys.stderr, flush=True)
-    return {kind: sets for kind, sets in results.items() if sets}
+    paths = sorted(folder.glob("*.npz"), key=lambda path: -path.stat().st_size)
+    with ProcessPoolExecutor() as pool:
+        for path, found in zip(paths, pool.map(partial(_kept, cache, measure, kind), paths), strict=True):
+            if found:
+                earlier = results.setdefault(kind, {}).setdefault(path.stem, [{} for _ in found])
+                earlier[:] = [first | second for first, second in zip(earlier, found, strict=True)]
+
+
+def _slopes_name() -> str:
+    return hashlib.sha256(repr([slopes_of(learner) for learner in weights.SETTINGS]).encode()).hexdigest()[
+        :12
+    ]
 
 
 def main(arguments: list[str] | None = None) -> None:
+    parts = ("unlabelled", "labelled", "novelty", "baselines", *_OTHER_PARTS)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--kinds", nargs="+", help="all ten by default")
-    parser.add_argument("--sets", nargs="+", help="all of the folder's by default")
-    parser.add_argument("--cache", type=Path, default=Path("build/shift"))
-    parser.add_argument(
-        "--baselines", action="store_true", help="only compute and keep the baselines' scores"
-    )
-    options = parser.parse_args(arguments)
-    if not (options.folder / "suite.py").is_file():
-        parser.error(f"{options.folder} holds no suite.py")
-    suite = load_suite(options.folder)
-    known = {
-        "kinds": suite.CLASSIFICATION + suite.REGRESSION,
-        "sets": sorted(p.stem for p in options.folder.glob("*.npz")),
-    }
-    for name, choices in known.items():
-        if unknown := set(getattr(options, name) or ()) - set(choices):
-            parser.error(
-                f"--{name} has {', '.join(sorted(unknown))}, but the choices are {', '.join(choices)}"
-            )
-    paths = [options.folder / f"{name}.npz" for name in options.sets or known["sets"]]
-    results = run(suite, options.kinds or known["kinds"], paths, options.cache, not options.baselines)
-    if not options.baselines:
-        print(tables(results, list(suite.BASELINES), suite.mean, suite.REGRESSION))
+    parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--cache", type=Path, help="by default under build/shift, by the code's hash")
+    options, results = parser.parse_args(arguments), Results()
+    if not any((folder := options.folder).glob("*.npz")):
+        parser.error(f"{folder} holds no data set")
+    cache = options.cache or candidates.cache_for(folder)
+    for learner in weights.SETTINGS if "unlabelled" in options.parts else ():
+        _by_hypotheses(folder, cache, learner, results)
+    runs = [("labelled", _with_labels, _LABELLED), ("novelty", _novelty, ["natural"])]
+    for part, measure, kinds in (*runs, ("baselines", _baselines, suite.CLASSIFICATION + suite.REGRESSION)):
+        for kind in kinds if part in options.parts else ():
+            _add(results, folder, cache / _slopes_name(), measure, kind)
+    if results:
+        print(tables(results))
+    for part in filter(_OTHER_PARTS.__contains__, options.parts):
+        print("", importlib.import_module(f"bench.{part}").table(folder), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

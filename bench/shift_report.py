@@ -1,92 +1,102 @@
 """The tables that `bench.shift` prints, in Markdown."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy.stats import spearmanr
 
-Record = dict[str, float]  # one task's figures
-Results = dict[str, dict[str, list[Record]]]  # by kind of task, then by data set
-Mean = Callable[[list[float], str], float]
+from . import suite
+
+Figures = dict[str, float]  # of one task
+Results = dict[str, dict[str, list[Figures]]]  # by kind of task, then by data set
 
 _EASY = 80  # an unshifted task that scores above this should not be warned about
+_HARM = 10  # points under the "linear-pooled" baseline
+_FITS = ("kcov", "left out")
 
 
-def _table(head: Sequence[str], rows: list[Sequence[str]]) -> str:
-    return "\n".join(
-        [
-            "| " + " | ".join(head) + " |",
-            "|---" * len(head) + "|",
-            *("| " + " | ".join(row) + " |" for row in rows),
-        ]
+def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(row) + " |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def _by_set(results: Results, kind: str, name: str) -> dict[str, float]:
+    """Each set's mean, or NaN if the figure was not measured."""
+    return {
+        data: suite.mean([own.get(name, np.nan) for own in found], kind)
+        for data, found in results[kind].items()
+    }
+
+
+def _text(value: float, kind: str) -> str:
+    return "" if np.isnan(value) else format(value, ".3f" if kind in suite.REGRESSION else ".1f")
+
+
+def _row(results: Results, kind: str) -> list[float]:
+    """kcov, kcov with the family left out, "linear-pooled", the best one baseline, and the best for each set."""
+    best = np.min if kind in suite.REGRESSION else np.max
+    each = np.array([list(_by_set(results, kind, name).values()) for name in suite.BASELINES])
+    own = (
+        suite.mean(list(_by_set(results, kind, name).values()), kind) for name in (*_FITS, "linear-pooled")
     )
+    return [*own, best([suite.mean(scores, kind) for scores in each]), suite.mean(best(each, axis=0), kind)]
 
 
-def _by_set(sets: dict[str, list[Record]], name: str, kind: str, mean: Mean) -> dict[str, float]:
-    return {data: mean([record[name] for record in records], kind) for data, records in sets.items()}
+def _other_figures(results: Results, fit: str) -> Iterator[tuple[str, str]]:
+    def column(name: str, *kinds: str) -> np.ndarray:
+        tasks = (own for kind in kinds for found in results.get(kind, {}).values() for own in found)
+        return np.array([own[name] for own in tasks if name in own], float)
 
-
-def _overall(sets: dict[str, list[Record]], name: str, kind: str, mean: Mean) -> float:
-    return mean(list(_by_set(sets, name, kind, mean).values()), kind)
-
-
-def _figures(results: Results, mean: Mean) -> Iterator[tuple[str, str, str]]:
-    """(what, on which tasks, value) for all that is measured beside the score."""
-
-    def column(kind: str, name: str) -> np.ndarray:
-        return np.array([r[name] for records in results.get(kind, {}).values() for r in records if name in r])
-
-    for what, kind, name, form in (
-        ("expected calibration error, points", "natural", "calibration", ".1f"),
-        ("AUC of `novelty` for a class left out of the source", "natural", "novelty", ".3f"),
-        ("coverage of `predict_interval` at 0.9, %", "regression-few", "coverage", ".1f"),
-    ):
-        if len(values := column(kind, name)):
-            yield what, f"{len(values)} `{kind}`", format(values.mean(), form)
-    for kind, sign in (("natural", 1), ("regression", -1)):
-        if len(trust := column(kind, "trust")) > 2:
-            correlation = spearmanr(trust, sign * column(kind, "kcov"))[0]
-            yield (
-                "rank correlation of `trust` with the true result",
-                f"{len(trust)} `{kind}`",
-                f"{correlation:.2f}",
-            )
-    if len(warned := column("unshifted", "warned")[column("unshifted", "kcov") > _EASY]):
+    if len(scores := column(fit, *suite.UNLABELLED)):
+        warned, harmed = (
+            column(f"{fit} warned", *suite.UNLABELLED) > 0,
+            scores < column("linear-pooled", *suite.UNLABELLED) - _HARM,
+        )
+        easy = column(f"{fit} warned", "unshifted")[column(fit, "unshifted") > _EASY]
+        for what, found in (
+            ("harmed", harmed),
+            ("harmed with no warning", harmed & ~warned),
+            ("that get a warning", warned),
+        ):
+            yield f"tasks with no labels {what}, %", f"{100 * found.mean():.1f}"
+        yield f"`unshifted` tasks above {_EASY} that get a warning, %", f"{100 * easy.mean():.1f}"
         yield (
-            "warnings of low trust, %",
-            f"{len(warned)} `unshifted` that score above {_EASY}",
-            f"{100 * warned.mean():.1f}",
+            "calibration error on `natural`, points",
+            f"{column(f'{fit} calibration', 'natural').mean():.1f}",
         )
-    for kind, form in (("multi", ".1f"), ("regression-multi", ".3f")):
-        if kind in results:
-            values = (_overall(results[kind], name, kind, mean) for name in ("kcov", "shuffled", "without"))
-            what = "score with all sources / one source's labels shuffled / without that source"
-            yield what, f"{len(column(kind, 'kcov'))} `{kind}`", " / ".join(format(v, form) for v in values)
+        for kind, sign in (("natural", 1), ("regression", -1)):
+            correlation = spearmanr(column(f"{fit} trust", kind), sign * column(fit, kind))[0]
+            yield f"rank correlation of `trust` with the result on `{kind}`", f"{correlation:.2f}"
+    for what, name, kind, form in (
+        ("AUC of `novelty` for a class left out of the source", "novelty", "natural", ".3f"),
+        ("coverage of `predict_interval` at 0.9 on `regression-few`, %", "coverage", "regression-few", ".1f"),
+    ):
+        if len(values := column(name, kind)):
+            yield what, format(values.mean(), form) * (fit == "kcov")
 
 
-def tables(results: Results, baselines: list[str], mean: Mean, lower_is_better: Collection[str]) -> str:
-    """The kinds, the other figures, and each kind set by set."""
-    headline, details = [], []
-    for kind, sets in results.items():
-        sign, form = (-1, ".3f") if kind in lower_is_better else (1, ".1f")
-        means = {name: _by_set(sets, name, kind, mean) for name in ("kcov", *baselines)}
-        overall = {name: _overall(sets, name, kind, mean) for name in means}
-        best = max(baselines, key=lambda name: sign * overall[name])
-        gaps = {data: float(format(means["kcov"][data] - means[best][data], form)) for data in sets}
-        lost = sorted((data for data in sets if sign * gaps[data] < 0), key=lambda data: sign * gaps[data])
-        losses = ", ".join(f"{data} ({abs(gaps[data]):{form}})" for data in lost)
-        headline.append(
-            [f"`{kind}`", f"{overall['kcov']:{form}}", f"{overall[best]:{form}} ({best})", losses or "none"]
-        )
-        rows = []
-        for data, values in [
-            *((data, [means[name][data] for name in means]) for data in sets),
-            ("mean", list(overall.values())),
-        ]:
-            texts = [format(value, form) for value in values]
-            top = texts[int(np.argmax(sign * np.array(values)))]
-            rows.append([data, *(f"**{text}**" if text == top else text for text in texts)])
-        details.append(_table([f"`{kind}`", *means], rows))
-    head = ["kind of task", "kcov", "best one baseline", "sets where kcov loses to it (by)"]
-    figures = _table(["figure", "tasks", "kcov"], list(_figures(results, mean)))
-    return "\n\n".join([_table(head, headline), figures, *details])
+def tables(results: Results) -> str:
+    """The kinds of task, the other figures, and the real pairs set by set."""
+    order = (*suite.CLASSIFICATION, *suite.REGRESSION)
+    rows = {kind: _row(results, kind) for kind in (*order, *results) if kind in results}
+    lines = [
+        [f"`{kind}`" if kind in order else kind, *(_text(own, kind) for own in row)]
+        for kind, row in rows.items()
+    ]
+    if set(suite.UNLABELLED) <= set(rows):
+        means = np.mean([rows[kind] for kind in suite.UNLABELLED], axis=0)
+        lines.insert(0, ["mean of the seven kinds with no labels", *(_text(own, "natural") for own in means)])
+    figures = zip(*(_other_figures(results, fit) for fit in _FITS), strict=True)
+    found = [
+        markdown(["kind of task", *_FITS, "`linear-pooled`", "best one baseline", "best per set"], lines),
+        markdown(["figure", *_FITS], ([what, first, second] for (what, first), (_, second) in figures)),
+    ]
+    for kinds in (suite.UNLABELLED, suite.REGRESSION[:3]):
+        if set(kinds) <= set(rows):
+            columns = {kind: _by_set(results, kind, "left out") for kind in kinds}
+            by_set = (
+                [data, *(_text(own.get(data, np.nan), kind) for kind, own in columns.items())]
+                for data in sorted(columns[kinds[0]])
+            )
+            found.append(markdown(["set, left out", *(f"`{kind}`" for kind in kinds)], by_set))
+    return "\n\n".join(found)

@@ -17,10 +17,11 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 from kcov._learning import outlook
+from kcov._learning.priors import temperature
 from kcov._learning.weights import Slopes
 
 from . import suite
-from .candidates import Record, records
+from .candidates import Record, cache_for, records
 
 _FILE = Path(__file__).parents[1] / "src/kcov/_learning/slopes.json"
 _KIND_WEIGHTS = {"natural": 2, "regression": 2, "table": 4, "paper": 20}  # of each set's tasks of that kind
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     trust: float
     warned: bool
     outlook: outlook.Outlook
+    calibration: float  # the error of the top label's probability in points, over ten equal bins
 
 
 def _score(record: Record, scores: np.ndarray) -> float:
@@ -62,8 +64,20 @@ def outcome(record: Record, slopes: Slopes) -> Outcome:
     )
     trust = slopes.expected_score(seen.figures)
     trust *= 1 if regression else outlook.skill(record.held.accuracy(np.ones(classes) / classes), classes)
-    score = _score(record, np.tensordot(weights, [own.scores for own in found], 1))
-    return Outcome(score, trust, seen.caution(trust, slopes) is not None, seen)
+    scores, error = np.tensordot(weights, [own.scores for own in found], 1), np.nan
+    if record.kind == "natural":
+        prior = np.bincount(record.held.labels, record.held.shares)
+        factor = temperature(scores, shares, slopes.expected_score(seen.figures), prior)
+        confidence, right = (
+            softmax(factor * scores, axis=1).max(axis=1),
+            scores.argmax(axis=1) == record.truth,
+        )
+        error = (
+            100
+            * np.abs(np.bincount(np.minimum(10 * confidence, 9).astype(int), confidence - right)).sum()
+            / len(right)
+        )
+    return Outcome(_score(record, scores), trust, seen.caution(trust, slopes) is not None, seen, error)
 
 
 def _least(
@@ -234,11 +248,10 @@ class Fitter:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
-    parser.add_argument("--cache", type=Path, default=Path("build/shift"))
+    parser.add_argument("--cache", type=Path, help="by default under build/shift, by the code's hash")
     options = parser.parse_args()
-    fitted = {
-        own: Fitter(records(options.folder, options.cache, own), own).fitted()._asdict() for own in SETTINGS
-    }
+    cache = options.cache or cache_for(options.folder)
+    fitted = {own: Fitter(records(options.folder, cache, own), own).fitted()._asdict() for own in SETTINGS}
     _FILE.write_text(json.dumps(fitted, indent=1, ensure_ascii=True) + "\n")
 
 

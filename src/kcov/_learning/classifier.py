@@ -34,7 +34,15 @@ from .novelty import unclaimed
 from .outlook import of_classes, skill
 from .plan import axes_request
 from .predictor import NEVER, Classes, Domain, Function, Predictor, Term
-from .priors import HeldOut, calibrated, likeliest_mix, mix_beside_drift, softmax, total_variation
+from .priors import (
+    HeldOut,
+    calibrated,
+    likeliest_mix,
+    mix_beside_drift,
+    softmax,
+    temperature,
+    total_variation,
+)
 from .sampling import labels_of
 from .shift_test import LEVEL, mixture_test
 from .steps import HOST, Steps, block_of, stepped, through
@@ -291,7 +299,7 @@ class ClassifierFit(Fit):
         target_mix = shares @ softmax(logits)
         if self.known_mix is not None:
             target_mix = self.known_mix if len(self.known_mix) else _widened(self.prior, self.places, count)
-        function = blend([(_temperature(logits, shares, trust, self.source_prior), function)])
+        function = blend([(temperature(logits, shares, trust, self.source_prior), function)])
         if self.known_mix is not None and len(self.known_mix):
             function = replace(function, bias=function.bias + NEVER * (self.known_mix == 0))
         trust *= skill(seen, self.outputs)
@@ -381,21 +389,3 @@ def _widened(values: Array, places: Array, classes: int) -> Array:
     out = np.zeros((*values.shape[:-1], classes))
     out[..., places] = values
     return out
-
-
-def _temperature(logits: Array, shares: Array, accuracy: float, prior: Array) -> float:
-    """The factor on the logits that takes the mean confidence to the accuracy.
-
-    It goes only part of the way if one class fills the source, or a rare class would get all that is lost.
-    """
-    step, low, high = 1 + len(logits) // 1000, -3.0, 1.0
-    logits, shares = logits[::step], shares[::step] / shares[::step].sum()
-
-    def confidence(log_factor: float) -> float:
-        return float(shares @ softmax(np.exp(log_factor) * logits).max(axis=1))
-
-    wanted = confidence(0) + (accuracy - confidence(0)) * (1 - prior.max()) / (1 - 1 / len(prior) or 1)
-    for _ in range(30):
-        middle = (low + high) / 2
-        low, high = (low, middle) if confidence(middle) > wanted else (middle, high)
-    return float(np.exp(low))

@@ -90,6 +90,24 @@ class HeldOut(NamedTuple):
         )
 
 
+def temperature(logits: Array, shares: Array, accuracy: float, prior: Array) -> float:
+    """The factor on the logits that takes the mean confidence to the accuracy.
+
+    It goes only part of the way if one class fills the source, or a rare class would get all that is lost.
+    """
+    step, low, high = 1 + len(logits) // 1000, -3.0, 1.0
+    logits, shares = logits[::step], shares[::step] / shares[::step].sum()
+
+    def confidence(log_factor: float) -> float:
+        return float(shares @ softmax(np.exp(log_factor) * logits).max(axis=1))
+
+    wanted = confidence(0) + (accuracy - confidence(0)) * (1 - prior.max()) / (1 - 1 / len(prior) or 1)
+    for _ in range(30):
+        middle = (low + high) / 2
+        low, high = (low, middle) if confidence(middle) > wanted else (middle, high)
+    return float(np.exp(low))
+
+
 def likeliest_mix(logits: Array, shares: Array, prior: Array) -> Array:
     """The class mix by EM (Saerens, Latinne and Decaestecker, 2002), from logits that hold no prior."""
     likelihoods, mix, extra = softmax(logits) + 1e-30, prior, _PRIOR_ROWS * (shares @ shares)
