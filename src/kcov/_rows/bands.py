@@ -43,7 +43,7 @@ class Bands:
         return parts[0] if len(parts) == 1 else chunks.concatenate(parts)
 
     def _copied(self, band: int, start: int, stop: int) -> Data:
-        """A view would keep the whole band alive."""
+        """A copy of one band's share of these rows. A view would keep the whole band alive."""
         top, bottom = map(int, self._edges[band : band + 2])
         if (rows := self._bands.pop(band, None)) is None:
             if len(self._bands) == self._kept:
@@ -56,7 +56,7 @@ class Bands:
 
 def along_chunks(out: Data, allowance: int, threads: int) -> tuple[Data, int]:
     """What to write the rows of `out` to, each once and nearly in order, and the bytes that it holds."""
-    stored = getattr(out, "shards", None) or foreign.stored_chunk(out)
+    stored = foreign.stored_chunk(out, writing=True)
     if stored is None or not out.shape[0]:
         return out, 0
     count, row_bytes = out.shape[0], out.shape[1] * out.dtype.itemsize

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data, Result
-from . import chunks
+from . import chunks, foreign
 from .readers import Reader
 from .rows import Layout, Rows, Step
 
@@ -54,7 +54,7 @@ class _Stretch:
 
 @dataclass(frozen=True)
 class _Failure:
-    """Bad input travels as a value, so that the first bad row wins whichever task meets its own first."""
+    """An error as a task's result, so that the first bad row wins whichever task meets its own first."""
 
     error: ValueError
 
@@ -96,7 +96,7 @@ class DaskRows(Rows):
         return replace(rows, index=self.index, groups=self.groups)
 
     def streamed(self) -> Rows:
-        """As rows of this process, which hold a few blocks at a time."""
+        """The same rows as rows of this process, which hold a few blocks at a time."""
         own = {item.name: getattr(self, item.name) for item in fields(Rows)}
         return replace(Rows(**own), data=BlockReader(self.data, self.name))
 
@@ -136,7 +136,7 @@ class BlockReader(Reader):
         self._edges = np.cumsum([0, *array.chunks[0]])
         self._blocks = list(array.to_delayed(optimize_graph=False)[:, 0])
         entries = self.grain * self.shape[1]
-        if chunks.is_sparse(array._meta):
+        if chunks.is_sparse(foreign.empty_block(array)):
             self._blocks = [dask.delayed(chunks.checked_csr)(block, name) for block in self._blocks]
             lengths = dask.compute(*(dask.delayed(np.diff)(block.indptr) for block in self._blocks))
             self.starts = np.cumsum(np.concatenate([[0], *lengths]))
@@ -156,8 +156,9 @@ class BlockReader(Reader):
 
 
 def as_declared(array: Data, name: str) -> Data:
-    """In blocks of whole rows. Dask takes their shapes on trust, and wrong ones would pair rows wrongly."""
-    return array.map_blocks(_declared_block, name, dtype=array.dtype, meta=array._meta).rechunk({1: -1})
+    """The array in blocks of whole rows, each checked for its declared shape, which Dask takes on trust."""
+    meta = foreign.empty_block(array)
+    return array.map_blocks(_declared_block, name, dtype=array.dtype, meta=meta).rechunk({1: -1})
 
 
 def _declared_block(block: Data, name: str, block_info: Any = None) -> Data:

@@ -45,14 +45,13 @@ class Stack:
         return self.held if whole else replace(self.held, part=places)
 
     def row_numbers(self, *parts: Array | slice) -> Need:
-        """What views of these parts hold. Only an array is sliced with no list of its rows."""
+        """The memory of views of these parts. Only an array is sliced with no list of its rows."""
         sliced = isinstance(self.held.data, np.ndarray) and all(isinstance(part, slice) for part in parts)
         return Need(row_numbers=self.count * (3 if sliced else 11))
 
     def column(self, values: Data, name: str) -> Array:
-        """A value for each row."""
-        values = paired(values, self.rows, name)
-        return np.array(values, object) if _has_text(values) else foreign.as_numpy(values)
+        """The values as an array with an entry for each row."""
+        return values_of(paired(values, self.rows, name))
 
     def weights(self, sample_weight: Data | None) -> Array | None:
         return with_weights(self.rows, sample_weight, "sample_weight").weights
@@ -120,13 +119,13 @@ def stretch(places: Array) -> Array | slice:
 
 
 def marked(mask: Array) -> Array | slice:
-    """As `stretch`, for the rows that are true."""
+    """The rows that are true, as a slice if they are neighbours and else as indices."""
     first, count = int(mask.argmax()), int(np.count_nonzero(mask))
     return slice(first, first + count) if mask[first : first + count].all() else np.flatnonzero(mask)
 
 
 def plain(y: Array) -> Array:
-    """Numbers as numbers, where `None` in the target's rows has made objects of them."""
+    """`y` as an array of numbers, where only `None` in the target's rows had made objects of them."""
     if y.dtype.kind == "O" and all(isinstance(value, int | float | np.number | np.bool_) for value in y.flat):
         return np.array(y.tolist())
     return y
@@ -136,6 +135,7 @@ def computed(result: Data) -> Data:
     return result.compute() if foreign.is_dask(result) else result
 
 
-def _has_text(values: Data) -> bool:
-    """NumPy would turn a list's masks, such as -1 or NaN, into text too."""
-    return isinstance(values, list | tuple) and len(kinds := set(map(type, values))) > 1 and str in kinds
+def values_of(column: Data) -> Array:
+    """The column as an array, of objects where NumPy would turn a list's masks, such as -1, into text."""
+    mixed = isinstance(column, list | tuple) and len(kinds := set(map(type, column))) > 1 and str in kinds
+    return np.array(column, object) if mixed else foreign.as_numpy(column)
