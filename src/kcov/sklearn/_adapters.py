@@ -12,7 +12,7 @@ from .._runtime import checks
 from .._runtime.needs import Need
 from .._runtime.resources import reserving
 from .._typing import Data
-from ._base import FITTING, Estimator, wrapping
+from ._base import FITTING, Estimator, target_weights, wrapping
 from ._stack import computed, empty_like, marked
 
 
@@ -53,8 +53,8 @@ class _Adapter(Estimator):
         X : rows
         y : ignored
         sample_domain : array of shape (rows,), optional
-            Only the sign counts, unless `separate_sources` is set. Without it the rows serve as both
-            domains, with a warning.
+            Sources are pooled unless `separate_sources` is set. Of several targets, the largest gives the
+            axes. Without it the rows serve as both domains, with a warning.
         sample_weight : array of shape (rows,), optional
             If it is zero in all target rows, they count equally.
         """
@@ -116,13 +116,14 @@ class _Adapter(Estimator):
             source, target, arguments, held = self._split(stack, sample_domain, sample_weight)
             domains = stack.part(source), stack.part(target)
             columns = checks.whole_number(self.n_components, "n_components")
-            if not outputs or 8 * columns * stack.count > self._room():
+            if not outputs or self._further or 8 * columns * stack.count > self._room():
                 with reserving(held):
                     self.model_.fit(*domains, **arguments)
                 del source, target, domains, arguments
-                return (
-                    stack.by_domain(self.model_.transform, self._separate, self._room()) if outputs else None
-                )
+                for name in self._further:
+                    weights = target_weights(stack.weights(sample_weight), own := marked(stack.ids == name))
+                    self.model_.add_domain(stack.part(own), name, sample_weight=weights)
+                return self._applied("transform", stack) if outputs else None
             with reserving(held):
                 parts = [computed(part) for part in self.model_.fit_transform(*domains, **arguments)]
         out = empty_like(parts[0], stack.count)

@@ -51,6 +51,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
     _takes_tables: ClassVar[bool] = False  # whether the core opens its rows with `open_tables`
     model_: Any
     _separate = False  # as it was at the fit
+    _further: tuple[Any, ...] = ()  # the ids of the targets beside the largest, each of which has its own map
     _output: str | None = None  # the choice of `set_output`, which scikit-learn does not give back
 
     __metadata_request__transform = APPLYING
@@ -136,6 +137,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         weights, is_source = stack.weights(sample_weight), stack.ids >= 0
         source: Array | slice
         target: Array | slice
+        self._further = stack.further_targets()
         if sample_domain is None:
             warn("sample_domain was not given, so the rows serve as both domains and nothing is adapted")
             source = target = slice(0, stack.count)
@@ -143,12 +145,11 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
             missing = "target row (negative)" if is_source.any() else "source row (0 or more)"
             raise ValueError(f"sample_domain marks no {missing}, but fit needs both domains")
         else:
-            source, target = marked(is_source), marked(~is_source)
+            source, target = marked(is_source), marked(~is_source & ~np.isin(stack.ids, self._further))
         arguments: dict[str, Data] = {"source_groups": stack.ids[source]} if self._separate else {}
         if weights is not None:
             arguments["source_weight"] = weights[source]
-            # skada's reweighters weigh the source, and leave zeros in the target.
-            arguments["target_weight"] = weights[target] if weights[target].any() else None
+            arguments["target_weight"] = target_weights(weights, target)
         held = stack.row_numbers(source, target) + Need(weights_and_groups=8 * stack.count * len(arguments))
         return Split(source, target, arguments, held)
 
@@ -158,8 +159,31 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
 
     def _by_domain(self, method: str | Callable[..., Data], X: Data, sample_domain: Data | None) -> Data:
         stack = self._stack(X, sample_domain, reset=False)
-        apply = getattr(self.model_, method) if isinstance(method, str) else method
-        return stack.by_domain(apply, self._separate, self._room())
+        if self._further and sample_domain is None:
+            warn("the fit had several targets, and without sample_domain all rows count as the largest one's")
+        return self._applied(method, stack)
+
+    def _applied(self, method: str | Callable[..., Data], stack: Stack) -> Data:
+        """A method of the core, or a function that takes the core first, on each row as one of its domain."""
+
+        def apply(rows: Data, name: Any) -> Data:
+            model, domain = self._model_of(name)
+            return (
+                getattr(model, method)(rows, domain)
+                if isinstance(method, str)
+                else method(model, rows, domain)
+            )
+
+        return stack.by_domain(apply, self._separate, self._further, self._room())
+
+    def _model_of(self, name: Any) -> tuple[Any, Any]:
+        """The core model that serves a domain, and its name for that domain."""
+        return self.model_, name
+
+
+def target_weights(weights: Array | None, target: Array | slice) -> Array | None:
+    """A target's weights, or None if all are zero: skada's reweighters weigh only the source."""
+    return weights[target] if weights is not None and weights[target].any() else None
 
 
 def _as_scikit_learn_takes(X: Data, any_cells: bool) -> Data:

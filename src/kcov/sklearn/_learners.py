@@ -16,8 +16,8 @@ from .._rows.labels import accuracy, read_targets, require_given
 from .._runtime.needs import Need
 from .._runtime.resources import reserving
 from .._typing import Array, Data
-from ._base import APPLYING, FITTING, Estimator, wrapping
-from ._stack import Stack, computed, plain, stretch
+from ._base import APPLYING, FITTING, Estimator, target_weights, wrapping
+from ._stack import Stack, computed, marked, plain, stretch
 
 _SKADA_MASK = -1
 _CHECKED_LABELS = 4096  # for their kind; the core checks them all
@@ -50,8 +50,9 @@ class _Learner(Estimator):
         y : array with an entry for each row
             Read only in source rows, where -1 is a label like any other, and where `labelled` is true.
         sample_domain : array of shape (rows,), optional
-            Only the sign counts, unless `separate_sources` is set. Without it the rows serve as both
-            domains, with a warning.
+            Sources are pooled unless `separate_sources` is set. Each target gets a fit of its own: the
+            largest is ``model_``, and ``further_models_`` has the others by id. Without it the rows serve
+            as both domains, with a warning.
         sample_weight : array of shape (rows,), optional
             If it is zero in all target rows, they count equally.
         labelled : array of booleans of shape (rows,), optional
@@ -66,12 +67,28 @@ class _Learner(Estimator):
             require_given(y, source, "y")
             y_source = self._checked(plain(y[source]))
             if len(known := _labelled_places(stack, labelled, sample_domain)):
-                _require_unmasked(y_labelled := plain(y[known]), y_source)
+                _require_unmasked(plain(y[known]), y_source)
                 require_given(y, known, "y")
-                arguments |= {"X_labelled": stack.part(stretch(known)), "y_labelled": y_labelled}
+
+            def fitted(target: Array | slice, own: Array) -> Any:
+                extras = arguments | {"target_weight": target_weights(stack.weights(sample_weight), target)}
+                if len(own):
+                    extras |= {"X_labelled": stack.part(stretch(own)), "y_labelled": plain(y[own])}
+                return self._new_model().fit(stack.part(source), y_source, stack.part(target), **extras)
+
             with reserving(held + Need(labels=y_source.nbytes * y_source.flags.owndata)):
-                model = self._new_model()
-                self.model_ = model.fit(stack.part(source), y_source, stack.part(target), **arguments)
+                ids = stack.ids[known]
+                self.model_ = fitted(target, known[~np.isin(ids, self._further)])
+                self.further_models_ = {
+                    own: fitted(marked(stack.ids == own), known[ids == own]) for own in self._further
+                }
+                if any(
+                    not np.array_equal(getattr(own, "classes_", ()), getattr(self.model_, "classes_", ()))
+                    for own in self.further_models_.values()
+                ):
+                    raise ValueError(
+                        "the targets' labelled rows add different classes: fit each target by itself"
+                    )
         return self
 
     def fit_transform(
@@ -97,7 +114,10 @@ class _Learner(Estimator):
     def _to_score(self, stack: Stack, row_bytes: int) -> Data:
         """Predictions that are no output, and so count against the budget."""
         with reserving(Need(predictions=(row_bytes + 3) * stack.count)):
-            return stack.by_domain(self.model_.predict, self._separate, self._room())
+            return self._applied("predict", stack)
+
+    def _model_of(self, name: Any) -> tuple[Any, Any]:
+        return (self.further_models_[name], "target") if name in self._further else (self.model_, name)
 
     def _shaped(self, y: Array) -> Array:
         return y
@@ -183,8 +203,8 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
     ) -> tuple[Data, Data]:
         """The lower and the upper ends of intervals that hold each true value with probability `coverage`."""
 
-        def both_ends(rows: Data, domain: Any) -> Data:
-            lower, upper = map(computed, self.model_.predict_interval(rows, coverage, domain))
+        def both_ends(model: Any, rows: Data, domain: Any) -> Data:
+            lower, upper = map(computed, model.predict_interval(rows, coverage, domain))
             if foreign.is_tensor(lower):
                 return import_module("torch").stack([lower, upper], 1)
             return np.stack([lower, upper], 1)

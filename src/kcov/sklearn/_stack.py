@@ -1,6 +1,6 @@
 """One table that holds the rows of all domains, and views of each domain's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,23 +56,34 @@ class Stack:
     def weights(self, sample_weight: Data | None) -> Array | None:
         return with_weights(self.rows, sample_weight, "sample_weight").weights
 
-    def domains(self, separate: bool) -> Iterator[tuple[Any, Array]]:
-        """The name that the core has for each domain, and a mask of its rows."""
-        source = self.ids >= 0
+    def domains(self, separate: bool, further: Sequence[Any] = ()) -> Iterator[tuple[Any, Array]]:
+        """The name that the core has for each domain, and a mask of its rows. `further` targets keep their ids."""
+        source, apart = self.ids >= 0, np.isin(self.ids, further)
+        yield from ((name, self.ids == name) for name in np.unique(self.ids[apart]).tolist())
         if source.any() and separate:
             yield from ((name, self.ids == name) for name in np.unique(self.ids[source]).tolist())
         elif source.any():
             yield "source", source
-        if not source.all():
-            yield "target", ~source
+        if (target := ~(source | apart)).any():
+            yield "target", target
 
-    def by_domain(self, apply: Callable[[Held, Any], Data], separate: bool, room: int) -> Data:
+    def further_targets(self) -> tuple[Any, ...]:
+        """The ids of the targets beside the largest. A lone row has no covariance, so it joins that one."""
+        if np.max(self.ids, where=self.ids < 0, initial=self.ids.min()) == self.ids.min():
+            return ()
+        ids, counts = np.unique(self.ids[self.ids < 0], return_counts=True)
+        ids = ids[(counts > 1) & (np.arange(len(ids)) != len(ids) - 1 - counts[::-1].argmax())]
+        return tuple(ids.tolist())
+
+    def by_domain(
+        self, apply: Callable[[Held, Any], Data], separate: bool, further: Sequence[Any], room: int
+    ) -> Data:
         """`apply` on each row as one of its own domain, with at most `room` bytes of results to copy."""
-        if not self.count or (self.ids.min() == self.ids.max() or self.ids.max() < 0):
-            name = next(self.domains(separate), ["target"])[0]
+        if not self.count or self.ids.min() == self.ids.max() or (self.ids.max() < 0 and not further):
+            name = next(self.domains(separate, further), ["target"])[0]
             return computed(apply(self.held, name))
         out, step = None, max(_FIRST_ROWS, room // 2**13)
-        for name, mask in self.domains(separate):
+        for name, mask in self.domains(separate, further):
             start = 0
             while start < self.count:
                 places, start = start + np.flatnonzero(mask[start : start + step]), start + step
