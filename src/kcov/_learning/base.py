@@ -26,6 +26,7 @@ _UNLIKE_UNITS, _UNITS_MARGIN = (
 _RELEVANCE_GAIN, _WIDTH_GAIN, _PENALTY_GAIN = 0.05, 0.1, 0.015  # of the error, which each change must save
 _GAIN_PER_COLUMN = 0.25
 _LEAST_RELEVANCE = 0.02  # of the mean, so that every column is still seen
+_ROUND_OFF = 1e-13
 _WILD = 50  # times the median distance, beyond which a row does not widen the bandwidth
 
 
@@ -93,7 +94,8 @@ class Search:
             assert kernel.gamma is not None
             gram = matrix_of(replace(kernel, mode="exponent"), rows, None, request.job)
             np.fill_diagonal(gram, 0)
-            most = _WILD * float(np.median(gram[:: 1 + len(gram) // 64])) or -np.inf
+            apart = gram[gram < _ROUND_OFF * gram.min()]  # discrete rows are often equal
+            most = _WILD * float(np.median(apart)) if apart.size else 0.0
             factor = self._preferences.gamma / (-float(shares @ np.maximum(gram, most) @ shares) or 1)
             kernel, gram = replace(kernel, gamma=kernel.gamma * factor), np.exp(gram * factor)
         else:
