@@ -20,7 +20,7 @@ from . import made_shifts, suite, tables, tasks
 from .suite import Task
 
 PAPER_SETS = ("COIL20", "SURF", "Reuters", "20-Newsgroups")
-_GENERATED = tuple(f"generated-{seed}" for seed in range(5))
+_GENERATED = tuple(f"generated-{seed}" for seed in range(8))
 _KINDS = {
     "classifier": (*suite.UNLABELLED, "multi"),
     "regressor": (*suite.REGRESSION[:3], "regression-multi"),

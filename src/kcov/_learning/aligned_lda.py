@@ -16,14 +16,14 @@ from .heads import Discriminant, Linear, MultiScale, unit_rows
 from .priors import shrunk, softmax
 from .steps import HOST
 
-ROUNDS = 6
+ROUNDS = 10
 _FORMULAS = {"kot": "kot mle", "kwc": "kwc"}
 _TARGET_SHARE = 2 / 3  # of the weight in self-training
 _SHARPER, _ANCHOR = (
     1.5,
     0.4,
 )  # on its own scores, whose mean over the scales is timid, and on the base predictor's
-_NEIGHBOURS, _NEIGHBOUR_ROWS, _NEIGHBOUR_SHARE = 10, 1000, 0.25
+_NEIGHBOURS, _NEIGHBOUR_ROWS, _NEIGHBOUR_SHARE = 10, 1000, 0.4
 
 
 def axis_count(classes: int) -> int:

@@ -90,16 +90,14 @@ class Search:
         request, shares, asked = self._request, self._pilot.shares(), kernel or self._request.kernel
         rows = in_memory(stepped(self._pilot, view))
         kernel = survey(asked, [rows], request.seed, request.job, must_vary=False).kernel.in_double()
+        gram = matrix_of(kernel, rows, None, request.job)
         if asked.gamma is None and asked.function in UNIT_DIAGONAL:
             assert kernel.gamma is not None
-            gram = matrix_of(replace(kernel, mode="exponent"), rows, None, request.job)
-            np.fill_diagonal(gram, 0)
-            apart = gram[gram < _ROUND_OFF * gram.min()]  # discrete rows are often equal
-            most = _WILD * float(np.median(apart)) if apart.size else 0.0
-            factor = self._preferences.gamma / (-float(shares @ np.maximum(gram, most) @ shares) or 1)
-            kernel, gram = replace(kernel, gamma=kernel.gamma * factor), np.exp(gram * factor)
-        else:
-            gram = matrix_of(kernel, rows, None, request.job)
+            distances = -np.log(gram.clip(1e-300, 1))
+            apart = distances[distances > _ROUND_OFF]  # discrete rows are often equal
+            typical = shares @ np.minimum(distances, _WILD * np.median(apart)) @ shares if apart.size else 1.0
+            factor = self._preferences.gamma / float(typical)
+            kernel, gram = replace(kernel, gamma=kernel.gamma * factor), np.exp(-factor * distances)
         return self._solved(view, kernel, gram, penalty or self._preferences.penalty)
 
     def _solved(self, view: Steps, kernel: Kernel, gram: Array, penalty: float) -> Trial:
@@ -197,53 +195,38 @@ def fit_base(
         trial = search.with_width(trial)
     trial = search.with_penalty(trial)
 
-    # A replicate among the other rows would vouch for a held one, so then only the pilot can score the fit.
-    places, weights = np.arange(source.sample.count), source.sample.shares()
-    if source.replicated:
-        places, weights = source.pilot_places, source.pilot_weights
-    held = subset(source.sample, places, weights)
     if isinstance(request.landmarks, int) and request.solver == "landmarks":
-        request = replace(
-            request, landmarks=subset(source.rows, stratified(source.rows, request.landmarks, random)[0])
-        )
-    fitted = partial(_member, request, source.rows, source.rows_of_sample[places], held, outputs)
-
-    penalty, view, kernel = trial.penalty * _size(trial.gram, pilot.shares()), trial.view, trial.kernel
-    own = (trial.left_out, trial.error) if source.replicated else None
+        places = stratified(source.rows, request.landmarks, random)[0]
+        request = replace(request, landmarks=subset(source.rows, places))
+    choices = [(trial.view, trial.kernel, [trial.penalty * _size(trial.gram, pilot.shares())])]
     del trial
-    members = [fitted(view, kernel, (penalty,), own)]
     if auto and columns.complete:
         view = columns.raw if raw else columns.standardised
         found = survey(Kernel("linear"), [stepped(pilot, view)], request.seed, request.job, must_vary=False)
-        penalties = tuple((found.summaries[0].variance or 1) * own for own in preferences.linear_penalties)
-        members.append(fitted(view, found.kernel.in_double(), penalties, None))
-    return Base(members, held, plain, ranked, raw)
+        variance = found.summaries[0].variance or 1
+        choices.append((view, found.kernel.in_double(), [variance * own for own in preferences.linear_penalties]))
+    held = pilot if source.replicated else source.sample
+    return Base([_member(request, source, held, outputs, *own) for own in choices], held, plain, ranked, raw)
 
 
 def _member(
-    request: Request,
-    rows: Rows,
-    places: Array,
-    held: Rows,
-    outputs: int,
-    view: Steps,
-    kernel: Kernel,
-    penalties: tuple[float, ...],
-    scored: tuple[Array, float] | None,
+    request: Request, source: Sampled, held: Rows, outputs: int, view: Steps, kernel: Kernel, penalties: list[float]
 ) -> Member:
-    """The best of the penalties. Landmarks leave part of the rows unexplained, so there one is only a start."""
+    """The fit with the best of the penalties."""
     landmarks = request.landmarks if isinstance(request.landmarks, int) else stepped(request.landmarks, view)
-    path = ridge_path(
-        replace(request, kernel=kernel, landmarks=landmarks), stepped(rows, view), outputs, places
-    )
+    request, rows = replace(request, kernel=kernel, landmarks=landmarks), stepped(source.rows, view)
+    if source.replicated:  # a held row's twin would vouch for it, so only the pilot can score the fit
+        path = ridge_path(replace(request, solver="exact"), stepped(held, view), outputs, np.arange(held.count))
+    else:
+        path = ridge_path(request, rows, outputs, source.rows_of_sample)
 
     def fitted(penalty: float) -> tuple[float, Ridge, float]:
         ridge = path(penalty)
         return squared_error(ridge.left_out, held), ridge, penalty
 
-    best = min(map(fitted, penalties), key=lambda own: own[0])
-    if request.solver == "landmarks" and len(penalties) == 1 and scored is None:
-        best = climbed(
-            best, lambda own: own[0], lambda own, factor: fitted(own[2] * factor), 4, _PENALTY_GAIN / 5
-        )
-    return Member(view, best[1].map, *(scored or (best[1].left_out, best[0])))
+    error, ridge, penalty = best = min(map(fitted, penalties), key=lambda own: own[0])
+    if request.solver == "landmarks" and len(penalties) == 1 and not source.replicated:
+        # What the landmarks leave unexplained counts as noise, so the pilot's penalty is only a start.
+        error, ridge, penalty = climbed(best, lambda own: own[0], lambda own, by: fitted(own[2] * by), 4, _PENALTY_GAIN / 5)
+    scoring = ridge_path(request, rows, outputs, source.rows_of_sample[:1])(penalty).map if source.replicated else ridge.map
+    return Member(view, scoring, ridge.left_out, error)

@@ -70,7 +70,7 @@ class ClassifierFit(Fit):
     method: str
     refine: bool
 
-    preferences = Preferences(1.0, 0.3, -0.005, 1.0, 0.5, 0.0, (0.3, 3, 30))
+    preferences = Preferences(1.0, 0.3, -0.005, 1.02, 0.5, 0.0, (0.3, 3, 30))
 
     def candidates(self) -> list[Candidate]:
         self.learn_source()
@@ -244,6 +244,7 @@ class ClassifierFit(Fit):
             "its mix fits": float(np.exp(-reference.misfit(place, mix))),
             "source rows lie uncovered": reference.uncovered(place, mix),
             "rows lie off the source": reference.unknown_share(place),
+            "some rows stray from the source": reference.stray_share(place),
             "size of the correction": reference.displacement(place, plain),
         }
         for number, scored in enumerate(members):

@@ -77,7 +77,7 @@ class Columns:
         owners, levels = np.array(pairs, float).reshape(-1, 2).T
         encode = Encode(owners.astype(np.intp), levels, gaps, none, np.empty(0), used[~numeric])
         movable = numeric & ~flags
-        tame = _winsorise(used[movable], [part[:, movable] for part in values])
+        tame = _winsorise(used[numeric], [part[:, numeric] for part in values])
         notes = tuple(
             ColumnNote(int(c), reason) for c, reason in zip(used[~kept], reasons[~kept].tolist(), strict=True)
         )
@@ -177,5 +177,5 @@ def _winsorise(columns: Array, samples: list[Array]) -> Winsorise:
         tail = np.minimum(1 + counts // _TAIL, (counts - 1) // 2)
         ends.append(np.take_along_axis(ordered, np.array([tail, counts - 1 - tail]), axis=0))
     low, high = np.min(ends, axis=(0, 1), initial=np.inf), np.max(ends, axis=(0, 1), initial=-np.inf)
-    reach = np.where(high > low, _REACH * (high - low), 1e300)
+    reach = _REACH * np.where(high > low, high - low, np.max(high - low, initial=1))  # a rare flag has no width
     return Winsorise(columns, np.array([low, high]), reach, reach)

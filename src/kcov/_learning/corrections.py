@@ -11,6 +11,7 @@ from .._typing import Array
 from .steps import Affine, Interpolation
 
 _KNOTS = 32
+_EVEN = np.linspace(1, -1, _KNOTS)
 _FEW_ROWS = 2  # a domain of this size has half of its gains believed
 _VARIANCE_FLOOR = 0.01  # of the wanted variance, so that a nearly constant column is not blown up
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
@@ -106,14 +107,11 @@ def quantile_knots(values: Array, weights: Array) -> tuple[Array, Array]:
 
     The knots are even on the normal scale, so the tails get as many as the middle.
     """
-    reach = -scipy.special.ndtri(0.5 / max(2, len(values)))
-    marks, (knots, ranks) = (
-        scipy.special.ndtr(np.linspace(-reach, reach, _KNOTS)),
-        np.empty((2, values.shape[1], _KNOTS)),
-    )
+    knots, ranks = np.empty((2, values.shape[1], _KNOTS))
     for place, column in enumerate(values.T):
         ordered, ends = _distribution(column, weights)
-        knots[place] = own = ordered[np.minimum(ends[1:].searchsorted(marks), len(ordered) - 1)]
+        marks = scipy.special.ndtr(_EVEN * scipy.special.ndtri(0.5 / max(2, len(ordered))))
+        knots[place] = own = ordered[np.minimum(ends[1:].searchsorted(marks - 1e-9), len(ordered) - 1)]
         ranks[place] = (ends[ordered.searchsorted(own)] + ends[ordered.searchsorted(own, "right")]) / 2
     return knots, ranks.clip(1e-9, 1 - 1e-9)
 

@@ -17,6 +17,7 @@ from .priors import nearest_mixture, softmax
 
 _NEAREST = 3
 _USUAL = 0.95  # of the source's rows lie this near to the others
+_NEAR = 0.1
 _TINY = 1e-3  # of the typical distance, since discrete rows lie at distance 0
 _TILTED_AXES, _LINEAR_AXES = 12, 30
 
@@ -132,6 +133,11 @@ class Reference:
         """The share of the target's rows that lie off the source, beyond what chance gives."""
         beyond = target.rows.shares() @ (target.reach > np.quantile(self._spacing, _USUAL) + _TINY)
         return max(0.0, float(1 - (1 - beyond) / _USUAL))
+
+    def stray_share(self, target: Placement) -> float:
+        """The same, beside the target's own nearest rows. A drift moves every row, and a new class only its own."""
+        near = (np.quantile(target.reach, _NEAR) + _TINY) / (np.quantile(self._spacing, _NEAR) + _TINY)
+        return self.unknown_share(target._replace(reach=target.reach / max(1, near)))
 
     def uncovered(self, target: Placement, mix: Array) -> float:
         """The log of how far the source's rows, under a mix, lie from the target's, over their own spacing."""

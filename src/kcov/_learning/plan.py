@@ -80,7 +80,7 @@ def require_room(
         products
         + scores
         + 5 * pilot_copies
-        + Need(trial_matrices=22 * paired**2, bootstrap_draws=8000 * paired * bool(classes))
+        + Need(trial_matrices=28 * paired**2, bootstrap_draws=8000 * paired * bool(classes))
     )
     stages = [reading, typing, search, weighing]
     if known:

@@ -29,13 +29,9 @@ from .._solvers.spectrum import Spectrum
 from .._typing import Array
 from .sampling import in_memory, labels_of, subset
 
-EXACT_ROWS = 4096  # solver="auto" is exact up to here: a Cholesky factor then takes 134 MB and under a second
-DIRECT_ROWS = 2 * EXACT_ROWS  # beyond these the exact solver iterates, and holds no kernel matrix
-_LANDMARKS, _GROWING_FROM, _MOST_LANDMARKS = (
-    2048,
-    2**15,
-    3072,
-)  # the most stay within half of the default budget
+EXACT_ROWS = 2048  # solver="auto" is exact up to here, and then takes as many landmarks, so accuracy has no step
+DIRECT_ROWS = 8192  # beyond these the exact solver iterates, and holds no kernel matrix
+_GROWING_FROM, _MOST_LANDMARKS = 2**15, 3072  # the most stay within half of the default budget
 _JITTER = 1e-11  # of a matrix's mean diagonal: more than its round-off
 
 Tuned = TypeVar("Tuned")
@@ -43,7 +39,7 @@ Tuned = TypeVar("Tuned")
 
 def landmarks_for(rows: int) -> int:
     """The default number of landmarks: 2,048, and from 32,768 rows on more, as their fourth root, up to 3,072."""
-    return min(_MOST_LANDMARKS, round(_LANDMARKS * max(1, rows / _GROWING_FROM) ** 0.25))
+    return min(_MOST_LANDMARKS, round(EXACT_ROWS * max(1, rows / _GROWING_FROM) ** 0.25))
 
 
 def targets_of(labels: Array, outputs: int) -> Array:
