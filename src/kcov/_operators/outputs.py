@@ -1,5 +1,6 @@
 """Delivering results: into a new array, a lazy one, or the caller's `out`."""
 
+import sys
 from collections import deque
 
 import numpy as np
@@ -64,7 +65,11 @@ def _writable(tensor: Data, job: Job) -> Data:
         raise ValueError(
             f'out is on {tensor.device}, but the work is on the host: pass device="{tensor.device}"'
         )
-    return tensor.numpy() if tensor.is_cpu else tensor
+    if tensor.is_cpu:
+        return tensor.numpy()
+    if tensor.is_inference() and not sys.modules["torch"].is_inference_mode_enabled():
+        raise ValueError("out is an inference tensor, which PyTorch lets no one write outside inference_mode")
+    return tensor
 
 
 def overlaps(out: Data, data: Data) -> bool:

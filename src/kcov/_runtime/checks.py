@@ -35,9 +35,15 @@ def positive_number(value: object, name: str, *, or_zero: bool = False) -> float
 
 
 def one_of(value: object, name: str, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but is {value!r}")
-    return str(value)
+    """The choice that `value` names, in British or American spelling."""
+    for choice in choices if isinstance(value, str) else ():
+        if _british(choice) == _british(str(value)):
+            return choice
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but is {value!r}")
+
+
+def _british(word: str) -> str:
+    return word.replace("center", "centre").replace("ize", "ise")
 
 
 def flag(value: object, name: str) -> bool:
