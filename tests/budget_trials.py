@@ -34,6 +34,8 @@ IDS, RARELY = 1 - np.arange(COUNT) % 3, np.arange(COUNT) % (COUNT // 200) == 0
 TEXT = np.array(["a rather long label", "another"])
 SMALL = {"solver": "landmarks", "landmarks": 16}
 
+# These become one of the others by a copy that counts as input.
+COPIED = ["coo", "lil", "dok", "dia", "bsr", "sparse frame", *(name for name in TABLES if "view" in name)]
 KINDS = {
     "arrays": [
         "array",
@@ -46,22 +48,13 @@ KINDS = {
         "tensor with gradient",
     ],
     "lists": ["list", "list of arrays"],
-    "sparse": [
-        "csr",
-        "csc",
-        "coo",
-        "anndata csr",
-        "anndata csc view",
-        "lil",
-        "sparse frame",
-        "dia",
-        "dok",
-        "bsr",
-    ],
+    "sparse": ["csr", "csc", "anndata csr"],
     "frames": [name for name in TABLES if name.startswith(("pandas", "polars", "arrow"))]
-    + ["xarray", "anndata", "anndata view"],
+    + ["xarray", "anndata"],
     "lazy": ["dask", "xarray on dask"],
-    "files": [name for name in TABLES if name.startswith(("hdf5", "zarr", "anndata backed"))],
+    "files": [
+        name for name in TABLES if name.startswith(("hdf5", "zarr", "anndata backed")) and name not in COPIED
+    ],
 }
 
 
@@ -252,7 +245,13 @@ def pairs(quick):
         return [(entry, "array") for entry in READERS | OTHERS if not quick or any(map(entry.count, BY_ROW))]
     if not quick:
         refused = set(product(["KOT.transform, out"], KINDS["lazy"]))
-        return [(e, name) for name in TABLES for e in READERS | OTHERS if (e, name) not in refused]
+        return [
+            (e, name)
+            for name in TABLES
+            if name not in COPIED
+            for e in READERS | OTHERS
+            if (e, name) not in refused
+        ]
     kinds = list(KINDS.values())
     chosen = [(entry, kind[turn % len(kind)]) for turn, entry in enumerate(READERS) for kind in kinds]
     for turn, entry in enumerate(OTHERS):
@@ -266,7 +265,7 @@ def main(quick, words):
         import dask
 
         dask.config.set(scheduler="synchronous")  # the budget is that of each task
-    failed = False
+    failed, tried = False, 0
     with tempfile.TemporaryDirectory() as folder:
         for name, make in trials(quick, folder):
             if not all(word in name for word in words):
@@ -282,13 +281,13 @@ def main(quick, words):
                 failed = True
                 print(f"FAIL {name}: {error!r}", flush=True)
                 continue
-            failed |= used > budget
+            failed, tried = failed or used > budget, tried + 1
             print(
                 f"{'OVER' if used > budget else 'fits'} {used / 1e6:6.1f} of {budget / 1e6:5.1f} MB",
                 f"{time.process_time() - started:5.2f} s  {name}",
                 flush=True,
             )
-    return failed
+    return failed or not tried
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,14 @@ def route(request, monkeypatch):
     if request.param == "krylov":
         monkeypatch.setattr(Eigenproblem, "dense", lambda *_: Need(kernel_matrix=10**15))
     return request.param
+
+
+@pytest.fixture
+def interruptible():
+    """Makes SIGINT raise KeyboardInterrupt. A shell's background jobs ignore it."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture(scope="session")

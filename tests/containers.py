@@ -93,6 +93,13 @@ def viewed(X, folder, hold):
     return data[order, names(X)]
 
 
+def raw(X, _):
+    """With fewer genes left in X than in raw."""
+    data = anndata(X)
+    data.raw = data
+    return data[:, :1].raw
+
+
 def tensor(X, _=None):
     return importorskip("torch").tensor(X)
 
@@ -135,6 +142,7 @@ TABLES = {
     "anndata backed csr": lambda X, folder: backed(sp.csr_matrix(X), folder),
     "anndata backed csc": lambda X, folder: backed(sp.csc_matrix(X), folder),
     "anndata backed .X": lambda X, folder: backed(sp.csr_matrix(X), folder).X,
+    "anndata view's raw": raw,
     "anndata view": lambda X, folder: viewed(X, folder, anndata),
     "anndata csc view": lambda X, folder: viewed(X, folder, lambda X, _: anndata(sp.csc_matrix(X))),
     "anndata backed view": lambda X, folder: viewed(X, folder, backed),

@@ -11,17 +11,20 @@ from ._api.matrix_functions import optimal_transport_map, top_eigenpairs, whiten
 from ._api.regressor import AlignedRegressor
 from ._io import format1 as _format1
 from ._learning.report import Report
-from ._runtime.errors import KcovWarning
+from ._runtime.errors import BudgetError, KcovWarning, NotConvergedError, NotFittedError
 
 __all__ = [
     "KOT",
     "KWC",
     "AlignedClassifier",
     "AlignedRegressor",
+    "BudgetError",
     "InvariantKernel",
     "KcovWarning",
     "KernelCovariance",
     "MMDResult",
+    "NotConvergedError",
+    "NotFittedError",
     "Report",
     "bures_distance",
     "kernel_matmul",

@@ -4,8 +4,9 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from containers import COLUMNS, TABLES
+from containers import COLUMNS, TABLES, anndata, backed
 from support import METHODS, aligner, assert_close, domains
+from tensors import cuda
 
 import kcov
 
@@ -101,3 +102,60 @@ def test_tensors_that_numpy_cannot_view():
         scores = kcov.KernelCovariance(2).fit_transform(held, sample_weight=X[:, 0])
         assert isinstance(scores, np.ndarray)
         assert_close(scores, expected)
+
+
+def test_sparse_tensors_that_are_no_tables():
+    torch, X = pytest.importorskip("torch"), domains(40, 2, 4)[0]
+    vector = torch.tensor(X[:, 0]).to_sparse()
+    assert_close(kcov.kernel_matmul(X, None, vector, gamma=0.3), oracle.kernel("rbf", X, X, 0.3) @ X[:, 0])
+    expected = kcov.KernelCovariance(2).fit_transform(X, sample_weight=X[:, 0])
+    assert_close(kcov.KernelCovariance(2).fit_transform(X, sample_weight=vector), expected)
+    with pytest.raises(ValueError, match="A is 1-D"):
+        kcov.kernel_matrix(vector)
+    with pytest.raises(ValueError, match=r"A is a sparse tensor .* 1 of them dense.*to_dense"):
+        kcov.kernel_matrix(torch.tensor(X).to_sparse(1))
+
+
+@pytest.mark.usefixtures("gpu")
+def test_an_inference_tensor_as_out():
+    torch, X = pytest.importorskip("torch"), domains(40, 2, 4)[0]
+    with torch.inference_mode():
+        on_host, on_gpu = torch.empty(40, 40, dtype=torch.float64), cuda(np.empty((40, 40)))
+    assert_close(kcov.kernel_matrix(X, gamma=0.3, out=on_host), oracle.kernel("rbf", X, X, 0.3))
+    with pytest.raises(ValueError, match="out is an inference tensor"):
+        kcov.kernel_matrix(cuda(X), out=on_gpu)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_matrix])
+def test_masked_views_of_an_anndata_and_of_its_raw(storage):
+    X, mask = domains(60, 2, 4)[0], np.arange(60) % 3 > 0
+    cells = anndata(storage(X))
+    cells.raw = cells
+    for held in (cells[mask], cells[mask].raw, cells.raw[mask], cells[:50][mask[:50]], cells[mask, [2, 0, 3, 1]]):
+        rows = X[mask][: held.shape[0]]
+        assert_close(kcov.kernel_matrix(cells, held, gamma=0.3), oracle.kernel("rbf", X, rows, 0.3))
+
+
+def test_a_large_backed_view_says_what_to_pass(tmp_path):
+    cells = backed(sp.eye(4000, format="csr"), tmp_path)
+    with pytest.raises(ValueError, match=r"X is a view of a backed AnnData.*X\.to_memory\(\)"):
+        kcov.KernelCovariance(2).fit(cells[:3000])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wavelengths_are_matched_by_value(seed):
+    xr, (Xs, Xt), grid = (
+        pytest.importorskip("xarray"),
+        domains(width=30, seed=seed),
+        np.linspace(400, 2500, 30),
+    )
+
+    def spectra(X, wavelengths):
+        return xr.DataArray(X, dims=("row", "nm"), coords={"nm": wavelengths})
+
+    model, expected = kcov.KOT(3), kcov.KOT(3).fit_transform(Xs, Xt)
+    assert_close(model.fit_transform(spectra(Xs, grid), spectra(Xt, grid)[:, ::-1]), expected)
+    order = np.random.default_rng(seed).permutation(30)
+    assert_close(model.transform(spectra(Xt, np.float32(grid))[:, order]), expected[1])
+    with pytest.raises(ValueError, match=r"30 values from 762\.06.* to 2862\.06.* 30 from 400.0 to 2500.0"):
+        model.transform(spectra(Xt, grid + 5 * (grid[1] - grid[0])))

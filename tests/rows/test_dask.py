@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import METHODS, aligner, assert_close, domains
+from support import METHODS, aligner, assert_close, domains, run_python
 
 import kcov
 from kcov._rows.opening import open_together
@@ -110,3 +110,20 @@ def test_wrongly_declared_chunks_are_refused():
     blocks = [da.from_delayed(dask.delayed(part), (50, 4), X.dtype) for part in (X[:40], X[40:])]
     with pytest.raises(ValueError, match=r"X declares wrong chunks.*\((40|60), 4\), not \(50, 4\)"):
         kcov.KernelCovariance(2).fit(da.concatenate(blocks))
+
+
+PLANNED = """
+import dask
+dask.config.set({"array.query-planning": True})
+import dask.array as da, numpy as np, kcov
+X = np.random.default_rng(0).normal(size=(40, 3))
+try:
+    print(np.allclose(kcov.kernel_matrix(da.from_array(X, 20)), kcov.kernel_matrix(X)))
+except ValueError as error:
+    print(error)
+"""
+
+
+def test_query_planning_works_or_is_named():
+    """Which of the two depends on Dask's version."""
+    assert run_python(PLANNED).startswith(("True", "A comes from Dask's experimental query planning"))

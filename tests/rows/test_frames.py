@@ -8,6 +8,7 @@ from containers import TABLES, anndata
 from support import assert_close, domains
 
 import kcov
+from kcov._rows.opening import open_tables
 
 pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
 LIBRARIES = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "lazy": pl.LazyFrame, "arrow": pa.table}
@@ -153,7 +154,10 @@ def test_queries_with_text_with_objects_and_with_nothing():
     values = pl.Series([*np.arange(70_000.0), "n/a"], dtype=pl.Object)
     with pytest.raises(ValueError, match=r"column 'b' of X holds text \('n/a'\) in row 70000"):
         kcov.KernelCovariance(2).fit(pl.LazyFrame({"a": range(70_001), "b": values}))
-    same = kcov.kernel_matrix(pl.LazyFrame({"word": words}), kernel=lambda a, b: 1.0 * (a == b.T))
+    runs = []
+    counted = pl.LazyFrame({"word": words}).map_batches(lambda frame: runs.append(1) or frame)
+    same = kcov.kernel_matrix(counted, kernel=lambda a, b: 1.0 * (a == b.T))
+    assert len(runs) == 1
     assert_close(same, np.eye(4))
     model = kcov.KernelCovariance(2).fit(query := pl.LazyFrame(domains()[0]))
     assert model.transform(query.filter(False)).shape == (0, 2)
@@ -175,3 +179,14 @@ def test_sparse_columns_of_several_types_and_empty_ones():
     frame = pd.DataFrame(X).astype({0: bool, 2: int}).astype(kinds)
     assert_close(kcov.kernel_matrix(frame, kernel="linear"), X @ X.T)
     assert not kcov.kernel_matrix(frame[[1]], kernel="linear").any()
+
+
+def test_sparse_columns_whose_unstored_cells_are_nan_are_ambiguous():
+    """pandas 3.0's from_spmatrix makes these of a matrix of floats."""
+    X = np.round(domains(width=4)[0])
+    frame = pd.DataFrame(np.where(X, X, np.nan)).astype(pd.SparseDtype(float, np.nan))
+    with pytest.raises(ValueError, match=r"A has sparse columns whose unstored cells are NaN.*fillna\(0\)"):
+        kcov.kernel_matrix(frame)
+    with pytest.warns(kcov.KcovWarning, match="X has sparse columns whose unstored cells are NaN"):
+        assert np.isnan(open_tables({"X": frame}, "rbf")[0].read(0, 90)).sum() == np.sum(X == 0)
+    assert_close(kcov.kernel_matrix(frame.fillna(0), kernel="linear"), X @ X.T)

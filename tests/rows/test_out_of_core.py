@@ -1,7 +1,6 @@
 """Files as input and output, progress, and Ctrl-C."""
 
 import _thread
-import signal
 
 import numpy as np
 import pytest
@@ -68,6 +67,7 @@ def test_progress(capsys):
 
 
 @pytest.mark.parametrize(("solver", "stage"), [("exact", "kernel of"), ("landmarks", "moments of")])
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_within_a_tile_and_leaves_the_model_as_it_was(solver, stage):
     Xs, Xt = domains(40_000, 40_000)
     model, seen = kcov.KOT(3, solver=solver, landmarks=200), []
@@ -79,12 +79,8 @@ def test_ctrl_c_stops_within_a_tile_and_leaves_the_model_as_it_was(solver, stage
             _thread.interrupt_main()
 
     model.progress = interrupt
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(Xs, Xt)
-    finally:
-        signal.signal(signal.SIGINT, inherited)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(Xs, Xt)
     model.progress = False
     assert max(seen) < 0.5
     assert np.array_equal(model.transform(Xt[:9]), before)

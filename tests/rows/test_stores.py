@@ -51,16 +51,38 @@ def test_each_chunk_is_read_once_a_pass_and_written_once(store, height, tmp_path
 
 
 @pytest.mark.parametrize(
-    "kind",
-    [kind for kind in TABLES if "backed" in kind] + ["csc", "coo", "lil", "dia", "bsr", "sparse frame"],
+    "kind", [kind for kind in TABLES if "backed" in kind and "view" not in kind] + ["csc"]
 )
-def test_backed_files_and_other_sparse_formats_are_not_converted_whole(kind, tmp_path):
+def test_backed_files_and_csc_are_not_converted_whole(kind, tmp_path):
     X = domains(12_000, 2, 50)[0]
     model, held = kcov.KernelCovariance(1, n_threads=1).fit(X[:20]), TABLES[kind](X, tmp_path)
     model.max_memory = "7MB"
     scores, peak = traced_peak(lambda: model.transform(held))
     assert peak < X.nbytes
     assert_close(scores, model.transform(X))
+
+
+@pytest.mark.parametrize("kind", ["coo", "lil", "bsr", "anndata view", "anndata backed csr view"])
+def test_a_converted_container_counts_as_input(kind, tmp_path):
+    X = domains(12_000, 2, 50)[0]
+    model, held = kcov.KernelCovariance(1, n_threads=1).fit(X[:20]), TABLES[kind](X, tmp_path)
+    expected, model.max_memory = model.transform(X), "4MB"
+    assert X.nbytes > 4e6
+    assert_close(model.transform(held), expected)
+
+
+def test_zarr_with_uneven_chunks(tmp_path):
+    module, X = pytest.importorskip("zarr", "3.2"), domains(90, 2, 4)[0]
+    with module.config.set({"array.rectilinear_chunks": True}):
+        given, out, weights = (
+            module.create_array(
+                tmp_path / name, shape=shape, chunks=[[10, 50, 30], [1, 3]][: len(shape)], dtype=float
+            )
+            for name, shape in (("X", X.shape), ("out", X.shape), ("weights", (90,)))
+        )
+        given[:], weights[:] = X, X[:, 0]
+        kcov.KernelCovariance(4).fit(given, sample_weight=weights).transform(given, out=out)
+        assert_close(out[:], kcov.KernelCovariance(4).fit_transform(X, sample_weight=X[:, 0]))
 
 
 def test_kernel_matmul_holds_neither_a_dask_array_nor_its_vectors_whole():

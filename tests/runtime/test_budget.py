@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from budget_trials import KINDS, OTHERS, READERS
+from budget_trials import COPIED, KINDS, OTHERS, READERS
 from containers import TABLES
 from support import run_python
 
@@ -27,6 +27,7 @@ def test_every_entry_point_keeps_its_budget(shape):
     done = subprocess.run([sys.executable, script, "--quick", *shape], capture_output=True, text=True)
     lines = done.stdout.splitlines()
     assert [line for line in lines if not line.startswith("fits")] == []
+    assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     assert len(lines) > 10
 
@@ -81,4 +82,4 @@ def test_no_entry_point_or_container_is_left_out_of_the_trials():
         methods = {name for name, _ in inspect.getmembers(model, inspect.isfunction) if name[0] != "_"}
         public |= {f"{model.__name__}.{name}" for name in methods - UNBUDGETED}
     assert public - tried == set()
-    assert set(TABLES) == {name for kind in KINDS.values() for name in kind}
+    assert set(TABLES) == {name for kind in KINDS.values() for name in kind} | set(COPIED)

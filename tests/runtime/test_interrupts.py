@@ -36,6 +36,7 @@ def test_wide_rows_take_a_slow_kernel_in_short_steps():
     assert longest_stretch(lambda: kcov.kernel_matrix(X, None, "chi2", gamma=1e-4, n_threads=1)) < 0.5
 
 
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("others", [2, 500])
 def test_ctrl_c_does_not_wait_for_a_band_of_a_store(others):
     class Store:
@@ -51,4 +52,4 @@ def test_ctrl_c_does_not_wait_for_a_band_of_a_store(others):
     store = Store()
     with pytest.raises(KeyboardInterrupt):
         kcov.kernel_matmul(store, np.eye(others, 40), np.ones(others), gamma=0.1, n_threads=2)
-    assert store.reads < 20
+    assert 3 <= store.reads < 20

@@ -180,4 +180,5 @@ def test_a_failed_refit_leaves_the_estimator_as_it_was(estimator, shuffled):
     before = vars(estimator.fit(X, y, sample_domain=domain)).copy()
     with pytest.raises(ValueError, match="no target row"):
         estimator.fit(X[:, :2], y, sample_domain=1)
+    assert vars(estimator).keys() == before.keys()
     assert all(value is before[name] for name, value in vars(estimator).items())

@@ -103,7 +103,7 @@ def test_not_converging_is_an_error_unless_dsyevr_fits(model, what, monkeypatch)
     monkeypatch.setattr(spectrum, "MAX_PASSES", 2)
     assert_close(model.fit_transform(Xs, Xt), expected, 1e-5)
     monkeypatch.setattr(model, "max_memory", "6MB")
-    with pytest.raises(RuntimeError, match=f"{what} did not converge"):
+    with pytest.raises(kcov.NotConvergedError, match=f"{what} did not converge"):
         model.fit(Xs, Xt)
 
 

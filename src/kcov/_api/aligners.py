@@ -18,6 +18,7 @@ from .._solvers.choice import EXACT_ROWS
 from .._typing import Array, Data
 from .growing import with_batch, with_source
 from .invariant import InvariantKernel
+from .locks import lock_of
 from .model import Model
 from .settings import pose, recipe_of
 
@@ -71,7 +72,7 @@ class Aligner(Model[Alignment]):
         source_weight, target_weight : array of shape (rows,), optional
             Whole numbers act as repeated rows.
         source_groups : array of shape (rows,), optional
-            A name for each source row. Each group is then a domain of that name, with a map of its own.
+            A name for each source row. Each group, of up to 1,000, is then a domain with a map of its own.
         """
         self._fit(X_source, X_target, (source_weight, target_weight), source_groups, outputs=False)
         return self
@@ -102,7 +103,8 @@ class Aligner(Model[Alignment]):
         domain : {"target", "source"}, default "target"
         sample_weight : array of shape (rows,), optional
         """
-        self._state = with_batch(self, self._recipe(), X, domain, sample_weight)
+        with lock_of(self):
+            self._state = with_batch(self, self._recipe(), X, domain, sample_weight)
         return self
 
     def add_domain(self, X: Data, name: Hashable, *, sample_weight: Data | None = None) -> Self:
@@ -115,7 +117,8 @@ class Aligner(Model[Alignment]):
             By which `transform` will know it.
         sample_weight : array of shape (rows,), optional
         """
-        self._state = with_source(self, X, name, sample_weight)
+        with lock_of(self):
+            self._state = with_source(self, X, name, sample_weight)
         return self
 
     def transform(self, X: Data, domain: Hashable = "target", *, out: Data | None = None) -> Data:

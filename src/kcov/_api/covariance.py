@@ -13,6 +13,7 @@ from .._methods.stream import Stream
 from .._runtime import checks
 from .._typing import Array, Data
 from .growing import with_batch
+from .locks import lock_of
 from .model import Model
 from .settings import pose, recipe_of
 
@@ -82,7 +83,8 @@ class KernelCovariance(Model[Alignment]):
 
     def partial_fit(self, X: Data, *, sample_weight: Data | None = None) -> Self:
         """Add a batch of a stream, on the landmark solver. Takes the arguments of `fit`."""
-        self._state = with_batch(self, self._recipe(), X, "target", sample_weight)
+        with lock_of(self):
+            self._state = with_batch(self, self._recipe(), X, "target", sample_weight)
         return self
 
     def transform(self, X: Data, *, out: Data | None = None) -> Data:

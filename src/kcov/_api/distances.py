@@ -14,6 +14,8 @@ from .._runtime import checks
 from .._typing import Data, KernelFunction
 from .settings import DEFAULT_MEMORY, job_for
 
+_MOST_PERMUTATIONS = 10**6
+
 
 class MMDResult(NamedTuple):
     """The outcome of `kcov.mmd`."""
@@ -48,7 +50,7 @@ def mmd(
     kernel, gamma, degree, coef0, random_state, max_memory, n_threads, device
         As for the models.
     n_permutations : int, default 499
-        The smallest p-value is 1 / (n_permutations + 1).
+        At most a million. The smallest p-value is 1 / (n_permutations + 1).
     max_rows : int or None, default 5000
         A larger domain is sampled down to this, as the cost is quadratic.
 
@@ -59,6 +61,8 @@ def mmd(
     pvalue : float
     """
     draws, seed = checks.whole_number(n_permutations, "n_permutations"), checks.seed(random_state)
+    if draws > _MOST_PERMUTATIONS:
+        raise ValueError(f"n_permutations must be at most {_MOST_PERMUTATIONS:,}, but is {draws:,}")
     asked = checked_kernel(kernel, gamma, degree, coef0)
     opened = _open(X_source, X_target, kernel, max_rows, seed)
     with job_for(kernel, opened[0], device, max_memory, n_threads) as job:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from importlib import import_module
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from .._io.codec import Fitted
 from .._io.files import for_pickle, from_pickle, write_model
@@ -18,6 +18,7 @@ from .._runtime import checks
 from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
+from .locks import lock_of
 from .portable import KeepsDeviceInCopies, portable_settings
 from .settings import DEFAULT_MEMORY, SETTINGS_DOC, job_for
 
@@ -73,10 +74,13 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         if self._state is None:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         # Solved on first use, so that a batch costs only its pass.
-        if isinstance(stream := self._state, Stream):
-            with self._job(stream.setup.kernel.function) as job:
-                self._state = cast(State, solved(stream, job))
-        return self._state
+        if not isinstance(state := self._state, Stream):
+            return state
+        with lock_of(self):
+            if isinstance(stream := self._state, Stream):
+                with self._job(stream.setup.kernel.function) as job:
+                    self._state = solved(stream, job)
+            return self._state
 
     @property
     def gamma_(self) -> float | None:

@@ -56,7 +56,7 @@ class Bands:
 
 def along_chunks(out: Data, allowance: int, threads: int) -> tuple[Data, int]:
     """What to write the rows of `out` to, each once and nearly in order, and the bytes that it holds."""
-    stored = getattr(out, "shards", None) or foreign.stored_chunk(out)
+    stored = foreign.stored_chunk(out, writing=True)
     if stored is None or not out.shape[0]:
         return out, 0
     count, row_bytes = out.shape[0], out.shape[1] * out.dtype.itemsize

@@ -102,8 +102,8 @@ def as_floats(values: Data, name: str, advice: str = "") -> Array:
 
 
 def checked_csr(matrix: Data, name: str) -> Chunk:
-    """A CSR array that shares a CSR input's memory."""
-    matrix = matrix if matrix.format in ("csr", "csc", "bsr", "coo") else matrix.tocoo()
+    """A CSR array, which shares a CSR input's memory and is a copy of any other format."""
+    matrix = matrix if matrix.format in ("csr", "csc", "bsr", "coo") else matrix.tocsr()
     require_sound(matrix, name)
     return sp.csr_array(matrix)
 

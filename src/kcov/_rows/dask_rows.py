@@ -13,7 +13,7 @@ import numpy as np
 
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data, Result
-from . import chunks
+from . import chunks, foreign
 from .readers import Reader
 from .rows import Layout, Rows, Step
 
@@ -136,7 +136,7 @@ class BlockReader(Reader):
         self._edges = np.cumsum([0, *array.chunks[0]])
         self._blocks = list(array.to_delayed(optimize_graph=False)[:, 0])
         entries = self.grain * self.shape[1]
-        if chunks.is_sparse(array._meta):
+        if chunks.is_sparse(foreign.empty_block(array)):
             self._blocks = [dask.delayed(chunks.checked_csr)(block, name) for block in self._blocks]
             lengths = dask.compute(*(dask.delayed(np.diff)(block.indptr) for block in self._blocks))
             self.starts = np.cumsum(np.concatenate([[0], *lengths]))
@@ -157,7 +157,8 @@ class BlockReader(Reader):
 
 def as_declared(array: Data, name: str) -> Data:
     """In blocks of whole rows. Dask takes their shapes on trust, and wrong ones would pair rows wrongly."""
-    return array.map_blocks(_declared_block, name, dtype=array.dtype, meta=array._meta).rechunk({1: -1})
+    meta = foreign.empty_block(array)
+    return array.map_blocks(_declared_block, name, dtype=array.dtype, meta=meta).rechunk({1: -1})
 
 
 def _declared_block(block: Data, name: str, block_info: Any = None) -> Data:

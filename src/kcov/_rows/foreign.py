@@ -1,6 +1,7 @@
 """Recognising other libraries' containers without importing those libraries."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,20 +28,32 @@ def is_dask(data: Data) -> bool:
     return lazy and not is_instance(data, "xarray", "DataArray", "Dataset", "Variable")
 
 
+def is_dask_array(data: Data) -> bool:
+    return is_dask(data) and hasattr(data, "chunks")
+
+
+def empty_block(array: Data) -> Data:
+    """An empty array of the kind that a Dask array's blocks are, dense or sparse."""
+    return import_module("dask.array.utils").meta_from_array(array)
+
+
 def index_of(data: Data) -> Any:
     """The pandas index that names the rows, or None."""
     if is_instance(data, "pandas", "DataFrame", "Series"):
         return data.index
-    if is_instance(data, "anndata", "AnnData"):
+    if is_instance(data, "anndata", "AnnData", "Raw"):
         return data.obs_names
     if is_instance(data, "xarray", "DataArray") and data.ndim:
         return data.indexes.get(data.dims[0])
     return None
 
 
-def stored_chunk(data: Data) -> tuple[int, ...] | None:
-    """The shape of the pieces in which a file keeps an array."""
-    shape = getattr(data, "chunks", None)
+def stored_chunk(data: Data, writing: bool = False) -> tuple[int, ...] | None:
+    """The shape of the largest piece that a file reads or writes at once, or None if it has no pieces."""
+    try:
+        shape = (writing and getattr(data, "shards", None)) or getattr(data, "chunks", None)
+    except NotImplementedError:  # Zarr's, where they are uneven
+        shape = tuple(max(sizes) for sizes in (data.write_chunk_sizes if writing else data.read_chunk_sizes))
     if is_instance(data, "xarray", "Variable", "DataArray"):
         shape = tuple(map(data.encoding.get("preferred_chunks", {}).get, data.dims))
     return shape if isinstance(shape, tuple) and all(isinstance(n, int) and n > 0 for n in shape) else None
@@ -55,7 +68,7 @@ def sliced(data: Data, start: int, stop: int) -> Data:
 def as_numpy(data: Data) -> Array:
     """Like `np.asarray`, but it reads any tensor and keeps any mask."""
     if is_tensor(data):
-        return (data.cpu().double() if is_narrow(data) else data).numpy(force=True)
+        return (data.cpu().double() if is_narrow(data) else data).to_dense().numpy(force=True)
     if isinstance(data, list | tuple):
         for row in dict(zip(map(type, data), data, strict=True)).values():  # one of each type
             if is_tensor(row) or isinstance(row, np.ma.MaskedArray):

@@ -15,6 +15,10 @@ from .columns import ColumnsReader, band_rows
 from .readers import split_by
 
 _EXACT_IN_SINGLE = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
+_NAN_FILL = (
+    "has sparse columns whose unstored cells are NaN, as pandas 3.0's from_spmatrix makes them: "
+    "call fillna(0) if they stand for zeros, or sparse.to_dense() if they are missing"
+)
 
 
 class FrameReader(ColumnsReader):
@@ -41,7 +45,11 @@ class FrameReader(ColumnsReader):
         self.converters = dict.fromkeys(self.others, refusing)
         single = nw.Float32 in kinds and all(kind in _EXACT_IN_SINGLE for kind in kinds)
         self.dtype = np.dtype(np.float32 if single else np.float64)
-        self.is_sparse = all(getattr(kind, "fill_value", 1) == 0 and kind.kind in "biuf" for kind in alike)
+        sparse = all(foreign.is_instance(k, "pandas", "SparseDtype") and k.kind in "biuf" for k in alike)
+        fills = [kind.fill_value for kind in alike] if sparse else []
+        gaps = list(map(chunks.is_missing, fills))
+        self.is_sparse = sparse and not any(gaps) and not any(fills)
+        self.doubtful_gaps = _NAN_FILL if gaps and all(gaps) and native.sparse.density < 1 else ""
         self._has_nulls = not all(isinstance(stored, np.dtype) for stored in alike)
         if (self._has_nulls or len(alike) > 1) and not frame.implementation.is_polars():
             self.grain = band_rows(len(names))
@@ -63,6 +71,8 @@ class FrameReader(ColumnsReader):
 
     def require_numbers(self) -> None:
         """Refuses other columns, as far as the first row tells."""
+        if self.doubtful_gaps:
+            raise ValueError(f"{self.name} {self.doubtful_gaps}")
         for place in self.others:
             column = f"{self.name} column {self.names[place]!r}"
             values = np.asarray(self.frame.head(1)[:, place].to_native())

@@ -13,13 +13,13 @@ from .._typing import Array, Data
 from . import chunks, foreign, tensors
 from .readers import ListReader, Reader, SliceReader, StoreReader, TensorReader
 from .sparse import sparse_frame_rows, sparse_rows, stored_sparse_rows
-from .subsets import SubsetReader
 
 _ONE_DIMENSION = (
     "; one row is X[None, :], one feature is X[:, None], and a column of vectors is numpy.stack(X)"
 )
 _MAX_WIDTH = 2**31 - 2
 _LISTED_AT_ONCE = 2**17  # numbers
+_LARGEST_BACKED_VIEW = 10**7  # cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +43,17 @@ def unwrap(data: Data, name: str) -> Held:
     if isinstance(data, np.ndarray | list | tuple | range) or chunks.is_sparse(data):
         return Held(data)
     index = foreign.index_of(data)
-    if foreign.is_instance(data, "anndata", "AnnData"):
+    if foreign.is_instance(data, "anndata", "AnnData", "Raw"):
         return Held(_cells(data, name), tuple(data.var_names), index)
     if foreign.is_instance(data, "xarray", "Dataset"):
         raise ValueError(f"{name} is an xarray Dataset: pass one variable, or {name}.to_dataarray().T")
     if foreign.is_instance(data, "xarray", "DataArray"):
         names = data.indexes.get(data.dims[1]) if data.ndim == 2 else None
-        # Wavelengths and times are no names.
-        names = tuple(names) if names is not None and names.dtype.kind in "iuO" else None
+        # Dates differ from one table to the next, and so are no names.
+        names = tuple(names) if names is not None and names.dtype.kind not in "mM" else None
         return Held(data.data if data.chunks else data.variable, names, index)
     if foreign.is_tensor(data):
-        return Held(_viewed(data.detach()), home=tensors.home_of(data))
+        return Held(_viewed(data.detach(), name), home=tensors.home_of(data))
     if foreign.is_dask(data):
         return Held(data)
     # Python objects are in memory already, and cannot go to a file.
@@ -66,28 +66,38 @@ def unwrap(data: Data, name: str) -> Held:
     if (frame := frame_reader(data, name)) is None:
         return Held(data, index=index)
     if index is not None and frame.names and frame.is_sparse:
-        return Held(sparse_frame_rows(frame.native), frame.names, index)
+        return Held(sparse_frame_rows(frame.native, frame.dtype), frame.names, index)
     return Held(frame, frame.names, index)
 
 
 def _cells(data: Data, name: str) -> Data:
-    """A view's `X` is a copy of all its values, and AnnData has no public way to what it views."""
-    if (values := (data._adata_ref if data.is_view else data).X) is None:
+    """The `X` of an AnnData or of its `raw`. A view's is a copy: what it views is private."""
+    if getattr(data, "is_view", False) and data.isbacked and data.n_obs * data.n_vars > _LARGEST_BACKED_VIEW:
+        raise ValueError(
+            f"{name} is a view of a backed AnnData with over {_LARGEST_BACKED_VIEW:,} cells, which cannot be "
+            f"read in bands: pass {name}.to_memory(), or {name}.copy(filename=...), or the whole AnnData "
+            "to kcov.sklearn with sample_domain"
+        )
+    if (values := data.X) is None:
         raise ValueError(f"{name} is an AnnData without X: pass one of its layers, or an entry of obsm")
-    if not data.is_view:
-        return values
-    if foreign.is_dask(values) or not all(data.shape):
-        return data.X
-    return SubsetReader(_readable(values, name), data._oidx, data._vidx)
+    is_plain = isinstance(values, np.ndarray) and not np.ma.is_masked(values)
+    return np.asarray(values) if is_plain else values  # a view's own class watches every write
 
 
-def _viewed(tensor: Data) -> Data:
-    """As NumPy or SciPy, if that takes no dense copy."""
+def _viewed(tensor: Data, name: str) -> Data:
+    """The tensor as a NumPy or SciPy array, if that takes no dense copy of a table."""
     layout = str(tensor.layout)
-    if layout == "torch.sparse_csr" and tensor.ndim == 2:
+    if layout != "torch.strided" and tensor.ndim == 1:
+        return _viewed(tensor.to_dense(), name)
+    if layout != "torch.strided" and (tensor.ndim != 2 or tensor.dense_dim()):
+        raise ValueError(
+            f"{name} is a sparse tensor with {tensor.ndim} dimensions, {tensor.dense_dim()} of them dense, "
+            "but a table needs two sparse ones: call to_dense()"
+        )
+    if layout == "torch.sparse_csr":
         arrays = tensor.values(), tensor.col_indices(), tensor.crow_indices()
         return sp.csr_array(tuple(map(foreign.as_numpy, arrays)), shape=tuple(tensor.shape))
-    if layout != "torch.strided" and tensor.ndim == 2:
+    if layout != "torch.strided":
         tensor = tensor.to_sparse_coo().coalesce()
         values, (rows, columns) = foreign.as_numpy(tensor.values()), foreign.as_numpy(tensor.indices())
         return sp.coo_array((values, (rows, columns)), shape=tuple(tensor.shape))
@@ -99,8 +109,13 @@ def as_table(held: Held, name: str, any_cells: bool = False) -> Held:
     data = held.data
     if isinstance(data, list | tuple) and data:
         held = replace(held, home=tensors.home_of(data[0]))
-    if foreign.is_dask(data) and not hasattr(data, "chunks"):
+    if foreign.is_dask(data) and not foreign.is_dask_array(data):
         raise ValueError(f"{name} is a Dask frame: pass {name}.to_dask_array(lengths=True)")
+    if foreign.is_dask(data) and not hasattr(data, "to_delayed"):
+        raise ValueError(
+            f"{name} comes from Dask's experimental query planning, which gives no access to single blocks: "
+            'set "array.query-planning" to False before dask.array is imported'
+        )
     if not hasattr(data, "shape") or isinstance(data, np.matrix):
         data = _listed(data, name)
     if len(data.shape) != 2:

@@ -11,19 +11,31 @@ from .._typing import Array, Data
 from . import chunks, foreign
 from .rows import Rows
 
+MOST_GROUPS = 1000
 _AT_ONCE = 2**13  # a million text labels as one array would take hundreds of megabytes
 
 
 def read_classes(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     """The sorted classes, of the labels' own kind, and each row's place among them."""
-    classes, codes = read_groups(y, rows, name)
+    classes, codes = _factorized(y, rows, name)
     if classes.dtype.kind in "fc" and 2 * len(classes) > rows.count and (classes != classes.round()).any():
         raise ValueError(f"{name} holds continuous values, but class labels are needed")
     return classes, codes
 
 
 def read_groups(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
-    """The sorted distinct values, and each row's place among them."""
+    """The sorted names of the groups, (groups,), and each row's index among them, (rows,)."""
+    names, indices = _factorized(y, rows, name)
+    if len(names) > MOST_GROUPS:
+        raise ValueError(
+            f"{name} names {len(names):,} groups, but at most {MOST_GROUPS:,} are taken, as each is fitted "
+            "by itself: merge the small ones"
+        )
+    return names, indices
+
+
+def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
+    """The sorted distinct values, and each row's index among them, (rows,)."""
     codes, numbered = np.empty(rows.count, np.intp), dict[Any, int]()
     dtypes = set()
     for part, distinct, places in _numbered_pieces(y, rows, name):

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._runtime.errors import warn
 from .._typing import Array, Data
 from . import chunks, foreign
 from .encoding import encoded, with_encoding
 from .holding import Held, as_table, unwrap
 from .labels import paired
+from .names import column_order
 from .readers import ColumnReader, Reader
 from .rows import Layout, Rows
 
@@ -51,6 +53,9 @@ def _open_all(arguments: Mapping[str, Data], kernel: object, any_cells: bool) ->
         missing=any_cells,
     )
     if any_cells:
+        for name, table in tables.items():
+            if doubt := getattr(table.data, "doubtful_gaps", ""):
+                warn(f"{name} {doubt}")
         orders = {name: _matched_columns(layout, table, name, first) for name, table in tables.items()}
         layout = with_encoding(layout, tables, orders)
     return [_open_table(layout, table, name, first) for name, table in tables.items()]
@@ -134,7 +139,7 @@ def _is_sparse(data: Data) -> bool:
     if isinstance(data, Reader):
         return data.starts is not None
     stored = foreign.is_instance(data, "anndata.abc", "CSRDataset", "CSCDataset")
-    return stored or chunks.is_sparse(getattr(data, "_meta", None) if foreign.is_dask(data) else data)
+    return stored or chunks.is_sparse(foreign.empty_block(data) if foreign.is_dask_array(data) else data)
 
 
 def _looks_like_table(data: Data) -> bool:
@@ -174,7 +179,8 @@ def _open_table(layout: Layout, table: Held, name: str, reference: str) -> Rows:
         from .dask_rows import DaskRows, as_declared
 
         data = as_declared(data, name)
-        data = data if order is None else data.map_blocks(chunks.with_columns, order, meta=data._meta)
+        if order is not None:
+            data = data.map_blocks(chunks.with_columns, order, meta=foreign.empty_block(data))
         return _part(DaskRows(data, name, layout, count, single, index=table.index), table.part)
     rows = Rows(data, name, layout, count, single, column_order=order, index=table.index, home=table.home)
     return _part(rows, table.part)
@@ -189,15 +195,3 @@ def _part(rows: Rows, part: slice | Array | None) -> Rows:
     if isinstance(rows.data, np.ndarray | list):
         return replace(rows, data=rows.data[part], count=part.stop - part.start, first_row=part.start)
     return rows.take(np.arange(part.start, part.stop))
-
-
-def column_order(given: tuple[str, ...] | None, wanted: tuple[str, ...] | None, name: str) -> Array | None:
-    if given is None or wanted is None or given == wanted:
-        return None
-    if set(given) != set(wanted):
-        missing, extra = sorted(set(wanted) - set(given)), sorted(set(given) - set(wanted))
-        raise ValueError(f"{name} has other columns than expected: missing {missing[:9]}, extra {extra[:9]}")
-    places = {column: place for place, column in enumerate(given)}
-    if not len(places) == len(given) == len(wanted):
-        raise ValueError(f"{name} has its columns in another order, and repeated names cannot be matched")
-    return np.array([places[column] for column in wanted])

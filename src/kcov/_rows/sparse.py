@@ -1,8 +1,7 @@
-"""Sparse matrices that are not CSR in memory, read as CSR rows without converting them whole."""
+"""Sparse matrices as CSR rows. CSC and files are read in bands, and SciPy converts the other formats."""
 
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,149 +10,32 @@ import scipy.sparse as sp
 from .._typing import Array, Chunk, Data
 from . import chunks
 from .readers import Reader
-from .sparse_entries import (
-    FrameColumns,
-    Scan,
-    of_blocks,
-    of_columns,
-    of_diagonals,
-    of_dictionary,
-    of_triples,
-)
 
 _AT_ONCE = 2**15  # stored entries
-_WORKED_OUT = {"dok": of_dictionary, "dia": of_diagonals, "bsr": of_blocks}
 
 
 def sparse_rows(matrix: Data, name: str) -> Chunk | Reader:
-    if matrix.format in ("csc", "coo", "bsr"):
-        chunks.require_sound(matrix, name)
-    if matrix.format == "csr" or matrix.nnz <= _AT_ONCE:
+    """A CSR array, or a reader of a large CSC matrix."""
+    if matrix.format != "csc" or matrix.nnz <= _AT_ONCE:
         return chunks.checked_csr(matrix, name)
-    if matrix.format == "lil":
-        return _Lists(matrix, name)
-    if matrix.format == "csc":
-        return _Columns(matrix)
-    if matrix.format == "coo":
-        return _Entries(matrix, matrix.nnz, partial(of_triples, matrix), _AT_ONCE)
-    entries = matrix.data.size if matrix.format == "dia" else matrix.nnz
-    # Working out an entry's place takes several arrays, so these pieces are shorter.
-    return _Entries(matrix, entries, partial(_WORKED_OUT[matrix.format], matrix), _AT_ONCE // 4)
+    chunks.require_sound(matrix, name)
+    return _ColumnsInMemory(matrix)
 
 
-def sparse_frame_rows(frame: Data) -> Chunk | Reader:
-    """From a pandas frame whose columns are all sparse."""
-    columns = FrameColumns(frame)
-    if not (entries := int(columns.starts[-1])):
-        return sp.csr_array(columns.shape, dtype=columns.dtype)
-    reader = _Entries(columns, entries, partial(of_columns, columns), _AT_ONCE)
-    return reader if entries > _AT_ONCE else reader.read(0, len(frame))
+def sparse_frame_rows(frame: Data, dtype: np.dtype[Any]) -> Chunk:
+    """A CSR array from a pandas frame whose columns are all sparse."""
+    if frame.dtypes.nunique() > 1:  # pandas would join booleans and numbers as objects
+        frame = frame.astype(import_module("pandas").SparseDtype(dtype, 0))
+    return sp.csr_array(frame.sparse.to_coo())
 
 
 def stored_sparse_rows(dataset: Data, name: str) -> Reader:
-    """From AnnData's CSR or CSC dataset, which is three arrays in a file."""
-    file = _File(dataset, name)
-    if dataset.format == "csr":
-        return _StoredRows(file)
-    return _Entries(file, int(file.starts[-1]), partial(of_columns, file), _AT_ONCE)
-
-
-class _Lists(Reader):
-    """LIL, which has two lists for each row."""
-
-    def __init__(self, matrix: Data, name: str) -> None:
-        self.matrix, self.name, self.shape, self.dtype = matrix, name, matrix.shape, matrix.dtype
-        self.starts = _starts_of(matrix.rows)
-
-    def read(self, start: int, stop: int) -> Chunk:
-        return self.pick(np.arange(start, min(stop, self.shape[0])))
-
-    def pick(self, positions: Array) -> Chunk:
-        rows = self.matrix.rows[positions]
-        values = np.fromiter(chain.from_iterable(self.matrix.data[positions]), self.dtype)
-        arrays = values, np.fromiter(chain.from_iterable(rows), np.intp), _starts_of(rows)
-        return chunks.checked_csr(sp.csr_array(arrays, shape=(len(rows), self.shape[1])), self.name)
-
-
-def _starts_of(lists: Array) -> Array:
-    starts = np.fromiter(chain([0], map(len, lists)), np.intp, len(lists) + 1)
-    return np.cumsum(starts, out=starts)
-
-
-class _Scanned(Reader):
-    """Finding any row takes a scan of all the entries."""
-
-    overhead = 64 * _AT_ONCE
-
-    def __init__(self, matrix: Data, entries: int, row_numbers: Iterator[Array]) -> None:
-        self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
-        self.grain = max(1, self.shape[0])
-        self.starts = starts = np.zeros(self.shape[0] + 1, np.int32 if entries < 2**31 else np.int64)
-        for numbers in row_numbers:
-            np.add.at(starts[1:], numbers, starts.dtype.type(1))
-        np.cumsum(starts, out=starts)
-
-    def read(self, start: int, stop: int) -> Chunk:
-        return self._rows(slice(start, stop))
-
-    def pick(self, positions: Array) -> Chunk:
-        return self._rows(positions)
-
-    def _rows(self, wanted: Any) -> Chunk:
-        raise NotImplementedError
-
-
-def _pieces(array: Array) -> Iterator[Array]:
-    return (array[start : start + _AT_ONCE] for start in range(0, len(array), _AT_ONCE))
-
-
-class _Columns(_Scanned):
-    def __init__(self, matrix: Data) -> None:
-        super().__init__(matrix, matrix.nnz, _pieces(matrix.indices[: matrix.nnz]))
-
-    def _rows(self, wanted: Any) -> Chunk:
-        return sp.csr_array(self.matrix[wanted, :])
-
-
-class _Entries(_Scanned):
-    """Entries in any order, scanned `size` at a time. Pieces with none of the rows are passed over."""
-
-    def __init__(self, matrix: Data, entries: int, scan: Scan, size: int) -> None:
-        self._scan, self._size, self._firsts = scan, size, range(0, entries, size)
-        self._reach: list[tuple[int, int]] = []  # of each piece: its lowest and its highest row
-        super().__init__(matrix, entries, self._row_numbers())
-
-    def _row_numbers(self) -> Iterator[Array]:
-        for rows, _ in self._scan(self._firsts, self._size):
-            self._reach.append((int(rows.min()), int(rows.max())) if len(rows) else (0, -1))
-            yield rows
-
-    def _rows(self, wanted: Any) -> Chunk:
-        sliced = isinstance(wanted, slice)
-        positions, repeats = (np.arange(wanted.start, wanted.stop), None) if sliced else _distinct(wanted)
-        kind = np.int32 if len(positions) < 2**31 else np.int64
-        found = [(np.empty(0, self.dtype), np.empty(0, kind), np.empty(0, np.int32))]
-        reaches = zip(self._firsts, self._reach, strict=True)
-        firsts = [first for first, (low, high) in reaches if low <= positions[-1] and high >= positions[0]]
-        for rows, values_and_columns in self._scan(firsts, self._size):
-            near = np.flatnonzero((rows >= positions[0]) & (rows <= positions[-1]))
-            places = rows[near] - wanted.start if sliced else np.searchsorted(positions, rows[near])
-            if (kept := positions[places] == rows[near]).any():
-                values, columns = values_and_columns(near[kept])
-                found.append((values, places[kept].astype(kind), columns.astype(np.int32)))
-        values, places, columns = map(np.concatenate, zip(*found, strict=True))
-        del found
-        matrix = sp.csr_array((values, (places, columns)), shape=(len(positions), self.shape[1]))
-        return matrix if repeats is None else matrix[repeats]
-
-
-def _distinct(positions: Array) -> tuple[Array, Array | None]:
-    distinct, places = np.unique(positions, return_inverse=True)
-    return distinct, None if len(distinct) == len(positions) else places
+    """A reader of AnnData's CSR or CSC dataset, which is three arrays in a file."""
+    return (_StoredRows if dataset.format == "csr" else _StoredColumns)(_File(dataset, name))
 
 
 class _File:
-    """Its arrays are opened for each read, since HDF5 fills megabytes of cache for one that stays open."""
+    """The arrays of a stored matrix. Each read opens them anew, as HDF5 caches megabytes for an open one."""
 
     def __init__(self, dataset: Data, name: str) -> None:
         self.name, self.format, self.shape, self._group = name, dataset.format, dataset.shape, dataset.group
@@ -183,3 +65,59 @@ class _StoredRows(Reader):
         starts = self.file.starts[start : stop + 1]
         values, indices = self.file.values(starts[0], starts[-1]), self.file.indices(starts[0], starts[-1])
         return sp.csr_array((values, indices, starts - starts[0]), shape=(len(starts) - 1, self.shape[1]))
+
+
+class _Columns(Reader):
+    """A CSC matrix, in which finding any row takes a scan of all the entries."""
+
+    overhead = 64 * _AT_ONCE
+
+    def __init__(self, matrix: Data, entries: int, row_numbers: Iterable[Array]) -> None:
+        self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
+        self.grain = max(1, self.shape[0])
+        self.starts = starts = np.zeros(self.shape[0] + 1, np.int32 if entries < 2**31 else np.int64)
+        for numbers in row_numbers:
+            np.add.at(starts[1:], numbers, starts.dtype.type(1))
+        np.cumsum(starts, out=starts)
+
+
+class _ColumnsInMemory(_Columns):
+    def __init__(self, matrix: Data) -> None:
+        pieces = np.array_split(matrix.indices[: matrix.nnz], 1 + matrix.nnz // _AT_ONCE)
+        super().__init__(matrix, matrix.nnz, pieces)
+
+    def read(self, start: int, stop: int) -> Chunk:
+        return sp.csr_array(self.matrix[start:stop, :])
+
+    def pick(self, positions: Array) -> Chunk:
+        return sp.csr_array(self.matrix[positions, :])
+
+
+class _StoredColumns(_Columns):
+    def __init__(self, file: _File) -> None:
+        self._file, self._entries = file, int(file.starts[-1])
+        super().__init__(file, self._entries, (rows for _, rows in self._scan()))
+
+    def _scan(self) -> Iterator[tuple[int, Array]]:
+        """For each piece of the entries, the number of its first one and the row of each."""
+        for first in range(0, self._entries, _AT_ONCE):
+            yield first, self._file.indices(first, min(self._entries, first + _AT_ONCE))
+
+    def read(self, start: int, stop: int) -> Chunk:
+        return self.pick(np.arange(start, min(stop, self.shape[0])))
+
+    def pick(self, positions: Array) -> Chunk:
+        wanted, repeats = np.unique(positions, return_inverse=True)
+        found = [(np.empty(0, self.dtype), np.empty(0, np.int32), np.empty(0, np.int32))]
+        for first, rows in self._scan():
+            near = np.flatnonzero((rows >= wanted[0]) & (rows <= wanted[-1]))
+            places = wanted.searchsorted(rows[near])
+            if (kept := wanted[places] == rows[near]).any():
+                entries = first + near[kept]
+                values = self._file.values(entries[0], entries[-1] + 1)[entries - entries[0]]
+                columns = self._file.starts.searchsorted(entries, side="right") - 1
+                found.append((values, places[kept].astype(np.int32), columns.astype(np.int32)))
+        values, places, columns = map(np.concatenate, zip(*found, strict=True))
+        del found
+        matrix = sp.csr_array((values, (places, columns)), shape=(len(wanted), self.shape[1]))
+        return matrix if len(wanted) == len(positions) else matrix[repeats]

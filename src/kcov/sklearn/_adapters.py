@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._api import aligners
 from .._api.growing import resumed
+from .._api.locks import lock_of
 from .._runtime import checks
 from .._runtime.needs import Need
 from .._runtime.resources import reserving
@@ -105,7 +106,8 @@ class _Adapter(Estimator):
             )
         checks.positive_number(sample_domain, "sample_domain", or_zero=True)
         rows = self._stack(X, sample_domain, reset=False).held
-        self.model_.add_domain(rows, sample_domain, sample_weight=sample_weight)
+        with lock_of(self):
+            self.model_.add_domain(rows, sample_domain, sample_weight=sample_weight)
         return self
 
     def _fit(self, X: Data, sample_domain: Data, sample_weight: Data, outputs: bool) -> Data:

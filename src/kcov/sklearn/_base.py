@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn import get_config
@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from .._api.locks import lock_of
 from .._api.portable import KeepsDeviceInCopies, portable_settings
 from .._rows import chunks, foreign
 from .._rows.holding import as_table, unwrap
@@ -50,6 +51,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
     _takes_tables: ClassVar[bool] = False  # whether the core opens its rows with `open_tables`
     model_: Any
     _separate = False  # as it was at the fit
+    _output: str | None = None  # the choice of `set_output`, which scikit-learn does not give back
 
     __metadata_request__transform = APPLYING
 
@@ -69,6 +71,15 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
     def __getstate__(self) -> dict[str, Any]:
         return portable_settings(super().__getstate__(), fitted=hasattr(self, "model_"))
 
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_output(transform=self._output)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what `transform` and `fit_transform` return, as for any of scikit-learn's transformers."""
+        if transform is not None:
+            self._output = transform
+        return super().set_output(transform=transform)
+
     def transform(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
         """Aligned coordinates, in the rows' order.
 
@@ -84,19 +95,19 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
 
     def _for_output(self, values: Data) -> Data:
         """The values, on the host if `set_output` is about to make a frame of them."""
-        own = getattr(self, "_sklearn_output_config", {})  # where `set_output` and `clone` keep the choice
-        framed = own.get("transform", get_config()["transform_output"]) != "default"
+        framed = (self._output or get_config()["transform_output"]) != "default"
         return foreign.as_numpy(values) if framed and foreign.is_tensor(values) else values
 
     @contextmanager
     def _whole_or_not_at_all(self) -> Iterator[None]:
-        """The features' names are recorded before the fit can fail."""
-        before = vars(self).copy()
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+        """One thread's change to the estimator, which is undone if it fails."""
+        with lock_of(self):
+            before = vars(self).copy()
+            try:
+                yield
+            except BaseException:
+                self.__dict__ = before
+                raise
 
     def _new_model(self) -> Any:
         return self._core(**{item.name: getattr(self, item.name) for item in fields(self._core)})

@@ -51,8 +51,7 @@ class Stack:
 
     def column(self, values: Data, name: str) -> Array:
         """A value for each row."""
-        values = paired(values, self.rows, name)
-        return np.array(values, object) if _has_text(values) else foreign.as_numpy(values)
+        return values_of(paired(values, self.rows, name))
 
     def weights(self, sample_weight: Data | None) -> Array | None:
         return with_weights(self.rows, sample_weight, "sample_weight").weights
@@ -136,6 +135,7 @@ def computed(result: Data) -> Data:
     return result.compute() if foreign.is_dask(result) else result
 
 
-def _has_text(values: Data) -> bool:
-    """NumPy would turn a list's masks, such as -1 or NaN, into text too."""
-    return isinstance(values, list | tuple) and len(kinds := set(map(type, values))) > 1 and str in kinds
+def values_of(column: Data) -> Array:
+    """The column as an array, of objects where NumPy would turn a list's masks, such as -1, into text."""
+    mixed = isinstance(column, list | tuple) and len(kinds := set(map(type, column))) > 1 and str in kinds
+    return np.array(column, object) if mixed else foreign.as_numpy(column)
