@@ -131,7 +131,13 @@ def test_masked_views_of_an_anndata_and_of_its_raw(storage):
     X, mask = domains(60, 2, 4)[0], np.arange(60) % 3 > 0
     cells = anndata(storage(X))
     cells.raw = cells
-    for held in (cells[mask], cells[mask].raw, cells.raw[mask], cells[:50][mask[:50]], cells[mask, [2, 0, 3, 1]]):
+    for held in (
+        cells[mask],
+        cells[mask].raw,
+        cells.raw[mask],
+        cells[:50][mask[:50]],
+        cells[mask, [2, 0, 3, 1]],
+    ):
         rows = X[mask][: held.shape[0]]
         assert_close(kcov.kernel_matrix(cells, held, gamma=0.3), oracle.kernel("rbf", X, rows, 0.3))
 

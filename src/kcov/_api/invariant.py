@@ -37,7 +37,7 @@ _STAGE = "invariant kernel"
 
 
 def source_codes(fitted: Alignment, groups: Data, rows: Rows) -> Array:
-    """Each row's place among the sources, from one name or from a name for each."""
+    """Each row's index among the sources, (rows,), from one name or from a name for each."""
     names = [domain.name for domain in fitted.domains[:-1]]
     if groups is None or np.isscalar(groups):
         return np.full(
@@ -153,7 +153,7 @@ class InvariantKernel:
     def _coordinates(
         self, map_of: Callable[[Domain], KernelMap], beside: int, job: Job
     ) -> tuple[Array, Need]:
-        """Of the source's rows, and their size with those of `beside` more rows."""
+        """The source's coordinates, (rows, columns), and their memory with that of `beside` more rows."""
         out, size = np.empty((0, 1)), Need()
         for code in [0] if self._codes is None or not len(self._codes) else np.unique(self._codes):
             source = self._fitted.domains[code]

@@ -115,7 +115,7 @@ def kernel_matmul(
 
 @contextmanager
 def _at_hand(arguments: list[Rows], tiles: Need, job: Job) -> Iterator[list[Rows]]:
-    """Dask arrays are computed once if they are small, and otherwise block by block in each pass."""
+    """The arguments as local rows: a Dask array computed once if it is small, else block by block."""
     copies = together(planner.copy_of(rows) for rows in arguments if rows.is_remote)
     if copies.size <= (job.spare - tiles.size) // 8:
         with job.holding(copies):

@@ -139,7 +139,7 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         write_model(path, public.__name__, settings, fitted)
 
     def _job(self, kernel: object, *inputs: Rows) -> Job:
-        """For passes over the `inputs`, which decide the device unless that is set."""
+        """A job for passes over the `inputs`, which decide the device unless that is set."""
         return job_for(kernel, inputs, self.device, self.max_memory, self.n_threads, self.progress)
 
     def _apply(self, scoring: KernelMap, rows: Rows, out: Data | None = None) -> Data:
@@ -150,7 +150,7 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         return self._framed(values, rows) if out is None else out
 
     def _framed(self, values: Data, rows: Rows, columns: Sequence[str] | None = None) -> Data:
-        """As `set_output` asks. The columns' default names are scikit-learn's: kot0, kot1 and so on."""
+        """The values in the container that `set_output` asks for, by default with columns kot0, kot1..."""
         if self._output == "default":
             return values
         from .._rows.frames import as_frame

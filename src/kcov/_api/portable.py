@@ -7,7 +7,7 @@ from .._rows import foreign
 
 
 def portable_settings(values: dict[str, Any], fitted: bool) -> dict[str, Any]:
-    """A model that has yet to be fitted keeps its device, by name: it may be on its way to a worker."""
+    """The values without tensors. An unfitted model keeps its device's name, as it may go to a worker."""
     changes: dict[str, Any] = {
         name: foreign.as_numpy(value) for name, value in values.items() if foreign.is_tensor(value)
     }
@@ -17,7 +17,7 @@ def portable_settings(values: dict[str, Any], fitted: bool) -> dict[str, Any]:
 
 
 class KeepsDeviceInCopies:
-    """The `copy` module goes through the pickled state, which has lost the device."""
+    """Gives copies their device, which `copy` would lose by going through the pickled state."""
 
     device: Any
 

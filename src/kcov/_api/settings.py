@@ -60,13 +60,13 @@ def job_for(
     n_threads: object,
     progress: Progress = False,
 ) -> Job:
-    """A user's function is not called from several threads unless they ask for it."""
+    """A job with these settings, on one thread for a user's function unless they ask for more."""
     threads = 1 if n_threads is None and callable(kernel) else n_threads
     return Job(max_memory, threads, progress, chosen_device(device, kernel, inputs))
 
 
 def pose(model: Any, data: dict[str, Data], weights: dict[str, Data]) -> Request:
-    """Check a model's settings and open its domains, the target last."""
+    """A request with the model's checked settings and its opened domains, the target last."""
     kernel = checked_kernel(model.kernel, model.gamma, model.degree, model.coef0)
     solver = checks.one_of(model.solver, "solver", ("auto", "exact", "landmarks"))
     tol = None if model.tol is None else checks.positive_number(model.tol, "tol")

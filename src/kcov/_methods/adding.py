@@ -42,7 +42,7 @@ class _FittedTarget(NamedTuple):
 
 
 def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) -> Alignment:
-    """`request` has the new rows as its only domain."""
+    """`fitted` with one more source, whose rows are the only domain of `request`."""
     target: Any = _FittedTarget(fitted, fitted.target.support.converted(fitted.setup.kernel.in_double()))
     method, job = METHODS[recipe.method], request.job
     request = replace(recipe.posed(request), kernel=target.support.kernel, rho=fitted.rho)

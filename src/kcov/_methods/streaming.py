@@ -94,7 +94,7 @@ def _with_part(stream: Stream, index: int, part: Part) -> Stream:
 
 
 def _require_room_to_hold(stream: Stream, part: Part, rows: Rows, most: int, job: Job) -> None:
-    """A refusal quotes enough to go on, until the landmarks are fixed on the longest of these rows."""
+    """Refuses a batch that cannot be held, and quotes enough to go on until the landmarks are fixed."""
     held = {p.name: rows_of(p.reservoir.rows, "", rows.layout) for p in stream.parts if p.reservoir}
     need = planner.holding_back(rows, [held[part.name]] if part.name in held else [], most)
     if need.size > job.spare:
@@ -126,7 +126,7 @@ def _request(stream: Stream, domains: list[Rows], job: Job) -> Request:
 
 
 def _with_features(stream: Stream, request: Request) -> Stream:
-    """In float64, since later batches may need digits that the first do not."""
+    """`stream` with its landmark features, in float64: later batches may need more digits than these."""
     request = replace(request, kernel=request.kernel.in_double())
     features = solve(request, lambda solver: cast(FiniteCovariance, solver(request.target)).features)
     return replace(stream, setup=replace(stream.setup, kernel=features.support.kernel), features=features)
@@ -164,7 +164,7 @@ def _fixed(sampled: Stream, stream: Stream, job: Job) -> Stream:
 
 
 def _summed(stream: Stream, index: int, rows: Rows, count: int, job: Job) -> Stream:
-    """`rows` stand for `count` rows."""
+    """`stream` with `rows` added to the moments of one part, where they stand for `count` rows."""
     assert stream.features is not None
     part, support = stream.parts[index], stream.features.support.converted(stream.setup.kernel.in_double())
     rows = replace(rows, translation=part.translation)

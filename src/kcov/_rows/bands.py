@@ -43,7 +43,7 @@ class Bands:
         return parts[0] if len(parts) == 1 else chunks.concatenate(parts)
 
     def _copied(self, band: int, start: int, stop: int) -> Data:
-        """A view would keep the whole band alive."""
+        """A copy of one band's share of these rows. A view would keep the whole band alive."""
         top, bottom = map(int, self._edges[band : band + 2])
         if (rows := self._bands.pop(band, None)) is None:
             if len(self._bands) == self._kept:

@@ -28,7 +28,7 @@ def is_single(dtype: np.dtype[Any]) -> bool:
 
 
 class BadValueError(ValueError):
-    """Its `complaint` has {row} for the row's number, which the reader of a chunk has yet to correct."""
+    """A cell that is refused. `complaint` has {row} for its row, which still counts from the chunk's top."""
 
     def __init__(self, name: str, complaint: str, row: int, column: object = None) -> None:
         super().__init__(name, complaint, row, column)
@@ -40,7 +40,7 @@ class BadValueError(ValueError):
 
 
 def bad_value(name: str, complaint: str, values: Chunk, flagged: Array) -> BadValueError:
-    """For the first that is `flagged` among the entries of an array, or the stored ones of a CSR array."""
+    """The error for the first `flagged` entry of an array, or the first such stored one of a CSR array."""
     first = int(flagged.argmax())
     if is_sparse(values):
         row = int(np.searchsorted(values.indptr, first, side="right")) - 1
@@ -109,7 +109,7 @@ def checked_csr(matrix: Data, name: str) -> Chunk:
 
 
 def require_sound(matrix: Data, name: str) -> None:
-    """SciPy's converters trust their input."""
+    """Refuses index arrays that are out of range or order, which SciPy's converters would trust."""
     if matrix.format in ("csr", "csc", "bsr"):
         major, minor = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
         if matrix.format == "bsr":
@@ -161,12 +161,12 @@ def repeated_row(values: Array, columns: Array, shape: tuple[int, int]) -> Chunk
 
 
 def translated(chunk: Chunk, columns: Array, amounts: Array) -> Chunk:
-    """In float64, since the sum may need more digits than either part."""
+    """The chunk plus `amounts` in `columns`, in float64, as the sum may need more digits than either."""
     return chunk + (repeated_row(amounts, columns, chunk.shape) if is_sparse(chunk) else amounts)
 
 
 def with_columns(chunk: Chunk, order: Array) -> Chunk:
-    """Column j of the result is column `order[j]`."""
+    """The chunk with its columns reordered, so that column j is the old column `order[j]`."""
     return sp.csr_array(chunk[:, order]).sorted_indices() if is_sparse(chunk) else chunk[:, order]
 
 

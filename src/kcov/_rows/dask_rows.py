@@ -54,7 +54,7 @@ class _Stretch:
 
 @dataclass(frozen=True)
 class _Failure:
-    """Bad input travels as a value, so that the first bad row wins whichever task meets its own first."""
+    """An error as a task's result, so that the first bad row wins whichever task meets its own first."""
 
     error: ValueError
 
@@ -96,7 +96,7 @@ class DaskRows(Rows):
         return replace(rows, index=self.index, groups=self.groups)
 
     def streamed(self) -> Rows:
-        """As rows of this process, which hold a few blocks at a time."""
+        """The same rows as rows of this process, which hold a few blocks at a time."""
         own = {item.name: getattr(self, item.name) for item in fields(Rows)}
         return replace(Rows(**own), data=BlockReader(self.data, self.name))
 
@@ -156,7 +156,7 @@ class BlockReader(Reader):
 
 
 def as_declared(array: Data, name: str) -> Data:
-    """In blocks of whole rows. Dask takes their shapes on trust, and wrong ones would pair rows wrongly."""
+    """The array in blocks of whole rows, each checked for its declared shape, which Dask takes on trust."""
     meta = foreign.empty_block(array)
     return array.map_blocks(_declared_block, name, dtype=array.dtype, meta=meta).rechunk({1: -1})
 

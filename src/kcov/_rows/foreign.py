@@ -10,7 +10,7 @@ from .._typing import Array, Data
 
 
 def is_instance(data: Data, module: str, *classes: str) -> bool:
-    """Nobody holds an object of a library that has not been imported."""
+    """Whether `data` is of one of these classes. It cannot be if their module has not been imported."""
     return isinstance(data, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
@@ -60,13 +60,13 @@ def stored_chunk(data: Data, writing: bool = False) -> tuple[int, ...] | None:
 
 
 def sliced(data: Data, start: int, stop: int) -> Data:
-    """By position, whatever the index."""
+    """The rows from `start` to `stop` by position, whatever the index."""
     rows: Data = getattr(data, "iloc", data)
     return rows[int(start) : int(stop)]
 
 
 def as_numpy(data: Data) -> Array:
-    """Like `np.asarray`, but it reads any tensor and keeps any mask."""
+    """A NumPy array as from `np.asarray`, but of any tensor too, and with any mask kept."""
     if is_tensor(data):
         return (data.cpu().double() if is_narrow(data) else data).to_dense().numpy(force=True)
     if isinstance(data, list | tuple):

@@ -16,7 +16,7 @@ _AT_ONCE = 2**13  # a million text labels as one array would take hundreds of me
 
 
 def read_classes(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
-    """The sorted classes, of the labels' own kind, and each row's place among them."""
+    """The sorted classes, of the labels' own kind, and each row's index among them, (rows,)."""
     classes, codes = _factorized(y, rows, name)
     if classes.dtype.kind in "fc" and 2 * len(classes) > rows.count and (classes != classes.round()).any():
         raise ValueError(f"{name} holds continuous values, but class labels are needed")
@@ -55,7 +55,7 @@ def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
 
 
 def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
-    """Each label's place in `classes`, or -1."""
+    """Each label's index in `classes`, or -1, (rows,)."""
     codes, known = np.empty(rows.count, np.intp), {label: place for place, label in enumerate(classes)}
     for part, distinct, places in _numbered_pieces(y, rows, name):
         _require_same_kind(distinct, classes, name)
@@ -79,7 +79,7 @@ def accuracy(
 
 
 def read_targets(y: Data, rows: Rows, name: str) -> Array:
-    """Finite float64, of shape (rows,) or (rows, outputs). May be a view of the input."""
+    """The targets as finite float64, (rows,) or (rows, outputs). They may be a view of the input."""
     values = chunks.as_floats(paired(y, rows, name), name).astype(np.float64, copy=False)
     if values.ndim > 2 or 0 in values.shape[1:]:
         raise ValueError(f"{name} has shape {values.shape}, but a number or a row of numbers each is needed")
@@ -89,7 +89,7 @@ def read_targets(y: Data, rows: Rows, name: str) -> Array:
 
 
 def require_given(y: Array, places: Array | slice, name: str) -> None:
-    """Where only some rows need a value, and the others may hold anything."""
+    """Refuses a missing value in the rows at `places`. The others may hold anything."""
     part = y[places]
     absent = np.ma.getmaskarray(part)
     if part.dtype.kind == "O":
@@ -102,7 +102,7 @@ def require_given(y: Array, places: Array | slice, name: str) -> None:
 
 
 def warn_if_reordered(data: Data, rows: Rows, name: str) -> None:
-    """Values are paired with rows by position, where pandas would have gone by the index."""
+    """Warns if `data` has the rows' index in another order: kcov pairs by position, and pandas would not."""
     given = foreign.index_of(data)
     if given is None or rows.index is None or len(given) != len(rows.index) or given.equals(rows.index):
         return

@@ -143,7 +143,7 @@ def _is_sparse(data: Data) -> bool:
 
 
 def _looks_like_table(data: Data) -> bool:
-    """For a callable kernel, which takes anything else as it comes. One column of integers is indices."""
+    """Whether a callable kernel gets `data` as floats, or as it comes. One column of integers is indices."""
     if _is_sparse(data) or foreign.is_dask(data):
         return True
     if not hasattr(data, "shape"):

@@ -74,7 +74,7 @@ class TensorReader(SliceReader):
         return self.array
 
     def picked(self, positions: Array) -> Data:
-        """Where the tensor is."""
+        """The rows at these positions, as a tensor on the same device."""
         import torch
 
         return self.array.index_select(0, torch.tensor(positions, device="cpu").to(self.array.device))

@@ -111,7 +111,7 @@ class Rows:
         return None if self.groups is None else self.groups[start:stop]
 
     def shares(self) -> Array:
-        """Weights that sum to one."""
+        """The rows' weights, scaled to sum to one, (rows,)."""
         return (np.ones(self.count) if self.weights is None else self.weights) / self.total_weight
 
     def entries(self, count: int) -> int:
@@ -122,7 +122,7 @@ class Rows:
         return self._stored_entries(count) + count * (1 + moved + (self.step.added if self.step else 0))
 
     def bytes_before_dense(self, count: int) -> int:
-        """What gathering a chunk takes, where a reader gives sparse rows to a dense fit."""
+        """The bytes that gathering a chunk takes, where a reader gives sparse rows to a dense fit."""
         if self.layout.storage != "dense" or not isinstance(self.data, Reader) or self.data.starts is None:
             return 0
         return _BAND_ENTRY * self._stored_entries(count) if self.count else 0
@@ -142,7 +142,7 @@ class Rows:
 
     @cached_property
     def _row_lengths(self) -> tuple[Array, Array]:
-        """Of the selected sparse rows, descending, and how many have each."""
+        """The distinct lengths of the selected sparse rows, descending, and how many rows have each."""
         starts, tally = self._starts, Counter[int]()
         assert starts is not None
         assert self.selection is not None
@@ -313,7 +313,7 @@ class Rows:
         return self
 
     def reduce(self, summarise: Callable[["Rows", Job], Result], job: Job) -> Result:
-        """`summarise` returns something that adds over parts of the rows."""
+        """The result of `summarise` on all the rows. It must add up over parts of them."""
         return summarise(self, job)
 
     def map(self, transform: Callable[["Rows", Job], Array], columns: int, job: Job) -> Data:

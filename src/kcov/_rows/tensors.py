@@ -14,7 +14,7 @@ def home_of(data: Data) -> str | None:
 
 
 def is_cuda(home: str | None) -> bool:
-    """Results go to no other kind of device, as Apple's has no float64."""
+    """Whether `home` is a CUDA device. Results go to no other kind, as Apple's has no float64."""
     return home is not None and home.startswith("cuda")
 
 
@@ -26,7 +26,7 @@ def blank(shape: tuple[int, ...], dtype: Any, home: str | None, job: Job) -> Dat
 
 
 def delivered(result: Data, home: str | None) -> Data:
-    """Text and dates stay in NumPy, as no tensor can hold them."""
+    """The result as a tensor on `home`, if that is a GPU. Text and dates stay in NumPy."""
     if not (is_cuda(home) and isinstance(result, np.ndarray) and result.dtype.kind in "biuf"):
         return result
     import torch

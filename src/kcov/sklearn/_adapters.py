@@ -17,7 +17,7 @@ from ._stack import computed, empty_like, marked
 
 
 class _NoStreamError(ValueError, AttributeError):
-    """scikit-learn calls `partial_fit` after `fit` wherever `hasattr` finds it."""
+    """Hides `partial_fit` where no stream can go on, as scikit-learn calls it if `hasattr` finds it."""
 
 
 class _WhereAStreamGoesOn:

@@ -45,12 +45,12 @@ class Stack:
         return self.held if whole else replace(self.held, part=places)
 
     def row_numbers(self, *parts: Array | slice) -> Need:
-        """What views of these parts hold. Only an array is sliced with no list of its rows."""
+        """The memory of views of these parts. Only an array is sliced with no list of its rows."""
         sliced = isinstance(self.held.data, np.ndarray) and all(isinstance(part, slice) for part in parts)
         return Need(row_numbers=self.count * (3 if sliced else 11))
 
     def column(self, values: Data, name: str) -> Array:
-        """A value for each row."""
+        """The values as an array with an entry for each row."""
         return values_of(paired(values, self.rows, name))
 
     def weights(self, sample_weight: Data | None) -> Array | None:
@@ -119,13 +119,13 @@ def stretch(places: Array) -> Array | slice:
 
 
 def marked(mask: Array) -> Array | slice:
-    """As `stretch`, for the rows that are true."""
+    """The rows that are true, as a slice if they are neighbours and else as indices."""
     first, count = int(mask.argmax()), int(np.count_nonzero(mask))
     return slice(first, first + count) if mask[first : first + count].all() else np.flatnonzero(mask)
 
 
 def plain(y: Array) -> Array:
-    """Numbers as numbers, where `None` in the target's rows has made objects of them."""
+    """`y` as an array of numbers, where only `None` in the target's rows had made objects of them."""
     if y.dtype.kind == "O" and all(isinstance(value, int | float | np.number | np.bool_) for value in y.flat):
         return np.array(y.tolist())
     return y
