@@ -46,7 +46,7 @@ def signature(function: Any) -> str:
 
 def describe(name: str, item: Any, described: dict[Any, str]) -> Iterator[str]:
     yield f"## {name}"
-    if not (inspect.isclass(item) and issubclass(item, Warning | kcov.InvariantKernel)):
+    if not (inspect.isclass(item) and issubclass(item, Exception | kcov.InvariantKernel)):
         yield f"`{name}{signature(item)}`"
     yield markdown(item.__doc__)
     owners = [cls for cls in getattr(item, "__mro__", ())[::-1] if cls.__module__.startswith("kcov")]
