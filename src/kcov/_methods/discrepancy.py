@@ -13,7 +13,7 @@ from .._operators.survey import survey
 from .._rows.rows import Rows, rows_of
 from .._runtime import planner
 from .._runtime.errors import warn
-from .._runtime.needs import in_turn
+from .._runtime.needs import in_turn, together
 from .._runtime.resources import Job
 from .._typing import Array
 from .distances import require_room
@@ -34,7 +34,9 @@ def mean_discrepancy(
     counts = [rows.count for rows in samples]
     require_room(partial(_plan, kernel), domains, samples, job)
     # The samples were drawn before the survey could translate the source, and so keep their gap.
-    settled = survey(kernel, domains, seed, job, must_vary=False).kernel.in_double()
+    # Rows that are to be scaled only need checking here, for which the RBF kernel draws no sample.
+    checking = Kernel("rbf") if _drops_units(kernel) else kernel
+    settled = survey(checking, domains, seed, job, must_vary=False).kernel.in_double()
     with job.holding(_plan(kernel, samples).resident):
         local = [rows.local() for rows in samples]
         pooled = _unitless(kernel, local, seed, job) if _drops_units(kernel) else gather(settled, local, job)
@@ -72,7 +74,8 @@ def _drops_units(kernel: Kernel) -> bool:
 def _plan(kernel: Kernel, samples: list[Rows]) -> planner.Plan:
     resident, working = planner.permutation_test(samples, _PERMUTATIONS_AT_ONCE)
     if _drops_units(kernel):  # the scaled rows are surveyed while they are held
-        working = in_turn(working, planner.surveying(samples))
+        sums = together(planner.summary_walk(rows).least() for rows in samples)
+        working = in_turn(working, sums + planner.summaries(samples))
     return planner.Plan(resident, working)
 
 
