@@ -35,6 +35,7 @@ class Preferences(NamedTuple):
 
     gamma: float  # times the aligners' default
     penalty: float
+    tries_raw: bool  # whether the columns may keep their units
     ranks_margin: float  # added to the error of ranked columns
     exponential_factor: float  # on the error of the exponential kernel
     relevance_power: float
@@ -114,6 +115,7 @@ class Search:
         low, high = np.percentile(columns.deviations[columns.deviations > 0].tolist() or [1], [5, 95])
         alike = high < _UNLIKE_UNITS * low and not (columns.encode and columns.encode.appended)
         views = [(columns.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN), (columns.standardised, 0.0)]
+        views = views[not self._preferences.tries_raw :]
         if columns.complete:
             views.append((columns.ranked(self._pilot, target), self._preferences.ranks_margin))
         return min(
@@ -204,19 +206,29 @@ def fit_base(
         view = columns.raw if raw else columns.standardised
         found = survey(Kernel("linear"), [stepped(pilot, view)], request.seed, request.job, must_vary=False)
         variance = found.summaries[0].variance or 1
-        choices.append((view, found.kernel.in_double(), [variance * own for own in preferences.linear_penalties]))
+        choices.append(
+            (view, found.kernel.in_double(), [variance * own for own in preferences.linear_penalties])
+        )
     held = pilot if source.replicated else source.sample
     return Base([_member(request, source, held, outputs, *own) for own in choices], held, plain, ranked, raw)
 
 
 def _member(
-    request: Request, source: Sampled, held: Rows, outputs: int, view: Steps, kernel: Kernel, penalties: list[float]
+    request: Request,
+    source: Sampled,
+    held: Rows,
+    outputs: int,
+    view: Steps,
+    kernel: Kernel,
+    penalties: list[float],
 ) -> Member:
     """The fit with the best of the penalties."""
     landmarks = request.landmarks if isinstance(request.landmarks, int) else stepped(request.landmarks, view)
     request, rows = replace(request, kernel=kernel, landmarks=landmarks), stepped(source.rows, view)
     if source.replicated:  # a held row's twin would vouch for it, so only the pilot can score the fit
-        path = ridge_path(replace(request, solver="exact"), stepped(held, view), outputs, np.arange(held.count))
+        path = ridge_path(
+            replace(request, solver="exact"), stepped(held, view), outputs, np.arange(held.count)
+        )
     else:
         path = ridge_path(request, rows, outputs, source.rows_of_sample)
 
@@ -227,6 +239,12 @@ def _member(
     error, ridge, penalty = best = min(map(fitted, penalties), key=lambda own: own[0])
     if request.solver == "landmarks" and len(penalties) == 1 and not source.replicated:
         # What the landmarks leave unexplained counts as noise, so the pilot's penalty is only a start.
-        error, ridge, penalty = climbed(best, lambda own: own[0], lambda own, by: fitted(own[2] * by), 4, _PENALTY_GAIN / 5)
-    scoring = ridge_path(request, rows, outputs, source.rows_of_sample[:1])(penalty).map if source.replicated else ridge.map
+        error, ridge, penalty = climbed(
+            best, lambda own: own[0], lambda own, by: fitted(own[2] * by), 4, _PENALTY_GAIN / 5
+        )
+    scoring = (
+        ridge_path(request, rows, outputs, source.rows_of_sample[:1])(penalty).map
+        if source.replicated
+        else ridge.map
+    )
     return Member(view, scoring, ridge.left_out, error)

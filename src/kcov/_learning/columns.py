@@ -177,5 +177,7 @@ def _winsorise(columns: Array, samples: list[Array]) -> Winsorise:
         tail = np.minimum(1 + counts // _TAIL, (counts - 1) // 2)
         ends.append(np.take_along_axis(ordered, np.array([tail, counts - 1 - tail]), axis=0))
     low, high = np.min(ends, axis=(0, 1), initial=np.inf), np.max(ends, axis=(0, 1), initial=-np.inf)
-    reach = _REACH * np.where(high > low, high - low, np.max(high - low, initial=1))  # a rare flag has no width
+    reach = _REACH * np.where(
+        high > low, high - low, np.max(high - low, initial=1)
+    )  # a rare flag has no width
     return Winsorise(columns, np.array([low, high]), reach, reach)

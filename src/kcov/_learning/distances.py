@@ -58,7 +58,7 @@ def principal_axes(gram: Array, shares: Array, count: int) -> Array:
         return roots * (products - shares @ products)
 
     starts = np.linspace(0, len(gram) - 1, min(len(gram), count + _EXTRA_AXES)).astype(np.intp)
-    basis = roots * (gram[:, np.argsort(means)[starts]] - means[:, None])
+    basis = roots * (gram[:, np.argsort(gram.diagonal() - 2 * means)[starts]] - means[:, None])
     for _ in range(_ITERATIONS):
         basis = np.linalg.qr(image(basis))[0]
     values, vectors = (part[..., ::-1][..., :count] for part in np.linalg.eigh(basis.T @ image(basis)))

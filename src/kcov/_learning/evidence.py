@@ -71,7 +71,11 @@ class Reference:
         variance, alone = float(own @ within @ own), min(float(own @ own), 1 - 1e-9)
         length = (float(own @ np.exp(-within) @ own) - alone) / (1 - alone)
         squares = self._metric.squares(target, self.rows) / self._unit
-        nearest, cross = np.argpartition(squares, self._count - 1)[:, : self._count], np.exp(-squares)
+        # Discrete rows tie, and round-off must not choose between them.
+        nearest, cross = (
+            np.argpartition(squares.round(9), self._count - 1)[:, : self._count],
+            np.exp(-squares),
+        )
         reach, gaps = (
             np.sqrt(np.take_along_axis(squares, nearest, 1)).mean(axis=1),
             np.sqrt(squares.min(axis=0)),

@@ -38,7 +38,7 @@ def require_room(
 ) -> Need:
     """What a fit holds throughout, once it is known that every stage fits. `classes` is 0 for a regression."""
     (source, target), layout = request.domains, request.target.layout
-    appended = sum(min(len(levels), 128) for levels in layout.categories if levels)
+    appended = sum(min(len(levels), 128) + 1 for levels in layout.categories if levels)
     wide = replace(layout, width=layout.width + appended)
     source, target = (replace(rows, layout=wide, labels=None) for rows in (source, target))
     samples = [

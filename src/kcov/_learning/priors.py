@@ -159,6 +159,6 @@ def mix_beside_drift(source: Array, labels: Array, shares: Array, target: Array,
     mix = np.maximum(
         prior + draw @ means @ (gap * (posterior * changes / variances).sum(axis=(0, 1))), 0.01 * prior
     )
-    ratios = (own @ (target - gap) ** 2 + 0.05) / (shares @ source**2 + 0.05)
-    across = len(ratios) - min(len(prior) - 1, len(ratios) // 2)
-    return MixAndDrift(mix / mix.sum(), float((posterior * drifts).sum()), float(ratios[:across].mean()))
+    across = slice(len(gap) - min(len(prior) - 1, len(gap) // 2))
+    ratio = ((own @ (target - gap) ** 2)[across].mean() + 0.05) / ((shares @ source**2)[across].mean() + 0.05)
+    return MixAndDrift(mix / mix.sum(), float((posterior * drifts).sum()), float(ratio))

@@ -29,9 +29,12 @@ from .._solvers.spectrum import Spectrum
 from .._typing import Array
 from .sampling import in_memory, labels_of, subset
 
-EXACT_ROWS = 2048  # solver="auto" is exact up to here, and then takes as many landmarks, so accuracy has no step
+EXACT_ROWS = (
+    2048  # solver="auto" is exact up to here, and then takes as many landmarks, so accuracy has no step
+)
 DIRECT_ROWS = 8192  # beyond these the exact solver iterates, and holds no kernel matrix
 _GROWING_FROM, _MOST_LANDMARKS = 2**15, 3072  # the most stay within half of the default budget
+_KEPT_ROWS = 1024  # a kernel matrix this small is kept between penalties
 _JITTER = 1e-11  # of a matrix's mean diagonal: more than its round-off
 
 Tuned = TypeVar("Tuned")
@@ -103,7 +106,8 @@ def ridge_path(request: Request, rows: Rows, outputs: int, held: Array) -> Calla
     order = np.append(np.delete(np.arange(rows.count), held), held)
     support = Batch(kernel, chunks.pick(gather(kernel, [rows.local()], job).rows, order))
     targets, weights = targets_of(labels_of(rows)[order], outputs), rows.count * rows.shares()[order]
-    return partial(_direct, support, rows, targets, weights, len(held), job)
+    kept = _gram(support, rows, job) if rows.count <= _KEPT_ROWS else None
+    return partial(_direct, support, rows, kept, targets, weights, len(held), job)
 
 
 def in_input_space(kernel: Kernel, rows: Rows) -> bool:
@@ -128,7 +132,7 @@ def ridge_need(request: Request, rows: Rows, outputs: int, held: int) -> Need:
     else:
         copies = 2 * planner.copy_of(rows.without_zero_weights())
         need = (
-            Need(kernel_matrix=8 * size**2, held_out_rows=17 * held**2)
+            Need(kernel_matrix=8 * (size**2 + min(size, _KEPT_ROWS) ** 2), held_out_rows=17 * held**2)
             + copies
             + planner.product(rows, rows, 120)
         )
@@ -142,10 +146,19 @@ def _gram(support: Batch, like: Rows, job: Job) -> Array:
 
 
 def _direct(
-    support: Batch, like: Rows, targets: Array, weights: Array, held: int, job: Job, penalty: float
+    support: Batch,
+    like: Rows,
+    gram: Array | None,
+    targets: Array,
+    weights: Array,
+    held: int,
+    job: Job,
+    penalty: float,
 ) -> Ridge:
     with job.holding(Need(kernel_matrix=8 * support.count**2)):
-        solution = DualSolution(_gram(support, like, job), targets, penalty / weights, job, held)
+        solution = DualSolution(
+            _gram(support, like, job) if gram is None else gram.copy(), targets, penalty / weights, job, held
+        )
     return Ridge(_kernel_map(support, solution.coefficients, -solution.intercept), solution.left_out())
 
 
