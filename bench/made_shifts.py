@@ -85,7 +85,9 @@ def _varied(task: Task, random: Generator) -> Made:
         moved = task.X_target if how == "none" else _drifted(task.X_target, task.X_source, how, random)
         task = _thinned(replace(task, X_target=moved), random)
     if how == "selected" and random.random() < 0.3:  # and one column that no population could explain
-        far = np.eye(task.X_target.shape[1])[random.integers(task.X_target.shape[1])] * task.X_source.std(axis=0)
+        far = np.eye(task.X_target.shape[1])[random.integers(task.X_target.shape[1])] * task.X_source.std(
+            axis=0
+        )
         task, how = replace(task, X_target=task.X_target + far * _log_uniform(random, 3, 10)), "one column"
     if random.random() < 0.15:
         task = _in_sources(task, random.choice([how, how, "none"]), random)
@@ -170,7 +172,10 @@ def generated(seed: int, regression: bool) -> Iterator[Made]:
             means = random.normal(size=(classes, width))
             means = means if random.random() < 0.6 else np.outer(0.7 * np.arange(classes), means[0])
             if classes > 4 and random.random() < 0.3:  # a target of other classes, or of some others
-                y = np.append(y[:count] % (classes - 2), y[count:] % 2 + classes - 2 if random.random() < 0.5 else y[count:])
+                y = np.append(
+                    y[:count] % (classes - 2),
+                    y[count:] % 2 + classes - 2 if random.random() < 0.5 else y[count:],
+                )
                 yield task(Z + means[y] * random.uniform(4, 9) / np.sqrt(width), y), None
             elif len(np.unique(y[:count])) > 1:
                 yield _varied(task(Z + means[y] * random.uniform(2, 7) / np.sqrt(width), y), random)

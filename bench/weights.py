@@ -26,6 +26,8 @@ from .candidates import Record, cache_for, records
 _FILE = Path(__file__).parents[1] / "src/kcov/_learning/slopes.json"
 _KIND_WEIGHTS = {"natural": 2, "regression": 2, "table": 4, "paper": 20}  # of each set's tasks of that kind
 _MOST_WARNINGS = 0.225  # of the tasks with no labels
+_CLEAR_REGRET = 0.15  # which gets a warning however many do
+_REAL_PAIRS = 2  # further weight in the fit of trust, as their accuracy is the hardest to foresee
 _NEARLY_BEST = {"classifier": 3.0, "regressor": 0.1}  # in points of accuracy, or in the log of the error
 
 
@@ -62,12 +64,12 @@ def outcome(record: Record, slopes: Slopes) -> Outcome:
     seen = (outlook.of_numbers if regression else outlook.of_classes)(
         found, weights, odds, shares, record.held
     )
-    trust = slopes.expected_score(seen.figures)
+    trust = seen.trust(slopes)
     trust *= 1 if regression else outlook.skill(record.held.accuracy(np.ones(classes) / classes), classes)
     scores, error = np.tensordot(weights, [own.scores for own in found], 1), np.nan
     if record.kind == "natural":
         prior = np.bincount(record.held.labels, record.held.shares)
-        factor = temperature(scores, shares, slopes.expected_score(seen.figures), prior)
+        factor = temperature(scores, shares, seen.trust(slopes), prior)
         confidence, right = (
             softmax(factor * scores, axis=1).max(axis=1),
             scores.argmax(axis=1) == record.truth,
@@ -198,7 +200,7 @@ class Fitter:
             name: [float(f"{end:.5g}") for end in ends]
             for name, ends in zip(self._names, self._ranges.T, strict=True)
         }
-        slopes = Slopes(answer, plausibility, {}, ranges, 1.0, 1.0, self.digest)
+        slopes = Slopes(answer, plausibility, {}, ranges, 1.0, self.digest)
         self._outcomes = self._outcomes or [outcome(task, slopes) for task in self.tasks]
         return self._with_limits(self._with_trust(slopes, shares), used)
 
@@ -214,10 +216,14 @@ class Fitter:
         figures = figures.clip(*ranges)
         scales = np.sqrt(np.mean(figures**2, axis=0)) + 1e-9
 
+        undoubted = 1 - np.array([own.outlook.doubt for own in self._outcomes])
+        shares = shares * [1 + _REAL_PAIRS * (task.kind in ("natural", "regression")) for task in self.tasks]
+
         def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
-            logits = figures @ (slopes / scales)
-            return shares @ (np.logaddexp(0, logits) - truth * logits), shares * (
-                expit(logits) - truth
+            expected = expit(figures @ (slopes / scales))
+            errors = expected * undoubted - truth
+            return 2 * shares @ errors**2, 4 * (
+                shares * errors * undoubted * expected * (1 - expected)
             ) @ figures / scales
 
         fitted = _least(loss, np.zeros(len(names)), 2e-4, 0) / scales
@@ -230,7 +236,7 @@ class Fitter:
         )
 
     def _with_limits(self, slopes: Slopes, used: np.ndarray) -> Slopes:
-        """The lowest doubt for a warning that leaves most tasks without one."""
+        """The lowest regret for a warning that leaves most tasks without one."""
         assert self._outcomes is not None
         kinds = suite.UNLABELLED if self._learner == "classifier" else suite.REGRESSION[:3]
         seen = [
@@ -238,11 +244,11 @@ class Fitter:
             for own, task, use in zip(self._outcomes, self.tasks, used, strict=True)
             if use and task.kind in kinds
         ]
-        doubts = [
-            1 if self._learner == "classifier" and slopes.expected_score(own.figures) < 0.5 else own.doubt
-            for own in seen
+        regrets = [
+            1 if own._replace(regret=0).caution(own.trust(slopes), slopes) else own.regret for own in seen
         ]
-        return slopes._replace(doubt_limit=round(float(np.quantile(doubts, 1 - _MOST_WARNINGS)), 3))
+        limit = min(float(np.quantile(regrets, 1 - _MOST_WARNINGS)), _CLEAR_REGRET)
+        return slopes._replace(regret_limit=round(limit, 3))
 
 
 def main() -> None:

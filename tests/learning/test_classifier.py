@@ -4,8 +4,9 @@ import pytest
 import scipy.sparse as sp
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import Ridge
+from sklearn.preprocessing import scale
 from sklearn.svm import SVC
-from support import assert_close, budget_that_would_do, traced_peak
+from support import assert_close, budget_that_would_do, error, traced_peak
 
 import kcov
 from bench import harm
@@ -59,15 +60,18 @@ def test_false_alarms_are_rare_in_two_dimensions():
     assert alarms <= 3
 
 
-@pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("solver", ["exact", "landmarks"])
-def test_the_fallback_is_kernel_ridge_regression(solver):
+def test_the_base_predictor_is_kernel_ridge_regression(solver):
     Xs, y, Xt, _ = blobs(shift=0)
-    model = kcov.AlignedClassifier(solver=solver).fit(Xs, y, Xt)
-    features = oracle.explicit_features(oracle.kernel("rbf", Xs, Xs, model.gamma_))
-    scores = Ridge(0.1).fit(features, np.eye(3)[y]).predict(features)
-    log_odds = np.diff(np.log(model.predict_proba(Xs, domain="source")))
-    assert_close(log_odds / log_odds.std(), np.diff(scores) / np.diff(scores).std(), 1e-5)
+    model = kcov.AlignedClassifier(gamma=0.005, solver=solver).fit(Xs, y, Xt)
+    features, found = (
+        oracle.explicit_features(oracle.kernel("rbf", Xs, Xs, 0.005)),
+        model.decision_function(Xs, "source"),
+    )
+    # Whichever penalty it chose, the log odds are those scores, times a slope and plus a bias.
+    penalties = 0.3 * np.outer(5.0 ** np.arange(-6, 3), 4.0 ** np.arange(-3, 4)).ravel()
+    scores = (np.diff(Ridge(penalty).fit(features, np.eye(3)[y]).predict(features)) for penalty in penalties)
+    assert min(error(scale(np.diff(found)), scale(own)) for own in scores) < 1e-5
 
 
 @pytest.mark.parametrize("shift", [0, 4])
@@ -147,6 +151,7 @@ def test_the_least_budget_is_kept(solver, count, shift):
     assert model.score(Xt, truth) >= SVC().fit(Xs[:999], y[:999]).score(Xt[:999], truth[:999]) - 0.015
 
 
+@pytest.mark.filterwarnings("ignore:trust")
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize(("width", "gap"), [(2, 3), (4, 3), (10, 5), (10, 1000), (30, 4)])
 def test_a_far_translation_along_the_label_axis_does_not_mirror_the_classes(width, gap, storage):

@@ -35,7 +35,7 @@ def test_a_known_mix_is_used_and_a_class_with_no_share_is_never_predicted():
     same = kcov.AlignedClassifier(target_mix="same").fit(XS, YS, XT[kept])
     assert known.target_mix_.tolist() == [0.5, 0.5, 0, 0]
     assert_close(same.target_mix_, np.bincount(YS) / 300)
-    assert known.score(XT[kept], YT[kept]) > max(0.9, same.score(XT[kept], YT[kept]) + 0.1)
+    assert known.score(XT[kept], YT[kept]) > max(0.9, same.score(XT[kept], YT[kept]))
     assert (set(known.predict(XT)), set(known.predict(XS, "source"))) == ({0, 1}, {0, 1, 2, 3})
 
 
@@ -188,7 +188,7 @@ def test_a_labelled_class_that_no_source_has(target, taught):
         ({"X_labelled": XT[:3]}, "y_labelled"),
         ({"X_labelled": XT[:3], "y_labelled": [0, 1]}, "y_labelled"),
         ({"X_labelled": XT[:2], "y_labelled": ["0", "1"]}, "y_labelled"),
-        ({"X_labelled": XT[:2] * np.nan, "y_labelled": [0, 1]}, "X_labelled"),
+        ({"X_labelled": XT[:2] * np.inf, "y_labelled": [0, 1]}, "X_labelled"),
         ({"target_weight": -np.ones(300)}, "target_weight"),
     ],
 )

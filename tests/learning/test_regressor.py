@@ -279,7 +279,7 @@ def test_a_refusal_quotes_a_budget_that_is_kept():
         ({"X_labelled": Xt[:3], "y_labelled": yt[:2]}, "y_labelled has shape"),
         ({"X_labelled": Xt[:3], "y_labelled": Xt[:3]}, "y_labelled has 6 outputs"),
         ({"X_labelled": Xt[:3, :2], "y_labelled": yt[:3]}, "X_labelled has 2 features"),
-        ({"X_labelled": Xt[:3] * np.inf, "y_labelled": yt[:3]}, "X_labelled has NaN or infinity in row 0"),
+        ({"X_labelled": Xt[:3] * np.inf, "y_labelled": yt[:3]}, "X_labelled has infinity in row 0"),
         ({"X_target": Xt[:1]}, "X_target .* only one row"),
     ],
 )

@@ -35,7 +35,8 @@ def test_one_row_more_than_the_pilot_is_no_shift(seed):
     X = np.random.default_rng(seed).normal(size=(1751, 100))
     model = kcov.AlignedClassifier().fit(X[:1000], X[:1000, 0] > 0, X[1000:])
     assert model.score(X[1000:], X[1000:, 0] > 0) >= 0.9
-    assert model.shift_pvalue_ > 0.01
+    assert not model.adapted_
+    assert model.shift_ratios_.max() < 1.5
 
 
 @seeds

@@ -1,7 +1,6 @@
 """The base predictor: kernel and linear ridge regression, on the view of the columns that predicts the source best."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np

@@ -285,7 +285,7 @@ class ClassifierFit(Fit):
 
         outlook = of_classes(candidates, weights, odds, shares, self.held)
         trust, seen = (
-            slopes.expected_score(outlook.figures),
+            outlook.trust(slopes),
             self.held.accuracy(np.ones(self.outputs) / self.outputs),
         )
         function, logits = self._widened(function, 0.0), _widened(logits, self.places, count)

@@ -162,6 +162,11 @@ class ResidualProcess:
         rows = subset(self.rows, np.arange(0, self.rows.count, 1 + self.rows.count // 128))
         return sum(part.evidence for part in self._updates(candidate.function, candidate.correction, rows))
 
+    def recentred(self, candidate: Candidate) -> Candidate:
+        """The candidate with its mean error on the labelled rows taken out, as the process will."""
+        errors = labels_of(self.rows) - candidate.function.values(self.rows, self._fit.job)
+        return candidate._replace(scores=candidate.scores + errors.mean(axis=0))
+
     def taught(self, function: Function, correction: Steps) -> tuple[Function, Array]:
         """The function after the labelled rows, and its held-out errors on them, (rows, outputs)."""
         fit, first = self._fit, self._fit.base.members[0]

@@ -14,9 +14,12 @@ from .weights import Slopes
 
 _PLAUSIBLE = 0.25  # a reading with this probability counts in full towards doubt
 _LEAST_SKILL = 0.3  # of the way from chance to no error; under it, trust falls to 0
+_STRAY = 0.25  # a larger share of rows of no known class gets a warning
 _ROUND_OFF = 1e-6  # of y's variance
 # The candidates' figures whose weighted means say something of the score.
 _TELLING = (
+    "rows lie off the source",
+    "some rows stray from the source",
     "some mix fits",
     "size of the correction",
     "source rows lie uncovered",
@@ -30,21 +33,27 @@ _TELLING = (
 class Outlook(NamedTuple):
     figures: dict[str, float]  # from which the score to expect follows
     doubt: float
+    regret: float  # the part of the doubt that the rival is sure of, which decides the warning
     unknown_share: float
+    stray_share: float  # the part of that which no drift of all the rows explains
     leader: Hypothesis
     rival: Hypothesis  # the one that casts the doubt
+
+    def trust(self, slopes: Slopes) -> float:
+        """The score to expect, without the part that is in doubt."""
+        return slopes.expected_score(self.figures) * (1 - self.doubt)
 
     def caution(self, trust: float, slopes: Slopes) -> str | None:
         """The warning of a fit, if it deserves one."""
         reasons = []
-        if self.doubt > slopes.doubt_limit:
+        if self.regret > slopes.regret_limit:
             first, second = (
                 f"{own.reading} (if so, pass {own.arguments})" for own in (self.leader, self.rival)
             )
             reasons.append(
                 f"The rows alone cannot tell whether {first}, or {second}. kcov leans to the first."
             )
-        if self.unknown_share > slopes.unknown_limit:
+        if self.stray_share > _STRAY:
             reasons.append(f"About {self.unknown_share:.0%} of the target's rows are like no source row.")
         if trust >= LOW_TRUST and not reasons:
             return None
@@ -59,30 +68,25 @@ def _outlook(
     candidates: Sequence[Candidate],
     weights: Array,
     odds: Array,
-    disagreements: Array,
+    differences: Array,
     figures: dict[str, float],
 ) -> Outlook:
-    """`disagreements` are the candidates' with the answer, from 0 to 1."""
+    """`differences` are each candidate's disagreement with the answer and its regret, (2, candidates)."""
     # Candidates that read the target alike cast no doubt on each other.
     readings = np.array([own.hypothesis.reading for own in candidates])
     alike = readings[:, None] == readings
-    leader, chances = int(np.argmax((alike @ weights) * (1 + weights))), alike @ odds
-    doubts = np.minimum(1, chances / _PLAUSIBLE) * ((alike * odds) @ disagreements) / (chances + 1e-300)
-    doubts[alike[leader]] = 0
+    leader, chances = int(np.argmax((alike @ weights) * (1 + weights / 1e3))), alike @ odds
+    plausible = np.minimum(1, chances / _PLAUSIBLE) * ~alike[leader]
+    doubts, regrets = plausible * (differences @ (alike * odds).T) / (chances + 1e-300)
 
     def mean(name: str) -> float:
-        return float(weights @ [own.figures[name] for own in candidates])
+        return float(weights @ [own.figures.get(name, 0) for own in candidates])
 
-    doubt, unknown = float(doubts.max()), mean("rows lie off the source")
-    figures |= {
-        "doubt": doubt,
-        "disagreement": float(np.sqrt(odds @ disagreements)),
-        "unknown share": unknown,
-    }
+    unknown, stray = mean("rows lie off the source"), mean("some rows stray from the source")
+    figures |= {"doubt": float(doubts.max()), "disagreement": float(np.sqrt(odds @ differences[0]))}
     figures |= {f"mean: {name}": mean(name) for name in candidates[0].figures if name in _TELLING}
-    return Outlook(
-        figures, doubt, unknown, candidates[leader].hypothesis, candidates[int(doubts.argmax())].hypothesis
-    )
+    hypotheses = (candidates[own].hypothesis for own in (leader, int(regrets.argmax())))
+    return Outlook(figures, float(doubts.max()), float(regrets.max()), unknown, stray, *hypotheses)
 
 
 def _logit(share: float) -> float:
@@ -92,16 +96,20 @@ def _logit(share: float) -> float:
 def of_classes(
     candidates: Sequence[Candidate], weights: Array, odds: Array, shares: Array, held: HeldOut
 ) -> Outlook:
-    """A candidate disagrees by the share of the rows that it labels otherwise."""
+    """A candidate disagrees by the share of the rows that it labels otherwise. Its regret is the accuracy
+    that the answer would lose if it were true."""
     logits = np.tensordot(weights, [own.scores for own in candidates], 1)
     labels, probabilities = logits.argmax(axis=1), softmax(logits)
-    disagreements = np.array([shares @ (own.scores.argmax(axis=1) != labels) for own in candidates])
+    differences = np.empty((2, len(candidates)))
+    for place, chances in enumerate(softmax(own.scores) for own in candidates):
+        lost = chances.max(axis=1) - chances[np.arange(len(labels)), labels]
+        differences[:, place] = shares @ (lost > 0), shares @ lost
     figures = {
         "held-out accuracy": _logit(held.accuracy(shares @ probabilities + 1e-12)),
         "confidence of the answer": _logit(shares @ probabilities.max(axis=1)),
         "log classes": float(np.log(logits.shape[1])),
     }
-    return _outlook(candidates, weights, odds, disagreements, figures)
+    return _outlook(candidates, weights, odds, differences, figures)
 
 
 def skill(accuracy: float, classes: int) -> float:
@@ -134,4 +142,6 @@ def of_numbers(
         "held-out R²": _logit(signal / (signal + noise)),
         "spread of the predictions": float(abs(np.log(signal + noise))),
     }
-    return _outlook(candidates, weights, odds, apart / (apart + min(signal, 4) + noise), figures)
+    return _outlook(
+        candidates, weights, odds, np.tile(apart / (apart + min(signal, 4) + noise), (2, 1)), figures
+    )

@@ -124,8 +124,9 @@ class RegressorFit(Fit):
         undone = (sum(weight * self.undone[own][part] for own, weight in weighed.items()) for part in (0, 1))
         correction = self.gaps(_ONE_CLASS).undone(*undone)
 
-        outlook = of_numbers(candidates, weights, odds, shares, noise)
-        trust, errors = slopes.expected_score(outlook.figures), np.empty((0, self.outputs))
+        judged = candidates if process is None else [process.recentred(own) for own in candidates]
+        outlook = of_numbers(judged, weights, odds, shares, noise)
+        trust, errors = outlook.trust(slopes), np.empty((0, self.outputs))
         if process is not None:
             function, errors = process.taught(function, (correction,))
             answers, predicted = labels_of(process.rows), function.values(self.target.sample, self.job)

@@ -23,8 +23,7 @@ class Slopes(NamedTuple):
     plausibility: Mapping[str, float]  # fitted for the probability that a hypothesis is the best
     trust: Mapping[str, float]
     ranges: Mapping[str, Sequence[float]]  # of the figures in the fit, beyond which they say no more
-    doubt_limit: float  # above which `fit` warns
-    unknown_limit: float  # and the same for the share of rows that are like no source row
+    regret_limit: float  # above which `fit` warns
     fitted_on: str  # the hash of the tasks and their evidence
 
     def _sum(self, slopes: Mapping[str, float], figures: Mapping[str, float]) -> float:
