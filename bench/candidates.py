@@ -1,4 +1,4 @@
-"""Each hypothesis's evidence and predictions on every task that the weights are fitted on, kept between runs."""
+"""Each hypothesis's evidence and predictions on the tasks of the weights' fit, kept between runs."""
 
 import hashlib
 import pickle

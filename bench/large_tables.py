@@ -1,4 +1,4 @@
-"""The learners beside gradient boosting and a linear model on large tables: scores, times, and a lazy Parquet file."""
+"""The learners beside gradient boosting on large tables: scores, times, and a lazy Parquet file."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Shifts that are made, on real and on generated rows, so that the weights' fit meets many more kinds of task.
+"""Shifts made on real and on generated rows, so that the weights' fit meets many more kinds of task.
 
 Each task comes with whether its columns need correcting, or None where that is not known.
 """
@@ -99,7 +99,7 @@ def _varied(task: Task, random: Generator) -> Made:
 
 
 def on_real_rows(path: Path, regression: bool) -> Iterator[Made]:
-    """Small tasks on some of a set's rows and columns. Numbers are cut into classes, or a column is the number."""
+    """Small tasks on a set's rows and columns. Numbers are cut into classes, or a column is the number."""
     file, random = np.load(path), np.random.default_rng([zlib.crc32(path.stem.encode()), regression])
     X, y, numbers = file["X"].astype(float), file["y"], bool(file["regression"])
     domains = [np.flatnonzero(file["domain"] == name) for name in np.unique(file["domain"])]
@@ -132,7 +132,7 @@ def on_real_rows(path: Path, regression: bool) -> Iterator[Made]:
 
 
 def generated(seed: int, regression: bool) -> Iterator[Made]:
-    """Normal rows with clusters or a rule. Some tasks come in pairs, with the same rows and different truths."""
+    """Normal rows with clusters or a rule. Some tasks come in pairs: the same rows, and two truths."""
     random = np.random.default_rng([seed, regression])
     for turn in range(70):
         width, count = int(_log_uniform(random, 2, 40)), int(_log_uniform(random, 50, 450))

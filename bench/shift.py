@@ -1,6 +1,6 @@
 """The learners beside nine simple baselines on real shifts, as the tables of docs/results.md.
 
-Results are kept until the data or the code that made them changes, so a run can be stopped or split into parts.
+Results are kept until their data or code changes, so a run can be stopped or split into parts.
 """
 
 import argparse

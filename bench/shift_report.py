@@ -33,7 +33,7 @@ def _text(value: float, kind: str) -> str:
 
 
 def _row(results: Results, kind: str) -> list[float]:
-    """kcov, kcov with the family left out, "linear-pooled", the best one baseline, and the best for each set."""
+    """kcov, kcov with the family left out, "linear-pooled", the best one baseline, and the best per set."""
     best = np.min if kind in suite.REGRESSION else np.max
     each = np.array([list(_by_set(results, kind, name).values()) for name in suite.BASELINES])
     own = (

@@ -1,6 +1,6 @@
 """Fits the slopes by which the learners weigh their hypotheses, and writes them into the package.
 
-The weights are a softmax of a linear function of the evidence. One set of slopes is fitted for the best score,
+The weights are a softmax of a linear function of the evidence. One set of slopes is fitted for the score,
 and a flatter one for the probability that a hypothesis is as good as any. Trust is a logistic regression.
 """
 
@@ -96,7 +96,7 @@ def _least(
 
 
 class Fitter:
-    """All the tasks of one learner as arrays, (tasks, candidates, ...), from any part of which slopes are fitted."""
+    """One learner's tasks as arrays, (tasks, candidates, ...), on any part of which slopes are fitted."""
 
     def __init__(self, tasks: Sequence[Record], learner: str) -> None:
         self.tasks, self._learner, self._settings = tasks, learner, SETTINGS[learner]

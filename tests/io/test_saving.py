@@ -17,7 +17,9 @@ import kcov
 FIXTURES = sorted(
     path for path in (Path(__file__).parents[1] / "fixtures").glob("*/*.npz") if "." not in path.stem
 )
-FUZZED = [path for path in FIXTURES if path.parent.name != "v2"]  # read by the same code as v3
+FUZZED = [
+    path for path in FIXTURES if path.parent.name in ("v1", "v4") or path.match("v3/*ss*")
+]  # v2 and v3 differ in the learners
 MODELS = saved_models.fitted_models()
 
 
@@ -39,11 +41,11 @@ def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
         assert (type(other), repr(other)) == (type(model), repr(model))
         assert_identical(other, model)
     with np.load(path, allow_pickle=False) as archive:
-        assert dict(archive)["kcov_format"] == 3
+        assert dict(archive)["kcov_format"] == 4
 
 
 def test_every_kind_has_a_fixture_of_the_current_format():
-    assert {path.stem for path in FIXTURES if path.parent.name == "v3"} == set(MODELS)
+    assert {path.stem for path in FIXTURES if path.parent.name == "v4"} == set(MODELS)
     assert [MODELS[f"classifier_{kind}"].adapted_ for kind in ("aligned", "plain")] == [True, False]
 
 
@@ -111,8 +113,8 @@ def test_foreign_newer_and_boastful_files(tmp_path):
         refused("damaged or is not a kcov model")
     np.savez(path, X=np.eye(2))
     refused("no array named 'kcov_format'")
-    np.savez(path, **members | {"kcov_format": 4})
-    refused("version 4, from a newer kcov")
+    np.savez(path, **members | {"kcov_format": 5})
+    refused("version 5, from a newer kcov")
     np.savez(path, **members | {"state.variances": np.array([Trap(tmp_path / "ran")])})
     refused("neither numbers nor text")
     assert not (tmp_path / "ran").exists()

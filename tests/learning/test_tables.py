@@ -105,7 +105,7 @@ def test_text_where_the_other_domain_has_numbers_and_masked_labels_are_refused()
     (Xs, y), (Xt, truth) = table(0), table(1)
     with pytest.raises(ValueError, match="'dose'"):
         kcov.AlignedRegressor().fit(Xs, y, Xt.assign(dose="1,5"))
-    with pytest.raises(ValueError, match="y_labelled has -1.*leave those rows out"):
+    with pytest.raises(ValueError, match=r"y_labelled has -1.*leave those rows out"):
         kcov.AlignedClassifier().fit(
             Xs, 1 * (y > 0), Xt, X_labelled=Xt, y_labelled=np.where(truth > 2, 1, -1)
         )

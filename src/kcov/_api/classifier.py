@@ -82,7 +82,7 @@ class AlignedClassifier(Learner):
 
     @property
     def shift_ratios_(self) -> Array:
-        """That mixture's misfit in the first and in the second moments over sampling noise, (2,). 1 is none."""
+        """That mixture's misfit in the first and the second moments, (2,), where 1 is sampling noise."""
         return self._classes.shift_ratios.copy()
 
     @property

@@ -135,12 +135,12 @@ class Learner(Model[Predictor]):
         raise NotImplementedError
 
     def novelty(self, X: Data, domain: Data = "target") -> Data:
-        """A score for each row, (rows,): about 1 for a source's own, and higher for rows like none of those."""
+        """A score for each row, (rows,): about 1 for a source's own, and higher for rows unlike those."""
         rows, own = self._open(X, domain)
         return self._evaluated(stored(own.novelty, "novelty"), rows, "novelty")[:, 0]
 
     def report(self) -> Report:
-        """What moved, each hypothesis with its weight, what was corrected, and how far to trust the result."""
+        """What moved, each hypothesis with its weight, what was corrected, and how far to trust that."""
         fitted, mix = self._fitted, {}
         if fitted.classes is not None:
             mix = dict(zip(fitted.classes.labels.tolist(), fitted.classes.target_mix.tolist(), strict=True))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
 from types import UnionType
-from typing import Any, Protocol, Union, get_args, get_origin, get_type_hints
+from typing import Any, Protocol, Union, cast, get_args, get_origin, get_type_hints
 
 from .._solvers.request import Setup
 from .tags import CLASSES, TAGS
@@ -28,9 +28,7 @@ class Fitted(Protocol):
 def saved_fields(cls: Any) -> dict[str, Any]:
     """Their annotations, by name."""
     hints = get_type_hints(cls)
-    return {
-        item.name: hints[item.name] for item in fields(cls) if item.init and item.metadata.get("saved", True)
-    }
+    return {item.name: hints[item.name] for item in fields(cls) if item.init}
 
 
 def alternatives(hint: Any) -> tuple[Any, ...]:
@@ -38,7 +36,7 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 
 def encode(state: Any, leaf: Callable[[str, Any], Any]) -> Any:
-    """The tree of a state. `leaf(path, value)` stands for what is no record. A shared record is written once."""
+    """The tree of a state, with `leaf(path, value)` for what is no record. A shared one is written once."""
     paths: dict[int, str] = {}
 
     def visit(path: str, value: Any) -> Any:
@@ -48,7 +46,10 @@ def encode(state: Any, leaf: Callable[[str, Any], Any]) -> Any:
             return leaf(path, value)
         if paths.setdefault(id(value), path) != path:
             return {"same": paths[id(value)]}
-        parts = {name: visit(f"{path}.{name}", getattr(value, name)) for name in saved_fields(type(value))}
+        parts = {
+            name: visit(f"{path}.{name}", getattr(value, name))
+            for name in saved_fields(cast(Any, type(value)))
+        }
         return {"record": TAGS[type(value)]} | parts
 
     return visit("state", state)

@@ -1,4 +1,4 @@
-"""The learners of formats 2 and 3, converted to today's predictor. The other models' records did not change."""
+"""The learners of formats 2 and 3, converted to today's predictor. Other records did not change."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, cast, get_args, get_origin
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
             verify(item, type(item) if type(item) in TAGS else Any, layout, "item")
     elif type(value) in TAGS:
         _require(hint is not Any, name)
-        for key, annotation in saved_fields(type(value)).items():
+        for key, annotation in saved_fields(cast(Any, type(value))).items():
             # A term's body sees the columns that its steps append.
             width = layout.width + (appended(value.steps) if key == "body" else 0)
             verify(getattr(value, key), annotation, replace(layout, width=width, columns=None), key)
@@ -70,7 +70,14 @@ def _are_columns(columns: Array, layout: Layout) -> bool:
 def _fits(record: Any, layout: Layout) -> bool:
     match record:
         case Layout(width=width, columns=columns):
-            return width >= 0 and (columns is None or len(columns) == width)
+            named = columns is None or len(columns) == width
+            levels = all(own is None or isinstance(own, tuple) for own in record.categories)
+            encoded = (
+                levels
+                and len(record.categories) in (0, width)
+                and all(0 <= own < width for own in record.left_out)
+            )
+            return width >= 0 and named and encoded
         case Kernel():
             return _kernel_fits(record, layout)
         case Batch(kernel=kernel) if (kernel.gamma is None) != (

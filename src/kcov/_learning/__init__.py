@@ -1,1 +1,1 @@
-"""The learners: a few hypotheses about the shift, weighed by evidence, and the predictor that a fit leaves."""
+"""The learners: a few hypotheses about the shift, weighed by evidence, and the predictor that they leave."""

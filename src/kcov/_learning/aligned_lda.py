@@ -1,6 +1,7 @@
-"""The aligned hypothesis: discriminants on nested numbers of the target's kernel principal axes, self-trained."""
+"""The aligned hypothesis: self-trained discriminants on the target's kernel principal axes."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import cast
 
 import numpy as np
@@ -93,36 +94,42 @@ class AlignedLDA:
         self, target: TargetEmbedding, source: Array, labels: Array, shares: Array, method: str
     ) -> None:
         """`source` holds the coordinates of the source's rows on the target's axes."""
-        self._target, self._mass, moments = target, np.bincount(labels, shares), moments_of(source, shares)
+        self.target, self.mix, moments = target, np.bincount(labels, shares), moments_of(source, shares)
         covariance, by_class = cast(Covariance, _OnAxes(target.axes, moments)), class_sums(labels, shares)
+        self.source_shares = shares
         self._sums: list[tuple[Array, Array]] = []
         for stretch in target.stretches:
             size = len(stretch)
             own = moments.covariance[:size, :size]
             rho = 0.1 * own.trace() / size + 1e-9 * target.axes.scale
-            self.source_map = METHODS[_FORMULAS[method]].align(covariance, covariance, size, rho).source
-            moved = (source[:, :size] - self.source_map.mean) @ self.source_map.mixing
-            self.source_directions = directions = unit_rows(moved * stretch)
+            moved = METHODS[_FORMULAS[method]].align(covariance, covariance, size, rho).source
+            assert moved.mixing is not None
+            self.source_map = Linear(
+                moved.mixing, -np.dot(moved.mean, moved.mixing)
+            )  # at last the widest scale's
+            self.source_directions = directions = unit_rows(self.source_map(source[:, :size], HOST) * stretch)
             self._sums.append((by_class @ directions, (directions.T * shares) @ directions))
         scales = zip(target.stretches, self._sums, strict=True)
         self.head = MultiScale(
-            tuple(Discriminant(own, _discriminant(self._mass, *sums)) for own, sums in scales)
+            tuple(Discriminant(own, _discriminant(self.mix, *sums)) for own, sums in scales)
         )
 
     def scores(self, head: MultiScale) -> Array:
         """The target's, without the prior: fed back, that would let one class swallow the rest."""
-        parts = zip(head.scales, self._target.directions, strict=True)
-        return sum(scale.linear(directions, HOST) for scale, directions in parts) / len(head.scales)
+        parts = zip(head.scales, self.target.directions, strict=True)
+        return reduce(np.add, (scale.linear(directions, HOST) for scale, directions in parts)) / len(
+            head.scales
+        )
 
     def self_trained(self, anchor: Array, rounds: int) -> MultiScale:
-        """The head, refitted under its own soft labels. The anchor, other logits, keeps those from drifting."""
-        target, head, kept = self._target, self.head, 1 - _TARGET_SHARE
+        """The head, refitted under its own soft labels, which the `anchor` logits keep from drifting."""
+        target, head, kept = self.target, self.head, 1 - _TARGET_SHARE
         seconds = [(own.T * target.shares) @ own for own in target.directions]
         scatters = list(map(target.step_scatter, target.directions))
         for _ in range(rounds):
-            logits = _SHARPER * self.scores(head) + _ANCHOR * anchor + np.log(self._mass)
+            logits = _SHARPER * self.scores(head) + _ANCHOR * anchor + np.log(self.mix)
             soft = softmax(logits) * (_TARGET_SHARE * target.shares[:, None])
-            mass, scales = kept * self._mass + soft.sum(axis=0), []
+            mass, scales = kept * self.mix + soft.sum(axis=0), []
             for place, (sums, second) in enumerate(self._sums):
                 sums, second = (
                     kept * sums + soft.T @ target.directions[place],

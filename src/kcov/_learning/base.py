@@ -1,4 +1,4 @@
-"""The base predictor: kernel and linear ridge regression, on the view of the columns that predicts the source best."""
+"""The base predictor: kernel and linear ridge regression, on the best view of the columns."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple

@@ -37,7 +37,7 @@ def is_mostly_zero(domains: list[Rows]) -> bool:
     probes = [rows.distinct_sample(max(16, 2**18 // width), 0).local() for rows in domains]
     values = [rows.read(0, rows.count) for rows in probes]
     filled = sum(np.count_nonzero(part.data if chunks.is_sparse(part) else part) for part in values)
-    return filled < (1 - _MOSTLY_ZERO) * width * sum(rows.count for rows in probes)
+    return bool(filled < (1 - _MOSTLY_ZERO) * width * sum(rows.count for rows in probes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,7 @@ class Columns:
 
     @cached_property
     def deviations(self) -> Array:
-        """Of the numeric columns over both domains, so that one which moved counts for less. 0 if constant."""
+        """The numeric columns' deviations over both domains, so that one which moved counts for less."""
         (mean, variance), (other_mean, other) = self._numeric_moments
         pooled = (variance + other) / 2 + (mean - other_mean) ** 2 / 4
         noise = (1e-14 * mean) ** 2

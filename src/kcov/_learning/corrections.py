@@ -96,10 +96,10 @@ class Gaps:
         return Affine.of(self.columns, scale, self.mean * (1 - scale) + offsets * self.offset)
 
     def outlying(self) -> Array:
-        """For each column, the probability that it moved by itself, beyond how the columns commonly differ."""
+        """For each column, the probability that it moved by itself, beyond how the others differ."""
         squares = self.offset**2 / self.variance, self.log_gain**2
         scores = sum(own / (np.median(own) / _MEDIAN_SQUARE + self.noise) for own in squares if own.size)
-        return scipy.special.expit((scores - _OUTLYING) / 2)
+        return np.atleast_1d(scipy.special.expit((scores - _OUTLYING) / 2))[: len(self.columns)]
 
 
 def quantile_knots(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -117,7 +117,7 @@ def quantile_knots(values: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _distribution(column: Array, weights: Array) -> tuple[Array, Array]:
-    """The cells that are not missing, ascending, and the share of the weight before each and after the last."""
+    """The cells that are not missing, ascending, and the cumulative shares of their weight, from 0."""
     order = np.argsort(column)[: len(column) - np.count_nonzero(np.isnan(column))]
     if not len(order):
         return np.zeros(1), np.array([0.0, 1.0])
@@ -128,7 +128,7 @@ def _distribution(column: Array, weights: Array) -> tuple[Array, Array]:
 def quantiles_matched(
     columns: Array, knots: Array, ranks: Array, source: Array, weights: Array
 ) -> Interpolation:
-    """The step that takes a domain's `quantile_knots` to the values of the same ranks in the weighted source."""
+    """The step that takes a domain's `quantile_knots` to the weighted source's values of those ranks."""
     values = np.empty(knots.shape)
     for place, column in enumerate(source.T):
         ordered, ends = _distribution(column, weights)

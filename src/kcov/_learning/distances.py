@@ -18,7 +18,7 @@ _EXTRA_AXES, _ITERATIONS = 10, 3
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """The Euclidean distance, or for rows that are no plain numbers the distance in the kernel's feature space."""
+    """The Euclidean distance, or for rows that are no plain numbers that in the kernel's feature space."""
 
     kernel: Kernel
     job: Job
@@ -46,7 +46,7 @@ class Metric:
 def principal_axes(gram: Array, shares: Array, count: int) -> Array:
     """Coefficients, (rows, up to count), such that k(x, rows) @ them gives x's principal coordinates.
 
-    By subspace iteration from rows that their order does not choose, as a full decomposition takes far longer.
+    By subspace iteration from rows that their order does not choose: a full decomposition is far slower.
     """
     roots, means = np.sqrt(shares)[:, None], gram @ shares
 

@@ -85,7 +85,7 @@ class Reference:
         )
 
     def misfit(self, target: Placement, mix: Array | None = None) -> float:
-        """log(1 + the squared MMD from a mixture of the classes, over its noise). By default from the nearest."""
+        """log(1 + the squared MMD from a mixture of the classes, by default the nearest, over its noise)."""
         cross, own = self._averaging @ target.overlap, target.rows.shares()
         mix = nearest_mixture(self._class_gram, cross) if mix is None else mix
         squared = max(0, mix @ self._class_gram @ mix - 2 * mix @ cross + target.length)
@@ -113,7 +113,7 @@ class Reference:
         )
 
     def against_correlations(self, target: Placement) -> float:
-        """The log of the gap's Mahalanobis length over its plain one. A population moves where its rows vary."""
+        """The log of the gap's Mahalanobis length over its plain one. A population moves where it varies."""
         means, own = self._squares @ self.shares, target.rows.shares()
         gram = (means[:, None] + means - 1 - self._squares) / 2  # of the centred rows, whose variance is 1/2
         axes = principal_axes(gram, self.shares, _LINEAR_AXES)
@@ -127,7 +127,7 @@ class Reference:
         return float(np.log((length / max(usual, 1e-9) + own @ own) / (2 * gap + own @ own)))
 
     def reach(self, target: Placement) -> float:
-        """The log of how far the target's rows lie from the source's, over how far those lie from each other."""
+        """The log of the target rows' distance from the source's, over that of those from each other."""
         own = target.rows.shares()
         return float(
             np.log((own @ target.reach + _TINY) / (own @ self._spacing[target.nearest].mean(axis=1) + _TINY))
@@ -139,12 +139,12 @@ class Reference:
         return max(0.0, float(1 - (1 - beyond) / _USUAL))
 
     def stray_share(self, target: Placement) -> float:
-        """The same, beside the target's own nearest rows. A drift moves every row, and a new class only its own."""
+        """The same beside the target's nearest rows. A drift moves every row, a new class only its own."""
         near = (np.quantile(target.reach, _NEAR) + _TINY) / (np.quantile(self._spacing, _NEAR) + _TINY)
         return self.unknown_share(target._replace(reach=target.reach / max(1, near)))
 
     def uncovered(self, target: Placement, mix: Array) -> float:
-        """The log of how far the source's rows, under a mix, lie from the target's, over their own spacing."""
+        """The log of the source rows' distance from the target's under a mix, over their own spacing."""
         weights = mix @ self._averaging
         return float(np.log((weights @ target.gaps + _TINY) / (weights @ self._spacing + _TINY)))
 

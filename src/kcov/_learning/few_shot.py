@@ -1,20 +1,24 @@
-"""What labelled target rows add: they reweigh the hypotheses, and a Gaussian process learns what is still wrong."""
+"""Labelled target rows: their likelihood under each hypothesis, and a Gaussian process on the errors."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 from scipy.linalg import cho_factor, cho_solve
 
 from .._operators.copies import gather
+from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
 from .._rows.rows import Rows
 from .._runtime.resources import Job
+from .._solvers.covariance import Axes
 from .._typing import Array
+from .fitting import Fit
 from .heads import Linear
-from .hypotheses import Candidate, blend
+from .hypotheses import Candidate, blend, scaled
 from .predictor import Function, Term
 from .priors import softmax
 from .ridge import ridge_path, targets_of
@@ -29,62 +33,67 @@ _CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in u
 _LEAST_NOISE = 1e-6
 
 
-def class_likelihoods(
-    candidates: list[Candidate], known: Rows, places: Array, classes: int, job: Job
-) -> Array:
-    """Each candidate's log likelihood of the labelled rows whose class a source has."""
-    truth = targets_of(labels_of(known), classes)[:, places]
+def class_likelihoods(candidates: list[Candidate], known: Rows, places: Array, job: Job) -> Array:
+    """Each candidate's log likelihood of the labelled rows. The source's classes are at `places`."""
+    truth = labels_of(known)[:, None] == places
     chances = ((softmax(own.function.values(known, job)) * truth).sum(axis=1) for own in candidates)
     return np.array([np.log(own + _WRONG_LABEL).sum() for own in chances])
 
 
-def taught_classes(fit: Any, function: Function) -> tuple[Function, float]:
-    """The classifier's logits after its labelled rows, and their accuracy on those rows when held out."""
-    known, job, axes = fit.known.pilot, fit.job, fit.embedding.axes
-    truth, logits = targets_of(labels_of(known), len(function.bias)), function.values(known, job)
-    familiar = truth * np.isin(np.arange(truth.shape[1]), fit.places)
-    chances = [np.sum(scipy.special.log_softmax(factor * logits, axis=1) * familiar) for factor in _FACTORS]
-    function = blend([(float(scipy.special.softmax(chances) @ _FACTORS), function)])
-    if (rest := _rest(fit, function, fit.embedding_steps, axes.map.kernel, softmax)) is not None:
-        logits, change = function.values(known, job), rest.values(known, job)
-        steps = 2.0 ** np.arange(6)
-        chances = [
-            np.sum(scipy.special.log_softmax(logits + step * change, axis=1) * truth) for step in steps
-        ]
-        function = blend([(1.0, function), (float(steps[np.argmax(chances)]), rest)])
+def taught_classes(
+    fit: Fit, function: Function, axes: Axes, steps: Steps, places: Array
+) -> tuple[Function, float]:
+    """The classifier's logits after its labelled rows, and their accuracy on those rows when held out.
 
-    rows, logits = stepped(known, fit.embedding_steps), function.values(known, job)
-    points, gram = axes.map.values(rows, job), matrix_of(axes.map.kernel, rows, None, job)
+    `steps` lead to the target's `axes`, and the source's classes are at `places` among all.
+    """
+    assert fit.known is not None
+    known, job, kernel = fit.known.pilot, fit.job, axes.map.kernel
+    truth, logits = targets_of(labels_of(known), len(function.bias)), function.values(known, job)
+    familiar = truth * np.isin(np.arange(truth.shape[1]), places)
+    factor = scipy.special.softmax([_log_likelihood(own * logits, familiar) for own in _FACTORS]) @ _FACTORS
+    function, logits = blend([(float(factor), function)]), factor * logits
+    if (rest := _beyond_sample(fit, function, steps, kernel, softmax)) is not None:
+        change = rest.values(known, job)
+        length = max(2.0 ** np.arange(6), key=lambda own: _log_likelihood(logits + own * change, truth))
+        function, logits = blend([(1.0, function), (float(length), rest)]), logits + length * change
+
+    rows = stepped(known, steps)
+    points, gram = axes.map.values(rows, job), matrix_of(kernel, rows, None, job)
     smooth, local = _AXES / axes.variances.sum(), _LOCAL / (gram.diagonal().mean() or 1)
     gram = _MIX + smooth * points @ points.T + local * gram
-    dual, folds = (
-        _logistic_dual(gram, logits, truth),
-        np.argsort(np.argsort(labels_of(known), kind="stable")) % _FOLDS,
-    )
+    dual, held_out = _logistic_dual(gram, logits, truth), logits.copy()
+    folds = np.argsort(np.argsort(labels_of(known), kind="stable")) % _FOLDS
     for out in folds == np.unique(folds)[:, None] if known.count > 1 else ():
-        logits[out] += gram[np.ix_(out, ~out)] @ _logistic_dual(
-            gram[np.ix_(~out, ~out)], function.values(subset(known, np.flatnonzero(~out)), job), truth[~out]
+        held_out[out] += gram[np.ix_(out, ~out)] @ _logistic_dual(
+            gram[np.ix_(~out, ~out)], logits[~out], truth[~out]
         )
     terms = (
-        Term(fit.embedding_steps, axes.map, (Linear(smooth * points.T @ dual, np.zeros(dual.shape[1])),)),
-        Term(fit.embedding_steps, KernelMap.of(gather(axes.map.kernel, [rows], job), local * dual)),
+        Term(steps, axes.map, (Linear(smooth * points.T @ dual, np.zeros(dual.shape[1])),)),
+        Term(steps, KernelMap.of(gather(kernel, [rows], job), local * dual)),
     )
-    accuracy = float(np.mean(logits.argmax(axis=1) == labels_of(known)))
+    accuracy = float(np.mean(held_out.argmax(axis=1) == labels_of(known)))
     return Function(function.terms + terms, function.bias + _MIX * dual.sum(axis=0)), accuracy
 
 
+def _log_likelihood(logits: Array, truth: Array) -> float:
+    return float(np.sum(scipy.special.log_softmax(logits, axis=1) * truth))
+
+
 def _logistic_dual(gram: Array, logits: Array, truth: Array) -> Array:
-    """The coefficients of the likeliest change of the logits, by steps that bound the curvature (Böhning, 1992)."""
+    """The coefficients of the likeliest change of the logits, by Böhning's bound on the curvature."""
     factor, dual = cho_factor(np.eye(len(gram)) + gram / 2), np.zeros(truth.shape)
     for _ in range(30):
         dual += cho_solve(factor, truth - softmax(logits + gram @ dual) - dual, check_finite=False)
     return dual
 
 
-def _rest(fit: Any, function: Function, steps: Steps, kernel: Any, link: Any) -> Function | None:
+def _beyond_sample(
+    fit: Fit, function: Function, steps: Steps, kernel: Kernel, link: Callable[[Array], Array]
+) -> Function | None:
     """Ridge regression on the errors in the labelled rows beyond their sample, if there are any."""
     known, request, outputs = fit.known, fit.request, len(function.bias)
-    if known.rows.count == known.sample.count:
+    if known is None or known.rows.count == known.sample.count:
         return None
     rows = subset(known.rows, np.delete(np.arange(known.rows.count), known.rows_of_sample)).streamed()
     rows = replace(rows, labels=targets_of(labels_of(rows), outputs) - link(function.values(rows, fit.job)))
@@ -106,7 +115,7 @@ class _Update(NamedTuple):
 
 
 def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _Update:
-    """The posterior, averaged over sizes of the function and the noise. `error` is the source's squared one."""
+    """The posterior, averaged over sizes of the function and the noise. `error` is the source's MSE."""
     residuals, error, middle = targets - predicted, max(error, _LEAST_NOISE), predicted.mean()
     constant = _CONSTANT + residuals.mean() ** 2
     fixed = constant + _SLOPE * np.outer(predicted - middle, predicted - middle)
@@ -140,9 +149,10 @@ def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _U
 
 
 class ResidualProcess:
-    """The regressor's errors on labelled rows: a constant, a multiple of the prediction, and the members' kernels."""
+    """The regressor's errors on labelled rows: a constant, a slope, and a function in its kernels."""
 
-    def __init__(self, fit: Any, noise: Array) -> None:
+    def __init__(self, fit: Fit, noise: Array) -> None:
+        assert fit.known is not None
         self._fit, self._noise, self.rows = fit, noise, fit.known.pilot
         self._kernels = []
         for member in fit.base.members:
@@ -171,15 +181,18 @@ class ResidualProcess:
         """The function after the labelled rows, and its held-out errors on them, (rows, outputs)."""
         fit, first = self._fit, self._fit.base.members[0]
         if (
-            rest := _rest(fit, function, fit.term(first, correction).steps, first.map.kernel, np.asarray)
+            rest := _beyond_sample(
+                fit, function, fit.term(first, correction).steps, first.map.kernel, np.asarray
+            )
         ) is not None:
             function = blend([(1.0, function), (1.0, rest)])
         constants, slopes, coefficients, errors, _ = map(
             np.array, zip(*self._updates(function, correction, self.rows), strict=True)
         )
-        terms = [replace(term, body=term.body.then(lambda z: z * (1 + slopes))) for term in function.terms]  # type: ignore[union-attr]
+        function = scaled(function, 1 + slopes, constants)
+        terms = list(function.terms)
         for member, factor in self._kernels:
             steps = fit.term(member, correction).steps
             support = gather(member.map.kernel, [stepped(self.rows, steps)], fit.job)
             terms.append(Term(steps, KernelMap.of(support, coefficients.T * factor)))
-        return Function(tuple(terms), function.bias * (1 + slopes) + constants), errors.T
+        return Function(tuple(terms), function.bias), errors.T

@@ -1,6 +1,6 @@
 """The stages that both learners share: sample the domains, join the sources, and fit the base predictor."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -8,18 +8,21 @@ import numpy as np
 
 from .._operators.copies import gather
 from .._rows.rows import Rows
+from .._runtime.needs import Need
 from .._solvers.request import Request, Setup
 from .._typing import Array
 from .base import Member, Preferences, fit_base
 from .changes import largest_changes, share_changes
-from .corrections import Gaps, classes_of
+from .columns import Columns
+from .corrections import ColumnMoments, Gaps, classes_of
 from .distances import Metric
 from .evidence import Placement, Reference
 from .hypotheses import Candidate
+from .outlook import Outlook
 from .plan import require_room
 from .predictor import Function, NearestRows, Predictor, Term
 from .report import Diagnostics
-from .samples import sampled, stored_alike
+from .samples import Sampled, sampled, stored_alike
 from .sampling import in_memory
 from .sources import Joined, join_sources, source_shares
 from .steps import Affine, Steps, stepped
@@ -30,7 +33,7 @@ _NOVELTY_ROWS = 5
 
 @dataclass(eq=False, kw_only=True)
 class Fit:
-    """One call of a learner's `fit`. The request's source has its answers as labels, and so have `labelled` rows."""
+    """One call of a learner's `fit`. The request's source and the `labelled` rows have labels."""
 
     request: Request
     names: tuple[Any, ...]  # of the sources; none without source_groups
@@ -41,6 +44,12 @@ class Fit:
     outputs: int  # classes of the source, or columns of y
 
     preferences: ClassVar[Preferences]
+
+    # What `learn_source` leaves.
+    source: Sampled = field(init=False)
+    target: Sampled = field(init=False)
+    known: Sampled | None = field(init=False)
+    columns: Columns = field(init=False)
 
     def run(self, slopes: Slopes) -> tuple[Predictor, str | None]:
         """The fitted learner, and the warning that it deserves."""
@@ -53,7 +62,7 @@ class Fit:
     def concluded(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Predictor, str | None]:
         raise NotImplementedError
 
-    def planned(self) -> Any:
+    def planned(self) -> Need:
         """The memory that is held throughout. A fit that cannot be done is refused here."""
         self.request, self.labelled, self._sparse = stored_alike(self.request, self.labelled)
         self._placed: dict[Steps, Placement] = {}
@@ -64,7 +73,7 @@ class Fit:
         )
 
     def learn_source(self) -> None:
-        """Sets `columns`, the sampled `source`, `target` and `known` rows, how the sources are `joined`, and `base`."""
+        """Sample the domains, join the sources without any that say nothing, and fit the base predictor."""
         joined = self._sample_and_join()
         if (joined.weights < 1).any():
             source, target = self.request.domains
@@ -95,7 +104,7 @@ class Fit:
         )
 
     @cached_property
-    def _moments(self) -> Any:
+    def _moments(self) -> tuple[ColumnMoments, ColumnMoments]:
         source = replace(self.columns, tame=()).moments(self.source.sample)  # it is tamed already
         return source, self.columns.moments(self.target.sample)
 
@@ -106,9 +115,16 @@ class Fit:
     def term(self, member: Member, correction: Steps, weight: float = 1.0) -> Term:
         return Term(self.columns.tame + correction + member.view, member.map, weight=weight)
 
-    def reference_on(self, view: Steps, shares: Array) -> Reference:
+    @property
+    def even_view(self) -> Steps:
+        """The view in which every column counts, whatever its unit or relevance."""
+        return self.columns.standardised if self.request.kernel.gamma is None else self.columns.raw
+
+    def refer_to(self, view: Steps, shares: Array) -> Reference:
+        """The source's pilot in this view, which from now on is the `reference` of evidence and novelty."""
         rows = in_memory(stepped(self.source.pilot, view))
-        return Reference(Metric.on(rows, self.request), rows, shares)
+        self.reference, self._reference_view = Reference(Metric.on(rows, self.request), rows, shares), view
+        return self.reference
 
     def placed(self, reference: Reference, steps: Steps) -> Placement:
         """The target's pilot after the steps. Those that have no column to change cost nothing more."""
@@ -142,19 +158,22 @@ class Fit:
         """The first steps of one source's rows, which `Member.view` follows."""
         return tuple(step.for_group(place) for step in self.joined.matching if isinstance(step, Affine))
 
-    def distance(self, reference: Reference, view: Steps) -> Function:
-        """The distance of a row that reads as `reference`'s do from their nearest, 1 for a typical source row."""
-        body = NearestRows(gather(reference.kernel, [reference.rows], self.job), _NOVELTY_ROWS)
-        return Function(
-            (Term(view, body, weight=1 / reference.typical_distance(_NOVELTY_ROWS)),), np.zeros(1)
-        )
+    @cached_property
+    def _nearest(self) -> tuple[NearestRows, float]:
+        rows = gather(self.reference.kernel, [self.reference.rows], self.job)
+        return NearestRows(rows, _NOVELTY_ROWS), self.reference.typical_distance(_NOVELTY_ROWS)
+
+    def distance(self, correction: Steps) -> Function:
+        """A row's distance from the nearest source rows, 1 for a typical one. A wild cell is news here."""
+        body, unit = self._nearest
+        return Function((Term(correction + self._reference_view, body, weight=1 / unit),), np.zeros(1))
 
     def setup(self) -> Setup:
         kernel = replace(self.base.members[0].map.kernel, centre=None, centre_columns=None)
         return self.request.setup(kernel)
 
     def diagnostics(
-        self, candidates: list[Candidate], weights: Array, mix: Array, **figures: Any
+        self, candidates: list[Candidate], weights: Array, mix: Array, outlook: Outlook, **figures: Any
     ) -> Diagnostics:
         weighed = {own: float(weight) for own, weight in by_hypothesis(candidates, weights).items()}
         return Diagnostics(
@@ -164,6 +183,8 @@ class Fit:
             columns=largest_changes(self.columns, self.gaps(mix), mix),
             corrected=float(sum(weight for own, weight in weighed.items() if own.corrects)),
             aligned=float(sum(weight for own, weight in weighed.items() if own.aligns)),
+            doubt=outlook.doubt,
+            unknown_share=outlook.unknown_share,
             ranked=self.base.ranked,
             sources_matched=bool(self.joined.matching),
             labelled=self.labelled.count if self.labelled else 0,

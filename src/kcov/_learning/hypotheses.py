@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._operators.maps import KernelMap
 from .._typing import Array
 from .predictor import Function, Term
 from .steps import Steps
@@ -74,7 +75,7 @@ class Candidate(NamedTuple):
 def with_context(
     hypothesis: Hypothesis, figures: Mapping[str, float], shift: Mapping[str, float]
 ) -> dict[str, float]:
-    """A candidate's own figures, and those of the shift, which count for each trait that its hypothesis has."""
+    """A candidate's own figures, and those of the shift once for each trait that its hypothesis has."""
     traits = {"correcting": hypothesis.corrects, "a new mix": hypothesis.new_mix}
     traits |= {"aligning": hypothesis.aligns, "rescaling": hypothesis.rescales}
     context = {
@@ -94,3 +95,15 @@ def blend(parts: Iterable[tuple[float, Function]]) -> Function:
     return Function(
         tuple(replace(t, weight=float(w * t.weight)) for t, w in weights.items()), np.asarray(bias)
     )
+
+
+def scaled(function: Function, factors: Array, shifts: Array) -> Function:
+    """A sum of kernel maps with each output multiplied by its factor, and then moved by its shift."""
+    terms = []
+    for term in function.terms:
+        assert isinstance(term.body, KernelMap)
+        if len(factors) == 1:  # the domains then still share the map
+            terms.append(replace(term, weight=term.weight * float(factors[0])))
+        else:
+            terms.append(replace(term, body=term.body.then(lambda values: values * factors)))
+    return Function(tuple(terms), function.bias * factors + shifts)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._typing import Array
-from .aligned_lda import AlignedLDA, TargetEmbedding
+from .aligned_lda import AlignedLDA
 from .heads import Largest, NeighbourMean
 from .predictor import Function, Term
 
@@ -16,20 +16,13 @@ _REACH = 0.03  # in cosine: a source row's pull on a target row falls by e over 
 _LEAST_PULL, _LEAST_SHARE = 0.1, 0.01  # keep the logarithms below from following noise
 
 
-def unclaimed(
-    axes: Term,
-    target: TargetEmbedding,
-    lda: AlignedLDA,
-    places: Array,
-    source_shares: Array,
-    mix: Array,
-    moved: float,
-) -> Function:
+def unclaimed(axes: Term, lda: AlignedLDA, places: Array, answer: Array, moved: float) -> Function:
     """A score in deviations, with the mean 0 over the target. It keeps the target's rows at `places`.
 
     It counts a weak best class, for the row and for the rows around it, since a new class fills a region.
-    While the mix has `moved` little, it also counts a surplus there of the target over the source's `mix`.
+    While the mix has `moved` little, it also counts a surplus there of the target over the source.
     """
+    target, source_shares, mix = lda.target, lda.source_shares, lda.mix
     logits, points = lda.scores(lda.head)[places], target.directions[-1][places]
     shares, tops = target.shares[places] / target.shares[places].sum(), logits.max(axis=1)
     scores, labels = -_standardised(tops), logits.argmax(axis=1)

@@ -113,7 +113,7 @@ def of_classes(
 
 
 def skill(accuracy: float, classes: int) -> float:
-    """The factor on trust, from 0 to 1, for labels that can hardly be learnt. `accuracy` is over even classes."""
+    """The factor on trust, under 1 where the accuracy over even classes is hardly above chance."""
     return (
         1.0 if classes == 1 else float(np.clip((classes * accuracy - 1) / (classes - 1) / _LEAST_SKILL, 0, 1))
     )

@@ -36,7 +36,7 @@ def axes_request(request: Request, asked: str, sample: Rows, classes: int) -> Re
 def require_room(
     request: Request, asked: str, labelled: Rows | None, outputs: int, classes: int, auto: bool
 ) -> Need:
-    """What a fit holds throughout, once it is known that every stage fits. `classes` is 0 for a regression."""
+    """What a fit holds throughout, if every stage fits. `classes` is 0 for a regression."""
     (source, target), layout = request.domains, request.target.layout
     appended = sum(min(len(levels), 128) + 1 for levels in layout.categories if levels)
     wide = replace(layout, width=layout.width + appended)
@@ -64,7 +64,8 @@ def require_room(
             chunk_of(own, own.count) for own in pilots
         )
     resident = copies + pilot_copies + Need(
-        labels_and_weights=(8 * (1 if classes else outputs) + 24) * source.count + 8 * target.count * (target.weights is not None),
+        labels=(8 * (1 if classes else outputs) + 24) * source.count,
+        weights=8 * target.count * (target.weights is not None),
         held_out_scores=32 * held * outputs,
         column_tables=8 * (400 + 4 * classes) * columns,
     )  # fmt: skip

@@ -1,4 +1,4 @@
-"""What a fitted learner is, and its one evaluator. It says what to compute, and nothing of how that was found."""
+"""A fitted learner and its one evaluator. It says what to compute, and nothing of how that was found."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -98,7 +98,7 @@ class Function:
         width: int | None = None,
         out: Data = None,
     ) -> Data:
-        """Its values for all the rows, or the `width` that `last` makes of each row's. Lazy if the rows are."""
+        """Its values for all the rows, or the `width` that `last` makes of each. Lazy if the rows are."""
         need, more = self.cost(rows)
         function = partial(_evaluated, self, last)
         return map_rows(rows, job, function, width or len(self.bias), need, stage=stage, out=out, **more)

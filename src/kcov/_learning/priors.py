@@ -56,7 +56,7 @@ def calibration(scores: Array, labels: Array, shares: Array) -> tuple[float, Arr
 def calibrated(scores: Array, labels: Array, shares: Array, discriminant: bool) -> Linear:
     """The head that turns held-out scores into logits, which hold no prior and have the mean 0 in each row.
 
-    A linear fit of class indicators masks a class that lies between two others, which a `discriminant` undoes.
+    A linear fit of class indicators masks a class between two others, which a `discriminant` undoes.
     """
     prior, classes = np.bincount(labels, shares), scores.shape[1]
     weights, intercepts = np.eye(classes), np.zeros(classes)
@@ -140,7 +140,7 @@ def mix_beside_drift(source: Array, labels: Array, shares: Array, target: Array,
     """The posterior means, if the gap between the domains is a change of mix plus a drift of unknown size.
 
     `source` and `target` are coordinates, whose rows have the `shares` and the `own` shares. The gap's part
-    across the class means shows how large the drift is. Unlike alternating between the two, it cannot collapse.
+    across the class means shows how large the drift is. Alternating between the two would collapse.
     """
     prior, centre = np.bincount(labels, shares), shares @ source
     if not source.shape[1]:

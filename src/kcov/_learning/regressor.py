@@ -10,7 +10,17 @@ from .._typing import Array
 from .base import Preferences
 from .few_shot import ResidualProcess
 from .fitting import Fit
-from .hypotheses import FEW_COLUMNS, GAINS, NOTHING, OFFSETS, Candidate, Hypothesis, blend, with_context
+from .hypotheses import (
+    FEW_COLUMNS,
+    GAINS,
+    NOTHING,
+    OFFSETS,
+    Candidate,
+    Hypothesis,
+    blend,
+    scaled,
+    with_context,
+)
 from .outlook import mean_square, of_numbers
 from .predictor import Domain, Function, Predictor
 from .sampling import labels_of
@@ -34,13 +44,15 @@ class RegressorFit(Fit):
 
     def candidates(self) -> list[Candidate]:
         self.learn_source()
-        gaps, columns, view = self.gaps(_ONE_CLASS), self.columns, self._view
-        self.reference = reference = self.reference_on(view, self.source.pilot.shares())
+        gaps, columns, view = self.gaps(_ONE_CLASS), self.columns, self.even_view
+        reference = self.refer_to(view, self.source.pilot.shares())
+        # The share of each column's offset and gain that a hypothesis undoes.
+        ones = np.ones(len(gaps.columns))
         self.undone = {
-            NOTHING: (0.0, 0.0),
-            OFFSETS: (1.0, 0.0),
-            GAINS: (1.0, 1.0),
-            FEW_COLUMNS: (gaps.outlying(),) * 2,
+            NOTHING: np.outer([0, 0], ones),
+            OFFSETS: np.outer([1, 0], ones),
+            GAINS: np.outer([1, 1], ones),
+            FEW_COLUMNS: np.outer([1, 1], gaps.outlying()),
         }
         corrections = {own: (gaps.undone(*shares),) * own.corrects for own, shares in self.undone.items()}
         places = {own: self.placed(reference, steps + view) for own, steps in corrections.items()}
@@ -68,11 +80,6 @@ class RegressorFit(Fit):
             }
             found += self._members(hypothesis, steps, figures, shift)
         return found
-
-    @cached_property
-    def _view(self) -> Steps:
-        """For distances, in which every column counts, whatever its relevance."""
-        return self.columns.standardised if self.request.kernel.gamma is None else self.columns.raw
 
     def _members(
         self, hypothesis: Hypothesis, steps: Steps, figures: dict[str, float], shift: dict[str, float]
@@ -115,50 +122,42 @@ class RegressorFit(Fit):
         return self.base.held.shares() @ self.held_residuals**2
 
     def concluded(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Predictor, str | None]:
-        shares, noise = self.target.sample.shares(), self.held
-        process = self.known and ResidualProcess(self, noise)
-        likelihoods = process and np.array([process.log_likelihood(own) for own in candidates])
+        shares, likelihoods, judged = self.target.sample.shares(), None, candidates
+        process = None if self.known is None else ResidualProcess(self, self.held)
+        if process is not None:
+            likelihoods = np.array([process.log_likelihood(own) for own in candidates])
+            judged = [process.recentred(own) for own in candidates]
         weights, odds = slopes.weigh([own.figures for own in candidates], likelihoods)
-        function = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True))
-        weighed = by_hypothesis(candidates, weights)
-        undone = (sum(weight * self.undone[own][part] for own, weight in weighed.items()) for part in (0, 1))
-        correction = self.gaps(_ONE_CLASS).undone(*undone)
+        outlook = of_numbers(judged, weights, odds, shares, self.held)
+        answer = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True))
+        undone = sum(weight * self.undone[own] for own, weight in by_hypothesis(candidates, weights).items())
+        correction = (self.gaps(_ONE_CLASS).undone(*np.asarray(undone)),)
 
-        judged = candidates if process is None else [process.recentred(own) for own in candidates]
-        outlook = of_numbers(judged, weights, odds, shares, noise)
         trust, errors = outlook.trust(slopes), np.empty((0, self.outputs))
         if process is not None:
-            function, errors = process.taught(function, (correction,))
-            answers, predicted = labels_of(process.rows), function.values(self.target.sample, self.job)
-            variance = max(
-                answers.var(axis=0).mean(), mean_square(predicted - shares @ predicted, shares), _EXACT
+            answer, errors = process.taught(answer, correction)
+            predicted, spread = (
+                answer.values(self.target.sample, self.job),
+                labels_of(process.rows).var(axis=0).mean(),
             )
+            variance = max(spread, mean_square(predicted - shares @ predicted, shares), _EXACT)
             measured = max(0.0, 1 - float(np.mean(errors**2) / variance))
             trust += (measured - trust) * len(errors) / (len(errors) + _LABELLED_ROWS)
 
-        diagnostics = self.diagnostics(
-            candidates,
-            weights,
-            _ONE_CLASS,
-            trust=trust,
-            doubt=outlook.doubt,
-            unknown_share=outlook.unknown_share,
+        diagnostics = self.diagnostics(candidates, weights, _ONE_CLASS, outlook, trust=trust)
+        sources = map(self._source_domain, range(len(self.names) or 1))
+        domains = *sources, self._domain(answer, correction, np.sort(np.abs(errors), axis=0))
+        return Predictor(self.setup(), self.names, domains, diagnostics, flat=self.flat), outlook.caution(
+            trust, slopes
         )
-        distance = self.distance(self.reference, self._view)
-        domains = [self._source_domain(place, distance) for place in range(len(self.names) or 1)]
-        domains.append(self._domain(function, (correction,), distance, np.sort(np.abs(errors), axis=0)))
-        predictor = Predictor(self.setup(), self.names, tuple(domains), diagnostics, flat=self.flat)
-        return predictor, outlook.caution(trust, slopes)
 
-    def _source_domain(self, place: int, distance: Function) -> Domain:
+    def _source_domain(self, place: int) -> Domain:
         steps, parts = (
             self.source_steps(place),
             zip(self.base.members, self._source_weights.tolist(), strict=True),
         )
-        function = Function(
-            tuple(self.term(member, steps, weight) for member, weight in parts), np.zeros(self.outputs)
-        )
-        return self._domain(function, steps, distance, self._source_errors)
+        terms = tuple(self.term(member, steps, weight) for member, weight in parts)
+        return self._domain(Function(terms, np.zeros(self.outputs)), steps, self._source_errors)
 
     @cached_property
     def _source_errors(self) -> Array:
@@ -169,16 +168,7 @@ class RegressorFit(Fit):
             columns.append(sizes[order[np.searchsorted(shares[order].cumsum(), marks + 1e-9)]])
         return np.column_stack(columns)
 
-    def _domain(self, function: Function, correction: Steps, distance: Function, errors: Array) -> Domain:
-        """In the units of y. Its novelty sees a wild cell as it is, which is news."""
-        terms = (
-            tuple(replace(term, body=term.body.then(lambda z: z * self.deviation)) for term in function.terms)
-            if self.outputs > 1
-            else tuple(
-                replace(term, weight=term.weight * float(self.deviation[0])) for term in function.terms
-            )
-        )  # type: ignore[union-attr]
-        (near,) = distance.terms
-        novelty = replace(distance, terms=(replace(near, steps=correction + near.steps),))
-        scores = Function(terms, function.bias * self.deviation + self.middle)
-        return Domain(scores, novelty, None, correction, errors * self.deviation)
+    def _domain(self, function: Function, correction: Steps, errors: Array) -> Domain:
+        """In the units of y."""
+        scores = scaled(function, self.deviation, self.middle)
+        return Domain(scores, self.distance(correction), None, correction, errors * self.deviation)

@@ -41,7 +41,7 @@ Tuned = TypeVar("Tuned")
 
 
 def landmarks_for(rows: int) -> int:
-    """The default number of landmarks: 2,048, and from 32,768 rows on more, as their fourth root, up to 3,072."""
+    """The default number: 2,048, which from 32,768 rows on grows as their fourth root, up to 3,072."""
     return min(_MOST_LANDMARKS, round(EXACT_ROWS * max(1, rows / _GROWING_FROM) ** 0.25))
 
 
@@ -89,7 +89,7 @@ class Ridge(NamedTuple):
 
 
 def ridge_path(request: Request, rows: Rows, outputs: int, held: Array) -> Callable[[float], Ridge]:
-    """The function from a penalty to the fit on all the rows. `held` are the places of rows to leave out in turn.
+    """The function from a penalty to the fit on all rows. Those at the places `held` are left out in turn.
 
     The request gives the settled kernel, the solver and the landmarks as rows. No held row has weight zero.
     """

@@ -23,7 +23,7 @@ _REPLICATED = 0.02  # the share of a sample's rows that must be replicates to sp
 
 
 def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows | None, bool]:
-    """The rows in the storage that suits their zeros, whatever their container, and whether most cells are 0."""
+    """The rows in the storage that suits their zeros, whatever their container, and if most are 0."""
     layout = request.target.layout
     if not has_columns(request.kernel):
         return request, labelled, False
@@ -121,7 +121,7 @@ def sampled(
     metric = Metric.on(stepped(source.sample, view), request)
     source = source.with_pilot(max(PILOT_ROWS[0], 2 * classes), metric, view, random)
     target = target.with_pilot(PILOT_ROWS[1], metric, view, random)
-    known = labelled and Sampled.of(labelled, max(SAMPLE_ROWS, 2 * classes), random)
-    return Samples(
-        source, target, known and known.with_pilot(known.sample.count, metric, view, random), columns
-    )
+    if labelled is None:
+        return Samples(source, target, None, columns)
+    known = Sampled.of(labelled, max(SAMPLE_ROWS, 2 * classes), random)
+    return Samples(source, target, known.with_pilot(known.sample.count, metric, view, random), columns)

@@ -1,4 +1,4 @@
-"""Samples of a domain, in memory: no row comes twice, every class and source has rows, and replicates count once."""
+"""Samples of a domain in memory: no row comes twice, every class has rows, and replicates count once."""
 
 import hashlib
 from collections import defaultdict
@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from .._operators.copies import snapshot
 from .._rows import chunks
 from .._rows.rows import Rows
-from .._typing import Array
+from .._typing import Array, Chunk
 
 MOST_REPLICATES = 12  # more equal rows are a level of discrete data, which new rows will repeat too
 _APART = 0.1  # replicates lie at most this share of the squared distance to any other row apart
@@ -25,7 +25,7 @@ def labels_of(rows: Rows) -> Array:
 
 
 def subset(rows: Rows, places: Array, weights: Array | None = None) -> Rows:
-    """A view of the rows at ascending places, with their labels and, unless others are given, their weights."""
+    """A view of the rows at ascending places, with their labels, and these weights or else their own."""
     if weights is None and rows.weights is not None:
         weights = rows.weights[places]
     return replace(rows.take(places, weights), labels=None if rows.labels is None else rows.labels[places])
@@ -38,7 +38,7 @@ def in_memory(rows: Rows) -> Rows:
 
 
 def stratified(rows: Rows, size: int, random: np.random.Generator) -> tuple[Array, Array]:
-    """The ascending places of about `size` rows of positive weight, and the shares by which they stand for all.
+    """The ascending places of about `size` rows, and the shares by which they stand for all.
 
     Half are drawn by weight, and half evenly from each class of each source, so that a rare class is seen.
     This is priority sampling (Duffield, Lund and Thorup, 2007).
@@ -106,10 +106,10 @@ def merged_copies(sample: Rows) -> Array:
     return weights
 
 
-def _digests(chunk: Array) -> list[bytes]:
+def _digests(chunk: Chunk) -> list[bytes]:
     if chunks.is_sparse(chunk):
         spans = (slice(*ends) for ends in pairwise(chunk.indptr))
-        texts = (chunk.indices[s].astype(np.int64).tobytes() + chunk.data[s].tobytes() for s in spans)  # type: ignore[attr-defined]
+        texts = (chunk.indices[s].astype(np.int64).tobytes() + chunk.data[s].tobytes() for s in spans)
     else:
         texts = (row.tobytes() for row in chunk)
     return [hashlib.blake2b(text, digest_size=16).digest() for text in texts]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._typing import Array
+from .._typing import Array, Data
 from .corrections import class_sums
 from .priors import nearest_mixture
 
@@ -10,7 +10,7 @@ LEVEL = 0.01
 _DRAWS = 199
 
 
-def _nearest_mixture(gram: Array, averaging: Array) -> Array:
+def _nearest_mixture(gram: Array, averaging: Data) -> Array:
     """The mixture of the classes whose mean in feature space is nearest to the target's."""
     products = averaging @ (averaging @ gram).T
     cross = products[-1, :-1]

@@ -1,7 +1,7 @@
 """Several sources made one: matched to each other if that helps, and without any whose labels say nothing."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -43,7 +43,8 @@ def join_sources(
         options |= {
             name: (_matching(samples, count, name == "standardise"),) for name in ("centre", "standardise")
         }
-    view, errors, trials = columns.standardised if request.kernel.gamma is None else columns.raw, {}, {}
+    errors: dict[str, Any] = {}
+    view, trials = columns.standardised if request.kernel.gamma is None else columns.raw, {}
     for name, matching in options.items():
         rows = in_memory(stepped(pilot, columns.tame + matching))
         search = Search(request, rows, outputs, preferences)

@@ -110,7 +110,7 @@ class Winsorise(_OnColumns):
 
 @dataclass(frozen=True, eq=False)
 class Encode:
-    """Appends an indicator for each pair of `columns` and `levels`, and one of a missing cell for each of `gaps`.
+    """Appends an indicator for each pair of `columns` and `levels`, and of a missing cell in each of `gaps`.
 
     Then missing cells become `fill` in the columns `filled`, and 0 elsewhere, and the `dropped` columns 0.
     """

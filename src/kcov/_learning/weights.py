@@ -36,7 +36,7 @@ class Slopes(NamedTuple):
     def weigh(
         self, figures: Sequence[Mapping[str, float]], log_likelihoods: Array | None = None
     ) -> tuple[Array, Array]:
-        """Each candidate's weight in the answer, and its probability. Labelled rows update both by Bayes' rule."""
+        """Each candidate's weight in the answer, and its probability, given any labelled rows."""
         weights, odds = (
             scipy.special.softmax([self._sum(slopes, own) for own in figures])
             for slopes in (self.answer, self.plausibility)

@@ -37,7 +37,7 @@ def apply_by_group(
     maps: Mapping[int, tuple[KernelMap, Array | None]], codes: Array, rows: Rows, job: Job
 ) -> Data:
     """As `KernelMap.apply`."""
-    width, stage = next(iter(maps.values()))[0].width, f"transform of {rows.name}"
+    width, stage = next(iter(maps.values()))[0].columns, f"transform of {rows.name}"
 
     def transform(part: Rows, job: Job) -> Array:
         assert part.groups is not None

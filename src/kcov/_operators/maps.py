@@ -1,9 +1,8 @@
 """Every fitted map is one kernel product, so transform, saving and Dask each exist once."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,14 +18,6 @@ from .ops import Ops
 from .passes import Pass
 
 _HOST = Ops()
-
-
-class Readout(NamedTuple):
-    """A further step for each row of a map's values."""
-
-    function: Callable[[Array], Array]
-    width: int
-    working: int  # numbers per row that it holds meanwhile
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +36,6 @@ class KernelMap:
 
     terms: tuple[Term, ...]
     offset: Array
-    readout: Readout | None = field(default=None, metadata={"saved": False})
 
     @staticmethod
     def of(support: Batch, coefficients: Array, offset: Array | None = None) -> "KernelMap":
@@ -60,10 +50,6 @@ class KernelMap:
     def columns(self) -> int:
         return len(self.offset)
 
-    @property
-    def width(self) -> int:
-        return self.columns if self.readout is None else self.readout.width
-
     @cached_property
     def row_cost(self) -> int:
         return sum(term.support.count * (term.support.cost + self.columns) for term in self.terms)
@@ -74,8 +60,7 @@ class KernelMap:
         return KernelMap(terms, step((self.offset + shift)[None])[0].astype(self.offset.dtype))
 
     def walk(self, rows: Rows, summed: bool = False) -> Walk:
-        columns = self.columns + (self.readout.working if self.readout else 0)
-        return planner.tile_walk(rows, columns, self.kernel, summed=summed)
+        return planner.tile_walk(rows, self.columns, self.kernel, summed=summed)
 
     def planned(self, rows: Rows, job: Job, summed: bool = False) -> Pass:
         walk, longest = self.walk(rows, summed), cached_block(rows, self.kernel.dtype)
@@ -97,7 +82,7 @@ class KernelMap:
     def _finished(self, values: Data, ops: Ops) -> Data:
         values -= ops.constant(self.offset)
         ops.refuse_overflow(values)
-        return values if self.readout is None else self.readout.function(values)
+        return values
 
     def evaluate(self, chunk: Chunk, ops: Ops) -> Data:
         """The values for one block of a pass, (rows, columns), in the kernel's precision."""
@@ -155,8 +140,8 @@ class KernelMap:
         """The values as users get them, (rows, width): where the rows are, and lazy if they are."""
 
         def transform(part: Rows, job: Job) -> Array:
-            out = part.blank(self.width, job)
+            out = part.blank(self.columns, job)
             self.write(part, job, out, stage)
             return out
 
-        return rows.map(transform, self.width, job)
+        return rows.map(transform, self.columns, job)

@@ -57,7 +57,7 @@ class Stack:
         return with_weights(self.rows, sample_weight, "sample_weight").weights
 
     def domains(self, separate: bool, further: Sequence[Any] = ()) -> Iterator[tuple[Any, Array]]:
-        """The name that the core has for each domain, and a mask of its rows. `further` targets keep their ids."""
+        """The core's name for each domain, and a mask of its rows. `further` targets keep their ids."""
         source, apart = self.ids >= 0, np.isin(self.ids, further)
         yield from ((name, self.ids == name) for name in np.unique(self.ids[apart]).tolist())
         if source.any() and separate:

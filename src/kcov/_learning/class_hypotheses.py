@@ -1,0 +1,269 @@
+"""The classifier's hypotheses, each worked out on the target with the evidence on it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from .._operators.survey import survey
+from .._solvers.choice import solve
+from .._typing import Array
+from .aligned_lda import ROUNDS, AlignedLDA, TargetEmbedding
+from .base import Preferences, squared_error
+from .corrections import quantile_knots, quantiles_matched, under_mix
+from .evidence import Placement
+from .fitting import Fit
+from .hypotheses import (
+    COLUMNS,
+    COLUMNS_AND_MIX,
+    COVARIANCE,
+    MIX,
+    NOTHING,
+    Candidate,
+    Hypothesis,
+    with_context,
+)
+from .plan import axes_request
+from .predictor import Function, Term
+from .priors import (
+    HeldOut,
+    calibrated,
+    likeliest_mix,
+    mix_beside_drift,
+    softmax,
+    total_variation,
+)
+from .sampling import labels_of
+from .steps import HOST, Steps, block_of, stepped, through
+
+_LEAST_SHARE = 0.01  # of a class's share of the source, that any mix leaves to it
+
+
+class Scored(NamedTuple):
+    """A predictor on the target under one correction. Its logits hold no class prior."""
+
+    correction: Steps
+    function: Function
+    logits: Array  # of the target's sample
+
+
+@dataclass(eq=False, kw_only=True)
+class ClassHypotheses(Fit):
+    """The source's classes are numbered among themselves, and the labelled rows' among all `classes`."""
+
+    classes: Array
+    places: Array  # of the source's classes among them
+    known_mix: Array | None  # over all classes, or empty for the source's
+    method: str
+    refine: bool
+
+    preferences = Preferences(1.0, 0.3, True, -0.005, 1.02, 0.5, 0.0, (0.3, 3, 30))
+
+    def candidates(self) -> list[Candidate]:
+        self.learn_source()
+        self._calibrate()
+        view, prior, shares = self.base.members[0].view, self.prior, self.target.sample.shares()
+        reference = self.refer_to(view, under_mix(self.source.pilot, prior))
+
+        self._plain = plain = self._scored(())
+        matched = self._matched(prior)
+        as_it_is, corrected = (
+            self.placed(reference, view),
+            self.placed(reference, matched[0].correction + view),
+        )
+        estimate = mix_beside_drift(
+            reference.coordinates,
+            reference.labels,
+            reference.shares,
+            as_it_is.coordinates,
+            as_it_is.rows.shares(),
+        )
+        accounts = [
+            (NOTHING, plain, prior),
+            (COLUMNS, matched, prior),
+            (COVARIANCE, [self._aligned(matched)], prior),
+        ]
+        if self.known_mix is None:
+            # The closed form is timid, so the predictions under it get one turn.
+            mix = self._shares(self._blended(self._matched(estimate.mix)) + np.log(estimate.mix))
+            mix = (mix + _LEAST_SHARE * prior) / (1 + _LEAST_SHARE)
+            accounts.append((MIX, plain, likeliest_mix(self._blended(plain), shares, prior)))
+            accounts.append((COLUMNS_AND_MIX, self._matched(mix), mix))
+
+        spread = _variance(self._blended(plain), shares) / _variance(
+            self.held.logits, under_mix(self.base.held, prior)
+        )
+        shift = self.shift_figures(reference, as_it_is, corrected) | {
+            "classes": float(np.log(self.outputs)),
+            "imbalance": float(prior @ prior),
+            "drift": float(np.log(estimate.drift + 0.003)),
+            "variance ratio across the classes": float(np.log(estimate.variance_ratio)),
+            "variance ratio of the scores": float(np.log(spread + 0.01)),
+        }
+        found = []
+        for hypothesis, members, mix in accounts:
+            if self.correction == "auto" or hypothesis.corrects == (self.correction != "none"):
+                place = (
+                    corrected if hypothesis.aligns else self.placed(reference, members[0].correction + view)
+                )
+                found += self._candidates(hypothesis, members, mix, place, as_it_is, shift)
+        return found
+
+    def _calibrate(self) -> None:
+        """Gives each member of the base predictor the head that turns its scores into logits."""
+        members, labels, shares = self.base.members, labels_of(self.base.held), self.base.held.shares()
+        self.source_prior = self.prior = np.bincount(labels, shares, self.outputs)
+        self._heads = [
+            calibrated(m.left_out, labels, shares, m.map.kernel.function == "linear") for m in members
+        ]
+        each = [head(member.left_out, HOST) for head, member in zip(self._heads, members, strict=True)]
+        errors = [squared_error(softmax(own + np.log(self.prior)), self.base.held) + 0.01 for own in each]
+        self._errors, self.member_weights = (
+            np.log(errors) - np.log(min(errors)),
+            scipy.special.softmax(-2 * np.log(errors)),
+        )
+        self._held_logits, self.held = (
+            each,
+            HeldOut(np.tensordot(self.member_weights, each, 1), labels, shares),
+        )
+        if self.known_mix is not None and len(self.known_mix):
+            mix = np.maximum(self.known_mix[self.places], _LEAST_SHARE / 10 * self.prior)
+            self.prior = mix / mix.sum()
+
+    def members_under(self, correction: Steps) -> list[Function]:
+        terms = (self.term(member, correction) for member in self.base.members)
+        zeros = np.zeros(self.outputs)
+        return [
+            Function((replace(t, heads=(head,)),), zeros) for t, head in zip(terms, self._heads, strict=True)
+        ]
+
+    def _scored(self, correction: Steps) -> list[Scored]:
+        return [
+            Scored(correction, own, own.values(self.target.sample, self.job))
+            for own in self.members_under(correction)
+        ]
+
+    def _blended(self, members: list[Scored]) -> Array:
+        return np.tensordot(self.member_weights, [own.logits for own in members], 1)
+
+    def _matched(self, mix: Array) -> list[Scored]:
+        """The members with the target's columns where the source's would be under a mix."""
+        if self.correction == "none":
+            return self._plain
+        if self.columns.complete:
+            return self._moved(mix)
+        members = self._moved_once
+        # Rows that cannot move have their mean moved in feature space.
+        wanted, shares, moved = under_mix(self.base.held, mix), self.target.sample.shares(), []
+        for (correction, function, logits), held in zip(members, self._held_logits, strict=True):
+            gap = wanted @ held - shares @ logits
+            moved.append(Scored(correction, replace(function, bias=gap), logits + gap))
+        return moved
+
+    def _moved(self, mix: Array) -> list[Scored]:
+        if not len(movable := self.columns.movable):
+            return self._plain
+        if self.base.ranked and self.correction == "auto":
+            source, shares = block_of(self.source.pilot.data, movable), under_mix(self.source.pilot, mix)
+            return self._scored((quantiles_matched(movable, *self._target_knots, source, shares),))
+        return self._scored((self.gaps(mix).undone(gains=float(self.correction != "centre")),))
+
+    @cached_property
+    def _moved_once(self) -> list[Scored]:
+        return self._moved(self.prior)
+
+    @cached_property
+    def _target_knots(self) -> tuple[Array, Array]:
+        pilot = self.target.pilot
+        return quantile_knots(
+            block_of(through(self.columns.tame, pilot.data), self.columns.movable), pilot.shares()
+        )
+
+    def _aligned(self, matched: list[Scored]) -> Scored:
+        """Sets the target's `embedding`, the steps that lead to it, and the unrefined `lda`."""
+        correction, view, sample = matched[0].correction, self.base.view, self.target.sample
+        if (
+            self.base.raw and correction
+        ):  # columns that share a unit have their variances aligned with the rest
+            correction = (self.gaps(self.prior).undone(gains=0.0),)
+        self.embedding_steps = self.columns.tame + correction + view
+        rows, source = stepped(sample, self.embedding_steps), stepped(self.source.sample, view)
+        # Whatever suits the ridge regression, the axes take the aligners' default kernel and width.
+        kernel = survey(
+            self.request.kernel, [source, rows], self.request.seed, self.job, False
+        ).kernel.in_double()
+        request = axes_request(replace(self.request, kernel=kernel), self.solver, rows, self.outputs)
+        if not isinstance(request.landmarks, int):
+            request = replace(request, landmarks=stepped(request.landmarks, self.columns.tame + view))
+        axes = solve(request, lambda solver: solver(rows).axes(request.count))
+        points = axes.map.values(rows, self.job) if axes.scores is None else axes.scores
+        self.embedding = TargetEmbedding(replace(axes, scores=None), points, sample.shares(), self.outputs)
+        self.lda = AlignedLDA(
+            self.embedding,
+            axes.map.values(source, self.job),
+            labels_of(self.source.sample),
+            under_mix(self.source.sample, self.prior),
+            self.method,
+        )
+        head = self.lda.self_trained(self._blended(matched), ROUNDS * self.refine)
+        logits, held = self.lda.scores(head), under_mix(self.base.held, self.prior)
+        weight = float(
+            np.sqrt((held @ self.held.logits.var(axis=1)) / (sample.shares() @ logits.var(axis=1) + 1e-12))
+        )
+        term = Term(self.embedding_steps, axes.map, (head,), weight)
+        return Scored(correction, Function((term,), np.zeros(self.outputs)), weight * logits)
+
+    def _shares(self, logits: Array) -> Array:
+        """Of the target's sample, by the likeliest class."""
+        return np.bincount(logits.argmax(axis=1), self.target.sample.shares(), logits.shape[1])
+
+    def _candidates(
+        self,
+        hypothesis: Hypothesis,
+        members: list[Scored],
+        mix: Array,
+        place: Placement,
+        plain: Placement,
+        shift: dict[str, float],
+    ) -> list[Candidate]:
+        """One for each predictor of a hypothesis, with the evidence on it."""
+        reference, prior, found = self.reference, np.log(mix) - np.log(mix).mean(), []
+        shared = {
+            "some mix fits": float(np.exp(-reference.misfit(place))),
+            "its mix fits": float(np.exp(-reference.misfit(place, mix))),
+            "source rows lie uncovered": reference.uncovered(place, mix),
+            "rows lie off the source": reference.unknown_share(place),
+            "some rows stray from the source": reference.stray_share(place),
+            "size of the correction": reference.displacement(place, plain),
+        }
+        for number, scored in enumerate(members):
+            logits = scored.logits + prior
+            labels, shares = logits.argmax(axis=1), self._shares(logits)
+            agreeing = (reference.labels[place.nearest] == labels[self.target.pilot_places, None]).mean(
+                axis=1
+            )
+            figures = shared | {
+                "neighbours share a label": self.embedding.smoothness(labels),
+                "the nearest source rows agree": float(place.rows.shares() @ agreeing - shares @ shares),
+                "predicted shares miss its mix": total_variation(shares, mix),
+                "confidence": float(self.target.sample.shares() @ softmax(logits).max(axis=1)),
+                "held-out error": float(self._errors[number]),
+                # Two members split what one would get.
+                "has a partner": float(len(members) > 1),
+            }
+            if number:
+                figures |= {"linear": 1.0, "misfit, for the linear one": reference.misfit(place)}
+                figures["distance, for the linear one"] = reference.reach(place)
+            function = replace(scored.function, bias=scored.function.bias + prior)
+            found.append(
+                Candidate(
+                    hypothesis, scored.correction, function, logits, with_context(hypothesis, figures, shift)
+                )
+            )
+        return found
+
+
+def _variance(logits: Array, shares: Array) -> float:
+    return float(shares @ ((logits - shares @ logits) ** 2).sum(axis=1)) + 1e-9
