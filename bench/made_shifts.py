@@ -162,6 +162,16 @@ def generated(seed: int, regression: bool) -> Iterator[Made]:
             )
             yield task(moved, answers(moved)), False
             yield task(moved, answers(Z)), True
+        elif (
+            regression and turn % 8 == 2
+        ):  # further than any population goes: all columns, or one beside a real move
+            Z[count:] += 0.4 * random.random() * rule * (one := random.random() < 0.5)
+            whole, moved = (
+                task(Z, answers(Z)),
+                np.eye(width)[random.integers(width)] if one else random.normal(size=width),
+            )
+            far = moved * whole.X_source.std(axis=0) * _log_uniform(random, 3 if one else 15, 1000)
+            yield replace(whole, X_target=whole.X_target + far), True
         elif regression or turn % 8 == 1:
             yield _varied(task(Z, answers(Z)), random)
         else:

@@ -28,6 +28,7 @@ _KIND_WEIGHTS = {"natural": 2, "regression": 2, "table": 4, "paper": 20}  # of e
 _MOST_WARNINGS = 0.225  # of the tasks with no labels
 _CLEAR_REGRET = 0.15  # which gets a warning however many do
 _REAL_PAIRS = 2  # further weight in the fit of trust, as their accuracy is the hardest to foresee
+_TWIN_WEIGHT = 5  # in the fit of the probabilities, since only they show what the rows cannot tell
 _NEARLY_BEST = {"classifier": 3.0, "regressor": 0.1}  # in points of accuracy, or in the log of the error
 
 
@@ -36,10 +37,14 @@ class Settings(NamedTuple):
     ridge: float
     lasso: float
     truth: float  # on the log probability of a correction that the made shift calls for
+    flatness: float  # both penalties, for the probabilities
     brier: float = 0.0  # on the squared error of the blended probabilities, which rewards blending
 
 
-SETTINGS = {"classifier": Settings(0.35, 0.02, 0.01, 0.5, 10), "regressor": Settings(0.5, 5e-4, 3e-4, 0.02)}
+SETTINGS = {
+    "classifier": Settings(0.35, 0.02, 0.01, 0.5, 1e-3, 10),
+    "regressor": Settings(0.5, 5e-4, 3e-4, 0.02, 1e-3),
+}
 
 
 class Outcome(NamedTuple):
@@ -118,6 +123,9 @@ class Fitter:
         figures *= self._absent[:, :, None] == 0
         self._scales = figures.std(axis=(0, 1)) + 1e-9
         self._evidence = (figures / self._scales).reshape(-1, len(self._names))
+        # Tasks with the same rows and different truths follow each other.
+        same = (figures[1:] == figures[:-1]).all(axis=(1, 2))
+        self._twins = np.append(same, False) | np.append(False, same)
         self._starts = np.zeros((2, len(self._names)))
         self._outcomes: list[Outcome] | None = None
         self.digest = hashlib.sha256(
@@ -195,7 +203,13 @@ class Fitter:
         used = np.ones(len(self.tasks), bool) if used is None else used
         shares, settings = self._shares(used), self._settings
         answer = self._softmax_fit(0, shares, self._answer_loss, settings.ridge, settings.lasso)
-        plausibility = self._softmax_fit(1, shares, self._plausibility_loss, 1e-3, 1e-3)
+        plausibility = self._softmax_fit(
+            1,
+            shares * np.where(self._twins, _TWIN_WEIGHT, 1),
+            self._plausibility_loss,
+            settings.flatness,
+            settings.flatness,
+        )
         ranges = {
             name: [float(f"{end:.5g}") for end in ends]
             for name, ends in zip(self._names, self._ranges.T, strict=True)
