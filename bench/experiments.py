@@ -66,7 +66,7 @@ def linear_ridge(Zs: np.ndarray, y: np.ndarray, Zt: np.ndarray, C: float) -> np.
 
 
 def _aligner(method: str, kernel: str, setting: Setting) -> Any:
-    return getattr(kcov, method)(setting.d, kernel=kernel, gamma=0.5, rho=setting.rho, tol=1e-5)
+    return getattr(kcov, method)(setting.d, kernel=kernel, gamma=0.5, rho=setting.rho, tol=1e-5, center=False)
 
 
 def in_sample(data_set: str, task: Task) -> dict[str, float]:
