@@ -4,6 +4,7 @@ from ._api.aligners import KOT, KWC
 from ._api.classifier import AlignedClassifier
 from ._api.covariance import KernelCovariance
 from ._api.distances import MMDResult, bures_distance, mmd, wasserstein_distance
+from ._api.integration import integrate
 from ._api.invariant import InvariantKernel
 from ._api.kernel_functions import kernel_matmul, kernel_matrix
 from ._api.loading import load
@@ -24,6 +25,7 @@ __all__ = [
     "MMDResult",
     "Report",
     "bures_distance",
+    "integrate",
     "kernel_matmul",
     "kernel_matrix",
     "load",
