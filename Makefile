@@ -16,6 +16,7 @@ test: .venvs/test/installed
 
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.speed $(ARGS)
+	.venvs/bench/bin/python -m bench.batches_speed "$(SHIFT)"
 	$(if $(ARGS),,.venvs/bench/bin/python -m bench.large_tables $(if $(SHIFT),"$(SHIFT)"))
 
 bench-gpu: .venvs/gpu/installed

@@ -107,6 +107,16 @@ def narrow(name: str, count: int, budget: str) -> Cost:
     return _cost(model, lambda: model.fit_transform(Xs, Xt))[0]
 
 
+def batches(name: str, count: int, budget: str) -> Cost:
+    """Twenty batches in random order, each with an offset of its own."""
+    random, clean = np.random.default_rng(0), synthetic.rows(count, 50, np.float32)
+    groups = random.integers(20, size=count)
+    X = clean + random.normal(0, 0.5, (20, 50)).astype(np.float32)[groups]
+    cost, (Z,) = _cost(None, lambda: [kcov.integrate(X, groups, max_memory=budget)])
+    before, after = ((rows[:20_000] - clean[:20_000]).var(axis=0).sum() for rows in (X, Z))
+    return cost._replace(note=f"{after / before:.1%} of the offsets' variance is left")
+
+
 def budgets(only: str) -> None:
     runs = [
         ("exact, 32 features", exact, "KOT mle", 50_000, "512MB"),
@@ -116,6 +126,7 @@ def budgets(only: str) -> None:
             for name in ("KWC", "KOT factor")
             for count in (100_000, 1_000_000)
         ),
+        ("20 batches, 50 float32 features", batches, "integrate", 1_000_000, "512MB"),
         ("defaults, 5 features", narrow, "KOT factor", 400_000, "1GB"),
         *(
             ("AlignedClassifier, 64 features", classifier, s, 1_000_000, "1GB")

@@ -122,6 +122,7 @@ READERS = {
     "KWC.invariant_kernel, InvariantKernel.ts": partial(block, "ts"),
     "AlignedClassifier.score": applied("AlignedClassifier", "score", CLASSES),
     "kernel_matmul": lambda X, b: kcov.kernel_matmul(FEW[:2], X, IDS.astype(np.int8), max_memory=b),
+    "integrate": lambda X, b: kcov.integrate(X, IDS, max_memory=b),
     "mmd": lambda X, b: kcov.mmd(X, FEW, max_rows=200, n_permutations=9, max_memory=b),
     "sklearn.KOTAdapter.fit_transform": lambda X, b: new("KOTAdapter", b, wrapped=True).fit_transform(
         X, sample_domain=IDS
@@ -172,6 +173,7 @@ OTHERS = {
 
 # These have an array with an entry for each row, beside their outputs.
 BY_ROW = (
+    "integrate",
     "groups",
     "Covariance.fit",
     ".ts",

@@ -71,7 +71,8 @@ def _in_batches(rows: Rows, batches: Data) -> tuple[Rows, int]:
     sizes = np.bincount(groups)
     if len(small := np.flatnonzero(sizes < _FEWEST_ROWS)):
         listed = ", ".join(
-            f"{name!r} has {size}" for name, size in zip(names[small[:5]].tolist(), sizes[small], strict=False)
+            f"{name!r} has {size}"
+            for name, size in zip(names[small[:5]].tolist(), sizes[small], strict=False)
         )
         raise ValueError(
             f"a batch with fewer than {_FEWEST_ROWS} rows is too small to correct, and {listed}"

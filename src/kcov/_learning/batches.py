@@ -25,7 +25,9 @@ _COLD = 1.5  # the last, over the largest variance within clusters; above 2 they
 _DIVERSITY = 1.0
 _FLOOR = 0.05  # of a batch's expected count in a cluster; it bounds how far the reward can draw a row
 _LOCAL_PRIOR = 0.4  # rows that vote for no move of a cluster's own, over the expected count
-_OFFSET_PRIOR = 0.1  # and for no further offset, over all of those
+_OFFSET_PRIOR = 0.03  # and for no further offset, over all of those
+_STRAY = 0.2  # of the expected count; fewer rows are mostly the tail of another type
+_SOFTER = 4  # times the last temperature, at which covariances are taken
 _LIKENESS = 4  # the power of the cosine between two batches' covariances
 _REFINEMENTS = 3
 _TINY = 1e-12
@@ -64,9 +66,9 @@ class Merge:
             members = _affinities(merged, missing, projected, self.temperature, rewards, ops)
             members /= members.sum(1)[:, None]
             merged = values - _times_own(members, moves, spans, ops)
-        expected = members @ centres
-        merged = xp.where(missing, expected, merged)
-        return merged + _times_own((merged - expected) @ axes, stretches, spans, ops) @ axes.T
+        merged = xp.where(missing, members @ centres, merged)
+        residuals = merged - _softened(members) @ centres
+        return merged + _times_own(residuals @ axes, stretches, spans, ops) @ axes.T
 
 
 def _affinities(
@@ -79,6 +81,12 @@ def _affinities(
     logs += rewards
     logs -= ops.xp.amax(logs, 1)[:, None]
     return ops.xp.exp(logs.clip(-60, None))  # denormal numbers are slow
+
+
+def _softened(members: Data) -> Data:
+    """Memberships in which the clusters of one type blend, so that its spread shows about their centres."""
+    members = members ** (1 / _SOFTER)
+    return members / members.sum(1)[:, None]
 
 
 def _times_own(rows: Data, matrices: Data, spans: Spans, ops: Ops = HOST) -> Data:
@@ -112,7 +120,10 @@ def fit_merge(
         members /= members.sum(1)[:, None]
         counts = np.array([members[part].sum(0) for _, part in spans])
         means = np.array([members[part].T @ rows[part] for _, part in spans]) / counts[..., None]
-        offsets, moves = _moves(means, counts)
+        expected = _expected(counts)
+        offsets, moves = _moves(
+            means, counts * counts / (counts + _STRAY * expected), _LOCAL_PRIOR * expected + 1
+        )
         centres = np.einsum("bk,bkc->kc", counts / counts.sum(0), means - moves)
         merged = rows - _times_own(members, moves, spans)
         if missing.any():
@@ -120,10 +131,15 @@ def fit_merge(
             rows += change
             merged += change
         report(done + 1, _ROUNDS)
-    stretches = _stretches(merged - members @ centres, missing, axes, members, spans)
-    return Merge(
-        first + offsets, first[:, None] + moves, centres, np.log(rewards), temperature, axes, stretches
-    )
+    members, rewards = _softened(members), np.log(rewards)
+    residuals = merged - members @ centres
+    stretches = _stretches(residuals, missing, axes, members, spans)
+    # The clusters follow part of a wide batch's spread, which a second round finds.
+    merged += _times_own(residuals @ axes, stretches, spans) @ axes.T
+    members = _softened(_affinities(merged, missing, centres @ axes @ axes.T, temperature, rewards[batches]))
+    rest = _stretches(merged - members @ centres, missing, axes, members, spans)
+    stretches += rest + stretches @ rest
+    return Merge(first + offsets, first[:, None] + moves, centres, rewards, temperature, axes, stretches)
 
 
 def _leading_axes(rows: Array, random: np.random.Generator) -> Array:
@@ -188,13 +204,12 @@ def _rewards(affinities: Array, spans: Spans, rewards: Array) -> Array:
     return rewards
 
 
-def _moves(means: Array, counts: Array) -> tuple[Array, Array]:
+def _moves(means: Array, counts: Array, priors: Array) -> tuple[Array, Array]:
     """Each batch's offset, (batches, columns), and its whole move in each cluster, shaped as `means`.
 
-    Ridge regression of the means on cluster + batch + both. A cluster with one batch in it says nothing of
-    the offset, and its rows move by the offset alone.
+    Ridge regression of the means on cluster + batch + both, with `priors` as the last term's penalties.
+    A cluster with one batch in it says nothing of the offset, and its rows move by the offset alone.
     """
-    priors = _LOCAL_PRIOR * _expected(counts) + 1
     trust = counts / (counts + priors)
     weights = trust * priors
     votes = weights / weights.sum(0)

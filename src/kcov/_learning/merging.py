@@ -54,7 +54,9 @@ def _needs(rows: Rows, size: int, width: int, batches: int) -> tuple[Need, Need]
         covariances=16 * MOST_CLUSTERS * axes**2,
     )
     reading = planner.copy_of(sample) + planner.snapshot_of(sample, sample.count)
-    return held, in_turn(Need(priorities=80 * min(rows.count, 2**16 + size)), reading, fit) + Need(tiles=2**21)
+    return held, in_turn(Need(priorities=80 * min(rows.count, 2**16 + size)), reading, fit) + Need(
+        tiles=2**21
+    )
 
 
 class _WithBatch:
