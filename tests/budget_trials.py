@@ -122,7 +122,6 @@ READERS = {
     "KWC.invariant_kernel, InvariantKernel.ts": partial(block, "ts"),
     "AlignedClassifier.score": applied("AlignedClassifier", "score", CLASSES),
     "kernel_matmul": lambda X, b: kcov.kernel_matmul(FEW[:2], X, IDS.astype(np.int8), max_memory=b),
-    "integrate": lambda X, b: kcov.integrate(X, IDS, max_memory=b),
     "mmd": lambda X, b: kcov.mmd(X, FEW, max_rows=200, n_permutations=9, max_memory=b),
     "sklearn.KOTAdapter.fit_transform": lambda X, b: new("KOTAdapter", b, wrapped=True).fit_transform(
         X, sample_domain=IDS
@@ -169,6 +168,7 @@ OTHERS = {
     )
     if hasattr(getattr(kcov, name), method)
 }
+OTHERS["integrate"] = lambda X, b: kcov.integrate(X, IDS, max_memory=b)
 
 
 # These have an array with an entry for each row, beside their outputs.

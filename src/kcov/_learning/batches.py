@@ -1,4 +1,4 @@
-"""Each batch's moves within the soft clusters that it shares with others, and the map of its spread about them.
+"""Each batch's moves within the soft clusters that it shares with others, and the map of its spread there.
 
 The clusters and their reward for diversity follow Harmony (Korsunsky et al., 2019). docs/batches.md has the
 method. Rows here are centred, of unit mean square length, and sorted by batch. NaN is a missing cell.
@@ -27,9 +27,8 @@ _FLOOR = 0.05  # of a batch's expected count in a cluster; it bounds how far the
 _LOCAL_PRIOR = 0.4  # rows that vote for no move of a cluster's own, over the expected count
 _OFFSET_PRIOR = 0.03  # and for no further offset, over all of those
 _STRAY = 0.2  # of the expected count; fewer rows are mostly the tail of another type
-_SOFTER = 4  # times the last temperature, at which covariances are taken
 _LIKENESS = 4  # the power of the cosine between two batches' covariances
-_REFINEMENTS = 3
+_REFINEMENTS = 2  # of a row's memberships, starting from its batch's offset
 _TINY = 1e-12
 
 Spans: TypeAlias = list[tuple[int, slice]]  # each batch that is there, and its rows
@@ -84,8 +83,8 @@ def _affinities(
 
 
 def _softened(members: Data) -> Data:
-    """Memberships in which the clusters of one type blend, so that its spread shows about their centres."""
-    members = members ** (1 / _SOFTER)
+    """Memberships at four times the temperature, where one type's clusters blend and its spread shows."""
+    members = (members**0.5) ** 0.5  # quicker than one power
     return members / members.sum(1)[:, None]
 
 
@@ -221,9 +220,9 @@ def _moves(means: Array, counts: Array, priors: Array) -> tuple[Array, Array]:
 
 
 def _stretches(residuals: Array, missing: Array, axes: Array, members: Array, spans: Spans) -> Array:
-    """For each batch, the transport map less the identity, (batches, axes, axes).
+    """Each batch's transport map less the identity, (batches, axes, axes).
 
-    It takes the batch's covariance within clusters to that of all batches in the same clusters.
+    The map takes the batch's covariance within clusters to that of all batches in the same clusters.
     """
     identity, totals, rows = np.eye(axes.shape[1]), members.sum(0), residuals @ axes
     pooled = np.array([(rows.T * own) @ rows for own in members.T]) / totals[:, None, None]
@@ -234,7 +233,20 @@ def _stretches(residuals: Array, missing: Array, axes: Array, members: Array, sp
         shares, own = members[part].mean(0), rows[part]
         target = np.tensordot(shares, pooled, 1) + (axes.T * (variances * (shares @ gaps))) @ axes
         source = own.T @ own + (axes.T * (variances * missing[part].sum(0))) @ axes
+        target += (1e-6 * np.trace(target) + _TINY) * identity
         source = (source + len(identity) * target) / (len(own) + len(identity))
-        floor = (1e-6 * np.trace(target) + _TINY) * identity
-        stretches.append(transport(power(source + floor, 0.5), power(target + floor, 0.5)) - identity)
+        root, noise = power(target, 0.5), 1 / len(own) - 1 / len(rows)
+        stretches.append(transport(power(_denoised(source, root, noise), 0.5), root) - identity)
     return np.array(stretches)
+
+
+def _denoised(covariance: Array, root: Array, noise: float) -> Array:
+    """`covariance`, less what sampling explains of its difference from `root` squared.
+
+    Whitened, entries of variance `noise` give eigenvalues whose squares average `axes * noise`, and reach four
+    times that. The first is the cut for a change in all directions and the second for one, so this is between.
+    """
+    whitened = np.linalg.solve(root, np.linalg.solve(root, covariance).T)
+    excess, vectors = np.linalg.eigh(whitened - np.eye(len(root)))
+    excess = np.sign(excess) * np.sqrt(np.maximum(excess**2 - 2 * len(root) * noise, 0))
+    return (root @ vectors * (1 + excess)) @ vectors.T @ root

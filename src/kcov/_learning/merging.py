@@ -18,16 +18,16 @@ from .columns import Columns
 from .sampling import in_memory, stratified
 from .steps import HOST, Steps, through
 
-_FEWEST_SAMPLED, _MOST_SAMPLED = 2_000, 20_000  # rows
+_FEWEST_SAMPLED, _MOST_SAMPLED = 2_000, 10_000  # rows, before those for each batch
 _SAMPLED_CELLS = 2**20
-_SAMPLED_A_BATCH = 100
+_SAMPLED_A_BATCH = 200
 
 
 def merged(rows: Rows, batches: int, seed: int, job: Job) -> Data:
     """The joint embedding of dense rows whose `groups` are their batches, (rows, features)."""
     layout, random = rows.layout, np.random.default_rng(seed)
     width = layout.width + sum(min(len(levels), 128) for levels in layout.categories if levels)
-    size = max(_FEWEST_SAMPLED, min(_MOST_SAMPLED, _SAMPLED_CELLS // width), _SAMPLED_A_BATCH * batches)
+    size = max(_FEWEST_SAMPLED, min(_MOST_SAMPLED, _SAMPLED_CELLS // width)) + _SAMPLED_A_BATCH * batches
     tagged = replace(rows, step=_WithBatch(), layout=replace(layout, width=layout.width + 1))
     per_row = Need(features=80 * width, memberships=40 * MOST_CLUSTERS)
     held, fitting = _needs(rows, size, width, batches)
