@@ -243,8 +243,9 @@ def _stretches(residuals: Array, missing: Array, axes: Array, members: Array, sp
 def _denoised(covariance: Array, root: Array, noise: float) -> Array:
     """`covariance`, less what sampling explains of its difference from `root` squared.
 
-    Whitened, entries of variance `noise` give eigenvalues whose squares average `axes * noise`, and reach four
-    times that. The first is the cut for a change in all directions and the second for one, so this is between.
+    Whitened, entries of variance `noise` give eigenvalues whose squares average `axes * noise`, and reach
+    four times that. A change in all directions wants the first as its cut, and one in a single direction
+    the second. This takes the middle.
     """
     whitened = np.linalg.solve(root, np.linalg.solve(root, covariance).T)
     excess, vectors = np.linalg.eigh(whitened - np.eye(len(root)))
