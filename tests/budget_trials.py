@@ -161,10 +161,12 @@ OTHERS = {
     )
     if hasattr(getattr(kcov, name), method)
 }
+OTHERS["integrate"] = lambda X, b: kcov.integrate(X, IDS, max_memory=b)
 
 
 # These have an array with an entry for each row, beside their outputs.
 BY_ROW = (
+    "integrate",
     "groups",
     "Covariance.fit",
     ".ts",
