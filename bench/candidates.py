@@ -21,6 +21,7 @@ from .suite import Task
 
 PAPER_SETS = ("COIL20", "SURF", "Reuters", "20-Newsgroups")
 _GENERATED = tuple(f"generated-{seed}" for seed in range(8))
+_ALONG = "generated-along-the-classes"
 _KINDS = {
     "classifier": (*suite.UNLABELLED, "multi"),
     "regressor": (*suite.REGRESSION[:3], "regression-multi"),
@@ -51,6 +52,8 @@ def _tasks(folder: Path, data: str, learner: str) -> Iterator[tuple[str, Task, b
         for kind, known in zip(tables.KINDS, (None, False), strict=True):
             cut = tables.tasks(path, kind, most_pairs=6, most_rows=_LARGE_ROWS)
             yield from (("table", task, known) for task in cut if task.regression == regression)
+    elif data == _ALONG:
+        yield from (("made", *made) for made in made_shifts.along_the_classes())
     elif data in _GENERATED:
         yield from (("made", *made) for made in made_shifts.generated(_GENERATED.index(data), regression))
     else:
@@ -112,6 +115,6 @@ def records(folder: Path, cache: Path, learner: str) -> list[Record]:
     cache.mkdir(parents=True, exist_ok=True)
     sets = [path.stem for path in sorted(folder.glob("*.npz"), key=lambda path: -path.stat().st_size)]
     sets += [f"large-{path.stem}" for path in sorted(folder.glob("large/*.npz"))]
-    sets += [*PAPER_SETS * (learner == "classifier"), *_GENERATED]
+    sets += [*(*PAPER_SETS, _ALONG) * (learner == "classifier"), *_GENERATED]
     with ProcessPoolExecutor() as pool:
         return [own for part in pool.map(partial(_records, folder, cache, learner), sets) for own in part]

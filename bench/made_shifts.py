@@ -189,3 +189,20 @@ def generated(seed: int, regression: bool) -> Iterator[Made]:
                 yield task(Z + means[y] * random.uniform(4, 9) / np.sqrt(width), y), None
             elif len(np.unique(y[:count])) > 1:
                 yield _varied(task(Z + means[y] * random.uniform(2, 7) / np.sqrt(width), y), random)
+
+
+def along_the_classes() -> Iterator[Made]:
+    """The hardest case to read: an offset along the line between two classes, or else a new mix of them."""
+    random = np.random.default_rng(0)
+    for turn in range(150):
+        width, count, classes = int(_log_uniform(random, 2, 20)), int(_log_uniform(random, 60, 400)), random.integers(2, 4)
+        step = random.normal(size=width)
+        step *= random.uniform(2, 5) / np.linalg.norm(step)
+        y = random.integers(classes, size=2 * count)
+        X = random.normal(size=(2 * count, width)) + np.outer(y, step)
+        task = Task(X[:count], y[:count], X[count:], y[count:], False, False)
+        if turn % 3:
+            offset = step * random.choice([-1, 1]) * _log_uniform(random, 0.2, 2)
+            yield replace(task, X_target=task.X_target + offset), True
+        else:
+            yield from ((own, False) for own in suite.varied(task, random.choice(["subset", "skewed"]), random))

@@ -24,11 +24,11 @@ from . import suite
 from .candidates import Record, cache_for, records
 
 _FILE = Path(__file__).parents[1] / "src/kcov/_learning/slopes.json"
-_KIND_WEIGHTS = {"natural": 2, "regression": 2, "table": 4, "paper": 20}  # of each set's tasks of that kind
-_MOST_WARNINGS = 0.225  # of the tasks with no labels
-_CLEAR_REGRET = 0.15  # which gets a warning however many do
+_KIND_WEIGHTS = {"natural": 2, "regression": 2, "table": 4, "paper": 20, "Reuters": 100, "unshifted": 2}  # of each set's tasks of that kind
+_MOST_WARNINGS = 0.19  # of the tasks with no labels
+_CLEAR_REGRET = 0.165  # which gets a warning however many do
 _REAL_PAIRS = 2  # further weight in the fit of trust, as their accuracy is the hardest to foresee
-_TWIN_WEIGHT = 5  # in the fit of the probabilities, since only they show what the rows cannot tell
+_TWIN_WEIGHT = 8  # in the fit of the probabilities, since only they show what the rows cannot tell
 _NEARLY_BEST = {"classifier": 3.0, "regressor": 0.1}  # in points of accuracy, or in the log of the error
 
 
@@ -42,7 +42,7 @@ class Settings(NamedTuple):
 
 
 SETTINGS = {
-    "classifier": Settings(0.35, 0.02, 0.01, 0.5, 1e-3, 10),
+    "classifier": Settings(0.35, 0.02, 0.01, 0.5, 3e-4, 10),
     "regressor": Settings(0.5, 5e-4, 3e-4, 0.02, 1e-3),
 }
 
@@ -151,7 +151,7 @@ class Fitter:
             Counter(task[:2] for task in self.tasks),
             np.array([task.kind == "made" for task in self.tasks]),
         )
-        shares = used * np.array([_KIND_WEIGHTS.get(task.kind, 1) / counts[task[:2]] for task in self.tasks])
+        shares = used * np.array([_KIND_WEIGHTS.get(task.data, _KIND_WEIGHTS.get(task.kind, 1)) / counts[task[:2]] for task in self.tasks])
         share = self._settings.made_share
         return np.where(made, used * share / (used & made).sum(), shares * (1 - share) / shares[~made].sum())
 
@@ -230,14 +230,14 @@ class Fitter:
         figures = figures.clip(*ranges)
         scales = np.sqrt(np.mean(figures**2, axis=0)) + 1e-9
 
-        undoubted = 1 - np.array([own.outlook.doubt for own in self._outcomes])
+        vouched = np.array([own.outlook.vouched for own in self._outcomes])
         shares = shares * [1 + _REAL_PAIRS * (task.kind in ("natural", "regression")) for task in self.tasks]
 
         def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
             expected = expit(figures @ (slopes / scales))
-            errors = expected * undoubted - truth
+            errors = expected * vouched - truth
             return 2 * shares @ errors**2, 4 * (
-                shares * errors * undoubted * expected * (1 - expected)
+                shares * errors * vouched * expected * (1 - expected)
             ) @ figures / scales
 
         fitted = _least(loss, np.zeros(len(names)), 2e-4, 0) / scales

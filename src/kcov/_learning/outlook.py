@@ -12,9 +12,9 @@ from .priors import HeldOut, softmax
 from .report import LOW_TRUST
 from .weights import Slopes
 
-_PLAUSIBLE = 0.25  # a reading with this probability counts in full towards doubt
+_PLAUSIBLE = 0.4  # a reading with this probability counts in full towards doubt
 _LEAST_SKILL = 0.3  # of the way from chance to no error; under it, trust falls to 0
-_STRAY = 0.25  # a larger share of rows of no known class gets a warning
+_STRAY, _UNKNOWN = 0.2, 0.7  # larger shares of rows off the source get a warning
 _ROUND_OFF = 1e-6  # of y's variance
 # The candidates' figures whose weighted means say something of the score.
 _TELLING = (
@@ -40,8 +40,12 @@ class Outlook(NamedTuple):
     rival: Hypothesis  # the one that casts the doubt
 
     def trust(self, slopes: Slopes) -> float:
-        """The score to expect, without the part that is in doubt."""
-        return slopes.expected_score(self.figures) * (1 - self.doubt)
+        """The score to expect, without the rows that are in doubt or of no known class."""
+        return slopes.expected_score(self.figures) * self.vouched
+
+    @property
+    def vouched(self) -> float:
+        return (1 - self.doubt) * (1 - self.stray_share)
 
     def caution(self, trust: float, slopes: Slopes) -> str | None:
         """The warning of a fit, if it deserves one."""
@@ -53,7 +57,7 @@ class Outlook(NamedTuple):
             reasons.append(
                 f"The rows alone cannot tell whether {first}, or {second}. kcov leans to the first."
             )
-        if self.stray_share > _STRAY:
+        if self.stray_share > _STRAY or (self.stray_share > 0 and self.unknown_share > _UNKNOWN):
             reasons.append(f"About {self.unknown_share:.0%} of the target's rows are like no source row.")
         if trust >= LOW_TRUST and not reasons:
             return None
