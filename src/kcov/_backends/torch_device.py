@@ -20,7 +20,7 @@ _SIGNS_OF_FULL = ("out of memory", "BLAS_STATUS_ALLOC_FAILED", "BLAS_STATUS_NOT_
 
 
 class DeviceFullError(torch.OutOfMemoryError, MemoryError):  # type: ignore[misc]
-    """Handlers of either kind catch it."""
+    """A device is out of memory. Handlers of PyTorch's error and of Python's both catch it."""
 
 
 class TorchDevice:
@@ -127,7 +127,7 @@ def _existing_gpu(name: str) -> Any:
 
 @cache
 def copying_stream(place: Any) -> Any:
-    """One for each GPU, as PyTorch keeps freed memory for the stream that used it."""
+    """The GPU's one stream for copies, as PyTorch keeps freed memory for the stream that used it."""
     return torch.cuda.Stream(place)
 
 
@@ -136,6 +136,6 @@ def _torch_type(dtype: Any) -> Any:
 
 
 def _as_tensor(array: Array) -> Tensor:
-    """PyTorch shares only memory that it may write, and that has no negative stride."""
+    """The array as a CPU tensor: a copy if it is read-only, unaligned or has a negative stride."""
     shareable = array.flags.writeable and array.flags.aligned and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if shareable else array.copy())

@@ -22,7 +22,7 @@ def product(left: Array, right: Array) -> Array:
 
 
 def noise_floor(size: int, largest: float, epsilon: float = EPSILON) -> float:
-    """Eigenvalues up to this are round-off. Small matrices inherit more of it than their size suggests."""
+    """The largest eigenvalue that is round-off. Small matrices inherit more than their size suggests."""
     return max(size, 16) * epsilon * max(largest, 0.0)
 
 

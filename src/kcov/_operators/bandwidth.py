@@ -1,4 +1,4 @@
-"""Settling a kernel on data: its default gamma, its centre and its working precision."""
+"""Resolving a kernel on data: its default gamma, its centre and its working precision."""
 
 import math
 from collections.abc import Sequence
@@ -43,7 +43,10 @@ def checked_kernel(kernel: object, gamma: object, degree: object, coef0: object)
 def settle(
     kernel: Kernel, domains: Sequence[Rows], summaries: Sequence[Summary], seed: int, job: Job
 ) -> Kernel:
-    """For a named kernel. The linear one comes back centred, which no covariance can tell."""
+    """A named kernel with its gamma, centre and precision resolved on the data.
+
+    The linear one comes back centred too, which changes no covariance.
+    """
     name, layout, pooled = kernel.function, domains[0].layout, reduce(add, summaries)
     if name == "cosine":
         return replace(kernel, gamma=None, single=layout.single)
@@ -90,7 +93,7 @@ def settle(
 
 
 def _mean_distance(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job) -> float:
-    """Over ordered pairs of the pooled rows."""
+    """The mean of the kernel's own distance over ordered pairs of the pooled rows, from samples."""
     portions = np.array([rows.total_weight for rows in domains])
     samples = [rows.sample(max(16, 2 * _DISTANCE_SAMPLE // max(2, len(domains))), seed) for rows in domains]
     means = call_beside(samples, partial(_mean_exponents, replace(kernel, gamma=1.0, mode="exponent")), job)

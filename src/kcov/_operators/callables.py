@@ -13,7 +13,7 @@ from .._typing import Array, Chunk, KernelFunction
 
 
 def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:
-    """A callable's block, checked. It may be the caller's own memory, so it is only ever read."""
+    """A callable's checked values, (first, second). They may be its own memory, so they are only read."""
     block = function(first.copy(), second.copy())  # in case it edits its arguments
     values = chunks.as_floats(block.toarray() if chunks.is_sparse(block) else block, "the kernel's result")
     shape = chunks.length(first), chunks.length(second)
@@ -28,7 +28,7 @@ def evaluate(function: KernelFunction, first: Chunk, second: Chunk) -> Array:
 
 
 class CallableOperand:
-    """Is its own block, as a function needs no packing."""
+    """Samples under a callable kernel. They are their own `Block`, as a function needs no packing."""
 
     def __init__(self, formula: Formula, rows: Chunk) -> None:
         self._formula, self._rows = formula, rows

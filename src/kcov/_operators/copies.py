@@ -14,7 +14,7 @@ from .kernels import Batch, Kernel
 
 
 def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
-    """All the rows, prepared, in memory of their own."""
+    """All the rows as one batch that is prepared for the kernel, in memory of its own."""
 
     def prepared() -> Iterator[Chunk]:
         for rows in parts:
@@ -30,7 +30,7 @@ def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
 
 
 def snapshot(rows: Rows) -> Rows:
-    """A checked copy that later edits of the input do not reach."""
+    """The rows as a checked copy that later edits of the input do not reach."""
     single = rows.single and rows.translation is None and rows.step is None
     rows, layout = rows.local(), rows.layout
     size = max(1, 2**15 * rows.count // max(1, rows.entries(max(1, rows.count))))

@@ -107,7 +107,7 @@ class Gram:
         self._job.split(self.count, work, 1 + self.count * columns // _PIECE * on_host)
 
     def times(self, vectors: Array) -> Array:
-        """K @ vectors."""
+        """K @ vectors, (rows, columns)."""
         out = np.empty(vectors.shape)
         for start in range(0, vectors.shape[1], self.columns):
             part = slice(start, start + self.columns)
@@ -162,7 +162,7 @@ class Gram:
         return (values - self.shares @ values).T * self._roots
 
     def centred_times(self, vectors: Array) -> Array:
-        """C on the rows of `vectors`."""
+        """The products with C of the rows of `vectors`, (vectors, rows)."""
         count, totals = len(vectors), vectors @ self._roots
         out = np.empty((self.count, count + (self._means is None)))
 
@@ -185,7 +185,7 @@ class Gram:
 
     @property
     def means(self) -> Array:
-        """K @ shares, which rides along with the first product by C."""
+        """The kernel's row means K @ shares, (rows,), which ride along with the first product by C."""
         if self._means is None:
             self._means = self.times(self.shares[:, None])[:, 0]
         return self._means

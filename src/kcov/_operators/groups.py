@@ -25,7 +25,7 @@ def write_by_group(
     out: Array,
     stage: str,
 ) -> Array:
-    """Each row under the map and the translation of its own group."""
+    """`out`, filled with each row's values under the map and the translation of its own group."""
     for code, (scoring, translation) in maps.items():
         places, group = members(rows, codes, code)
         if group.count:
@@ -36,7 +36,7 @@ def write_by_group(
 def apply_by_group(
     maps: Mapping[int, tuple[KernelMap, Array | None]], codes: Array, rows: Rows, job: Job
 ) -> Data:
-    """As `KernelMap.apply`."""
+    """Each row's values under its own group's map, (rows, width), as `KernelMap.apply` delivers them."""
     width, stage = next(iter(maps.values()))[0].width, f"transform of {rows.name}"
 
     def transform(part: Rows, job: Job) -> Array:

@@ -49,7 +49,7 @@ class Kernel:
         return replace(self, single=False)
 
     def prepare(self, chunk: Chunk) -> Chunk:
-        """Centred or normalised, in the working precision. May be a view of the chunk."""
+        """The chunk centred or normalised, in the working precision. It may be a view of the chunk."""
         if callable(self.function):
             return chunk
         if chunks.is_sparse(chunk):
@@ -110,7 +110,7 @@ class Batch:
         return self.operand.cost
 
     def block(self, start: int, stop: int) -> Block:
-        """Rows [start, stop) as the left side of tiles."""
+        """Rows [start, stop), packed as the left side of tiles."""
         return self.operand.block(start, stop)
 
     def converted(self, kernel: Kernel) -> "Batch":
@@ -122,7 +122,7 @@ class Batch:
         return Batch(kernel, self.rows.astype(kernel.dtype))
 
     def against(self, other: "Batch") -> Array:
-        """k(self, other) for small batches, on this thread."""
+        """The kernel matrix of two small batches, (self.count, other.count), on this thread."""
         out = np.empty((self.count, other.count), self.kernel.dtype)
         for start in range(0, other.count, 240):
             stop = min(other.count, start + 240)
@@ -133,7 +133,7 @@ class Batch:
         return out
 
     def diagonal(self) -> Array:
-        """k(x, x) for each row."""
+        """k(x, x) for each row, (count,)."""
         out = np.ones(self.count)
         if self.kernel.function not in UNIT_DIAGONAL:
             for first in range(0, self.count, 48):

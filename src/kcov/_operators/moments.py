@@ -90,7 +90,7 @@ def _sketch_sums(support: Batch, origin: Array, vectors: Array, unit: float, row
     run = Pass(walk, job, cost, 8 * count * (3 * columns + 2 * rows.layout.width)).with_reserve()
     ops, shared = run.ops, (run.ops.put(origin), run.ops.put(vectors))
     # A callable's tiles are held whole. The core's are not, and its sums move to float64 at each step.
-    size = max(run.tiling.block, 0 if callable(kernel.function) else min(4800, rows_per_step(cost)))
+    size = max(run.tiling.block, 0 if callable(kernel.function) else min(4800, rows_per_step(cost // 3)))
 
     def step(landmarks: Block, out: tuple[Data, Data], part: slice, chunk: Chunk) -> Iterator[int]:
         right, roots = (

@@ -37,7 +37,7 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
 
 
 def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job) -> Data:
-    """What to write to. Checks `out` and then every input row, so that bad input leaves `out` as it was."""
+    """The array to write to, after checking `out` and every input row, so that bad input changes nothing."""
     if any(rows.is_remote for rows in inputs):
         raise ValueError("out cannot be used with a Dask array: store the lazy result with dask.array.store")
     dtype = getattr(out, "dtype", None)

@@ -25,7 +25,7 @@ def device_name(device: object) -> str | None:
 
 
 def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Device | None:
-    """None stands for the core, on the host's threads. Without rows there is no pass to place."""
+    """The device for a call's passes, or None for the core on the host's threads."""
     name = device_name(device) or _home(inputs)
     if not inputs:
         return None
@@ -39,7 +39,7 @@ def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Dev
 
 
 def _home(inputs: Sequence[Rows]) -> str:
-    """Where the rows are. Those on the host follow the others."""
+    """The name of the device that holds the rows. Those on the host follow the others."""
     homes = {rows.home: rows.name for rows in inputs if rows.home}
     if not homes:
         return "cpu"

@@ -32,7 +32,7 @@ class Reservoir:
 
 
 def with_rows(held: Reservoir | None, rows: Rows, most: int, random: np.random.Generator) -> Reservoir:
-    """The rows all have a weight."""
+    """The reservoir after more rows, all of positive weight, with `most` rows at most."""
     weights = np.ones(rows.count) if rows.weights is None else rows.weights
     priorities, threshold, earlier = weights / (1 - random.random(rows.count)), 0.0, 0
     if held is not None:

@@ -22,11 +22,11 @@ class Located(Protocol):
 
     @property
     def columns(self) -> Array | None:
-        """Those that `mean` covers, ascending, if not all. It is zero in the others."""
+        """The ascending columns that `mean` covers, or None for all. It is zero in the others."""
 
 
 def _widened(values: Array, own: Located, other: Located) -> Array:
-    """From the columns of `own` to those of both."""
+    """Values for the columns of `own`, padded with zeros to the columns of both."""
     if own.columns is None:
         return values
     both = _columns_of(own, other)
@@ -36,7 +36,7 @@ def _widened(values: Array, own: Located, other: Located) -> Array:
 
 
 def _union(*columns: Array) -> Array:
-    """`np.unique` hashes, which takes ten times as long."""
+    """The ascending union. `np.unique` hashes, which takes ten times as long."""
     ordered = np.sort(np.concatenate(columns))
     return ordered[np.diff(ordered, prepend=-1) > 0]
 
@@ -46,7 +46,7 @@ def _columns_of(first: Located, second: Located) -> Array | None:
 
 
 def mean_gap(origin: Located, destination: Located) -> tuple[Array, Array | None]:
-    """And the columns that it covers."""
+    """The difference between two means, and the columns that it covers, or None for all."""
     gap = _widened(destination.mean, destination, origin) - _widened(origin.mean, origin, destination)
     return gap, _columns_of(origin, destination)
 
@@ -91,7 +91,10 @@ class Summary:
 
 
 def summarise(rows: Rows, job: Job) -> Summary:
-    """Sums are taken of the differences to one row, so offsets cancel first and equal rows give exactly 0."""
+    """The weight, mean and scatter of local rows, from one pass that also checks them.
+
+    Sums are taken of the differences to one row, so offsets cancel first and equal rows give exactly 0.
+    """
     width, sparse = rows.layout.width, rows.layout.storage == "sparse"
     run = Pass(planner.summary_walk(rows), job, 0 if sparse else 32 * width)
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
@@ -171,7 +174,7 @@ class _SparseSums(_Sums):
         np.add.at(self.stored, anchors, 1)
 
     def summary(self) -> Summary:
-        """Overwrites the sums."""
+        """The summary of the rows added, which overwrites the sums."""
         mean, filled, full = self.first, self.anchored, self.stored == self.rows
         filled[self.anchors] = full
         absent = np.where(full, 0, self.weight - self.stored_weight) * self.origin

@@ -51,7 +51,10 @@ def survey(
     must_vary: bool = True,
     move: Callable[[Rows, Summary, Summary], Rows] | None = None,
 ) -> Survey:
-    """Read every row once, and refuse what has no covariance. `move` brings each domain onto the last."""
+    """The resolved kernel, the domains and their summaries, from one validation pass over every row.
+
+    It refuses what has no covariance. `move` brings each domain onto the last.
+    """
     domains = list(domains)
     tabular = domains[0].layout.storage != "samples"
     summaries = [rows.reduce(summarise, job) for rows in domains] if tabular else []
@@ -62,9 +65,8 @@ def survey(
     for index, summary in enumerate(summaries[:-1]):
         # No covariance under the linear kernel can tell such a move.
         if move or (kernel.function == "linear" and _no_common_centre(summary, summaries[-1])):
-            domains[index] = (move or moved_onto)(domains[index], summary, summaries[-1])
-            if domains[index].translation is not None:
-                summaries[index] = domains[index].reduce(summarise, job)
+            moved = (move or moved_onto)(domains[index], summary, summaries[-1])
+            domains[index], summaries[index] = moved, _summary_after_move(domains[index], moved, summary, job)
 
     gamma_given = kernel.gamma is not None
     if callable(kernel.function):
@@ -79,12 +81,22 @@ def survey(
     return Survey(kernel, domains, summaries)
 
 
+def _summary_after_move(given: Rows, rows: Rows, before: Summary, job: Job) -> Summary:
+    """The summary of the moved `rows`. Dense ones as they were given need no further pass for it."""
+    if rows is given:
+        return before
+    if rows.layout.storage == "sparse" or given.step or given.translation is not None:
+        return rows.reduce(summarise, job)
+    assert rows.translation is not None
+    return replace(before, mean=before.mean + rows.translation[1])
+
+
 def _no_common_centre(source: Summary, target: Summary) -> bool:
     return 1e3 * min(source.variance, target.variance) < squared_gap(source, target) < np.inf
 
 
 def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:
-    """Samples may have no equality of their own, but k(x, first) tells if any differs from the first."""
+    """Whether any sample differs from the first, by k(x, first): they may have no equality of their own."""
     rows = rows.without_zero_weights()
     towards_first = KernelMap.of(kernel.batch(rows.read(0, 1)), np.ones((1, 1)))
     own = towards_first.values(rows.take(np.arange(1)), job)[0, 0]
@@ -96,7 +108,7 @@ def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:
 
 
 def _probe(kernel: Kernel, *samples: Rows, job: Job) -> bool:
-    """Refuse a kernel that is no inner product. Returns whether its values have only float32's precision."""
+    """Whether the kernel's values have only float32's precision. Refuses one that is no inner product."""
     rows = joined(samples)
     if callable(kernel.function):
         gram = evaluate(kernel.function, rows.data, rows.data)

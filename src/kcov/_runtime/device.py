@@ -16,13 +16,13 @@ class Device(Protocol):
         """Surrounds all work on the device, and says clearly if it is full. Yields a thread for copies."""
 
     def precision(self, dtype: Any) -> Any:
-        """In which to multiply numbers of this type."""
+        """The type in which to multiply numbers of this type."""
 
     def empty(self, shape: tuple[int, ...], dtype: Any, home: str | None = None) -> Tensor:
-        """Here, unless it has another `home`."""
+        """A new tensor on this device, or on the one that `home` names."""
 
     def put(self, values: Data, dtype: Any = None) -> Tensor:
-        """An array or a tensor, here. A tensor that is here already in that type is not copied."""
+        """The values as a tensor on this device. One that is here already in that type is not copied."""
 
     def get(self, values: Tensor) -> Array: ...
 

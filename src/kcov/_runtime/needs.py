@@ -47,7 +47,7 @@ def smaller_counts(count: int, least: int) -> Iterator[int]:
 
 
 def first_within(ways_out: Iterable[tuple[str, Need]], spare: int) -> str:
-    """Advice is given only if the call would then fit."""
+    """The first advice with which the call would fit, or an empty string."""
     return next((advice for advice, need in ways_out if need.size <= spare), "")
 
 

@@ -26,13 +26,13 @@ class Plan(NamedTuple):
 
 
 def copy_of(rows: Table) -> Need:
-    """Sparse chunks exist twice while they are joined."""
+    """The memory for a copy of the rows. Sparse chunks exist twice while they are joined."""
     entry = 28 if rows.layout.storage == "sparse" else 8
     return Need(copied_rows=rows.entries(max(1, rows.count)) * entry + 8 * rows.count)
 
 
 def packed(rows: Table, count: int) -> Need:
-    """So many rows as the left side of tiles."""
+    """The memory for `count` of the rows, packed as the left side of tiles."""
     if rows.layout.storage == "sparse":
         return chunk_of(rows, count)
     return Need(packed_rows=8 * (min(count, rows.count) + 48) * rows.layout.width)
@@ -43,12 +43,12 @@ def _sums(width: int) -> Need:
 
 
 def leaves_most_columns_empty(rows: Table) -> bool:
-    """As hashed features do. A summary then covers only the columns in use."""
+    """Whether few columns are in use, as with hashed features. A summary then covers only those."""
     return rows.layout.width > 2**16 and rows.layout.width > 8 * rows.entries(max(1, rows.count))
 
 
 def summary_walk(rows: Table) -> Walk:
-    """Its sums also cover pooling two summaries, which the first of them outlives."""
+    """The chunk plan of the validation pass. Its sums also cover pooling two summaries."""
     if leaves_most_columns_empty(rows):
         return Walk(rows, fixed=Need(column_sums=96 * rows.entries(max(1, rows.count))))
     each = 26 if rows.layout.storage == "sparse" else 96
@@ -65,7 +65,7 @@ def summaries(domains: Sequence[Table]) -> Need:
 def tile_walk(
     rows: Table, columns: int, kernel: Any = None, *, summed: bool = False, mirrored: bool = False
 ) -> Walk:
-    """Tiles that are multiplied by `columns` vectors. With no kernel, the most that any kernel needs."""
+    """The chunk plan for tiles times `columns` vectors. With no kernel, the most that any needs."""
     filled = 0 if kernel is None or kernel.centre_columns is None else len(kernel.centre_columns)
     strip = 32 * CALLABLE_ROWS if kernel is None or callable(kernel.function) else 8 * 320
     per_row = Need(tiles=strip, tile_products=32 * columns, centred_sparse_columns=SPARSE_ENTRY * filled)
@@ -76,18 +76,18 @@ def tile_walk(
 
 
 def moment_walk(rows: Table, landmarks: int, panels: Need) -> Walk:
-    """Each worker packs the landmarks and sums a matrix of its own."""
+    """The chunk plan for moments: each worker packs the landmarks and sums a matrix of its own."""
     return Walk(rows, Need(tiles=40 * landmarks), _sums(landmarks) + Need(panels=2560 * landmarks) + panels)
 
 
 def sketch_walk(rows: Table, landmarks: int, columns: int, panels: Need) -> Walk:
-    """Each worker packs the landmarks and sums so many columns of their moments."""
+    """The chunk plan for a sketch: each worker packs the landmarks and sums `columns` columns."""
     fixed = Need(sketch=32 * landmarks * (columns + 16), panels=4000 * landmarks)
     return Walk(rows, Need(tiles=40 * landmarks), fixed + panels)
 
 
 def product(first: Table, second: Table, columns: int, kernel: Any = None) -> Need:
-    """The least for a kernel matrix, or for its product with `columns` vectors."""
+    """The least memory for a kernel matrix, or for its product with `columns` vectors."""
     return 2 * together(tile_walk(rows, columns, kernel).least() for rows in (first, second))
 
 
@@ -107,7 +107,7 @@ class Eigenproblem(NamedTuple):
     rows: Table
 
     def tiles(self, block: int = NARROWEST) -> Need:
-        """Twice the least, as centring can double the entries of sparse rows."""
+        """The memory for tiles: twice the least, as centring can double the entries of sparse rows."""
         return 2 * tile_walk(self.rows, block, mirrored=True).least()
 
     def dense(self, count: int) -> Need:
@@ -120,7 +120,7 @@ class Eigenproblem(NamedTuple):
         return Need(Krylov_basis=8 * basis, projected_problem=24 * capacity**2)
 
     def least(self, count: int, block: int = NARROWEST, function: bool = False) -> Need:
-        """For `count` eigenpairs, or for a function of the matrix."""
+        """The least memory for `count` eigenpairs, or for a function of the matrix."""
         routes = [self.dense(self.rows.count if function else count)]
         if least_capacity(0 if function else count, block) + block <= self.rows.count:
             routes.append(self.krylov(block, 6 * block if function else least_capacity(count, block)))
@@ -153,7 +153,7 @@ def exact_fit(target: Table, sources: Sequence[Table], asked: int, need: str) ->
 def landmark_fit(
     domains: Sequence[Table], size: int, asked: int, candidates: Sequence[Table], probes: Sequence[Table]
 ) -> Plan:
-    """With no candidates, the `size` features are the input's own columns."""
+    """The memory for a fit on `size` landmarks or, with no candidates, on the input's own columns."""
     count, total = min(size, asked), sum(rows.count for rows in candidates)
     resident = Need(whitening=8 * size**2, target_covariance=8 * size**2)
     stages = [Need(covariances_and_eigenvectors=8 * size * (4 * size + 128))]
@@ -184,7 +184,7 @@ def landmark_fit(
 
 
 def sketch_algebra(size: int, columns: int) -> Need:
-    """A basis of so many columns, its images, and the factors of their QR and SVD."""
+    """The memory for a basis of so many columns, its images, and the factors of their QR and SVD."""
     return Need(sketch=56 * size * columns)
 
 
@@ -195,7 +195,7 @@ def candidate_pool(candidates: Sequence[Table]) -> Need:
 
 
 def fetched(samples: Sequence[Table]) -> Need:
-    """A task gets all its samples whole, if any comes from a cluster."""
+    """The memory for a task's samples, which it gets whole if any comes from a cluster."""
     return any(rows.is_remote for rows in samples) * together(map(copy_of, samples))
 
 
@@ -204,7 +204,7 @@ def judged_landmarks(size: int) -> Need:
 
 
 def probing(probes: Sequence[Table], size: int) -> Need:
-    """Judging `size` landmarks on one of the samples."""
+    """The memory for judging `size` landmarks on one of the samples."""
     matrices = Need(probe_matrices=16 * REPORT_ROWS * (size + REPORT_ROWS), panels=2560 * size)
     return matrices + in_turn(*(chunk_of(rows, REPORT_ROWS) for rows in probes))
 
@@ -217,7 +217,7 @@ def late_source(rows: Table, directions: int, exact: bool) -> Need:
 
 
 def stream_step(rows: Table, support: Table) -> Need:
-    """Adding a batch to the sums. The earlier ones stay whole until it has succeeded."""
+    """The memory for adding a batch to the sums. The earlier ones stay whole until it has succeeded."""
     walk = moment_walk(rows, support.count, packed(support, support.count))
     return Need(covariances=24 * support.count**2) + walk.least() + 2 * chunk_of(rows, 64)
 
@@ -227,7 +227,7 @@ def stream_solution(size: int) -> Need:
 
 
 def holding_back(rows: Table, earlier: Sequence[Table], most: int) -> Need:
-    """Sampling a batch, and the rows held earlier, for a stream that has not fixed its landmarks."""
+    """The memory for sampling a batch and the rows held earlier, until a stream fixes its landmarks."""
     entry = 28 if rows.layout.storage == "sparse" else 8
     pieces = Need(held_rows=entry * rows.entries(min(most, rows.count))) + together(map(copy_of, earlier))
     reading = snapshot_of(rows, most) + 2 * summary_walk(rows).least()
@@ -235,7 +235,7 @@ def holding_back(rows: Table, earlier: Sequence[Table], most: int) -> Need:
 
 
 def snapshot_of(rows: Table, count: int) -> Need:
-    """Beside the copy that it makes of so many rows."""
+    """The memory that a snapshot of `count` rows takes beside the copy itself."""
     entries = rows.entries(max(1, min(count, rows.count)))
     again = 16 * (rows.layout.storage == "sparse") + 16 * rows.is_remote
     ahead = 0 if rows.in_memory or rows.is_remote else max(2**22, 2 * entries)
@@ -245,7 +245,7 @@ def snapshot_of(rows: Table, count: int) -> Need:
 
 
 def stored_covariances(source: int, target: int, rows: int) -> Need:
-    """Rebuilding both from so many stored rows, and the coordinates of `rows` others along them."""
+    """The memory for both covariances of so many stored rows, and for the coordinates of `rows` others."""
     squares, cross = 8 * source**2, 8 * source * target
     return Need(eigensolver_workspace=4096 * (source + target)) + in_turn(
         Need(source_matrix_and_eigenvectors=2 * squares, cross_matrices=2 * cross),
@@ -279,7 +279,7 @@ def bures(samples: Sequence[Table], in_input_space: bool) -> Plan:
 
 
 def roots(samples: Sequence[Table]) -> Need:
-    """QR factors of both samples, and the rotation of one onto the other."""
+    """The memory for QR factors of both samples, and for the rotation of one onto the other."""
     width = samples[0].layout.width
     height = min(width, 2 * max(rows.count for rows in samples))  # each chunk or block adds a row
     stacked = min(ROOT_ROWS, max(rows.count for rows in samples)) + 32

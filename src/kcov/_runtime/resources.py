@@ -55,7 +55,7 @@ class Shared(Iterator[Item]):
 
 
 class Job:
-    """Runs on one thread until entered as a context manager, which small work can skip."""
+    """One call's budget, threads and progress. It has one thread until entered, which small work can skip."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class Job:
             self._held = before
 
     def on_one_thread(self, read: Callable[..., Result], *arguments: Any) -> Result:
-        """malloc keeps each thread's freed pages, so a file's bands would stay with every worker."""
+        """`read(*arguments)` on the job's reading thread, as malloc keeps each thread's freed pages."""
         return read(*arguments) if self.threads == 1 else self._reader.submit(read, *arguments).result()
 
     def report(self, stage: str, done: int, total: int) -> None:

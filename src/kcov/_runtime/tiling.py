@@ -67,7 +67,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Walk:
-    """What one worker holds as it walks over `rows`."""
+    """A chunk plan: what one worker holds in a pass over `rows`."""
 
     rows: Table
     per_row: Need = field(default_factory=Need)  # for each row of a block

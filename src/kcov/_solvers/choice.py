@@ -31,7 +31,7 @@ def chosen_solver(solver: str, domains: Sequence[Rows]) -> Literal["exact", "lan
 
 
 def _in_input_space(request: Request) -> bool:
-    """For the linear kernel with few features, covariances are smaller than kernel matrices, and exact."""
+    """Whether to solve on the columns' own covariances: for the linear kernel, with few features."""
     layout = request.target.layout
     if request.kernel.function != "linear" or layout.storage != "dense":
         return False
@@ -74,7 +74,7 @@ def require_room(requests: list[Request], *other_stages: Need, beside: Need | No
 
 
 def require_with_advice(request: Request, need: Callable[..., Need]) -> None:
-    """`need` takes changes to the request's `solver` and `landmarks`, as keywords."""
+    """Refuse what does not fit, and advise what would. `need` takes changes to `solver` and `landmarks`."""
 
     def ways_out() -> Iterator[tuple[str, Need]]:
         if exact := request.solver == "exact":
@@ -96,7 +96,7 @@ def surveyed(request: Request) -> Request:
 
 
 def solve(request: Request, work: Callable[[Solver], Result], finite: Finite = LandmarkCovariance) -> Result:
-    """`work` is run again in float64 if it finds that float32 loses digits."""
+    """The result of `work` on the request's solver, run again in float64 if float32 loses digits."""
     linear = _in_input_space(request)
     resident = _plan(request, linear).resident
 

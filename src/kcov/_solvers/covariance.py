@@ -78,7 +78,7 @@ class Coordinates:
         return self.base.then(self._mixed, self.mean)
 
     def of_own_rows(self, job: Job) -> Array | None:
-        """Overwrites the scores."""
+        """The coordinates of the fitted rows, in place of their scores, or None if those were not kept."""
         if (scores := self.scores) is None or self._mixed(scores[:1]).shape != scores[:1].shape:
             return None
 
@@ -98,12 +98,12 @@ class Operator(Protocol):
 
 
 class Covariance(Protocol):
-    """No call changes it, so one target can serve several sources."""
+    """One domain's covariance S. No call changes it, so one target can serve several sources."""
 
     captured: float  # the share of the variance that the solver's feature space holds
 
     def axes(self, count: int) -> Axes:
-        """The top `count` of them, or as many as exist."""
+        """The top `count` principal axes, or as many as exist."""
 
     def project(self, axes: Axes) -> tuple[Coordinates, Array]:
         """The coordinates on any domain's axes U, and their covariance U' S U."""
@@ -115,7 +115,7 @@ class Covariance(Protocol):
         """The coordinates along function(S) directions."""
 
     def stored_shares(self) -> Array | None:
-        """None if this is an `Operator`. Else the rows' shares, from which `StoredCovariance` makes one."""
+        """The rows' normalised weights, for a `StoredCovariance`, or None if this is an `Operator`."""
 
 
 def project_rows(rows: Rows, axes: Axes, request: Request) -> tuple[Coordinates, Array]:

@@ -25,7 +25,7 @@ class ExactCovariance:
         self._axes: dict[int, Axes] = {}
 
     def _spectrum(self) -> Spectrum:
-        """Each holds the spare budget for as long as it lives."""
+        """A new eigenproblem on these rows, which holds the spare budget for as long as it lives."""
         if self._gathered is None:
             rows = self._given.local().without_zero_weights()
             self._gathered = gather(self._request.kernel, [rows], self._job), rows
@@ -35,7 +35,7 @@ class ExactCovariance:
         return scores if len(scores) == self._given.count else None
 
     def axes(self, count: int) -> Axes:
-        """p(x) = L^(-1/2) V' t(x)."""
+        """The top `count` axes, whose map is p(x) = L^(-1/2) V' t(x)."""
         if count in self._axes:
             return self._axes[count]
         spectrum = self._spectrum()

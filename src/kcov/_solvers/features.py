@@ -39,7 +39,7 @@ class Features:
         return directions if self.whitening is None else product(self.whitening, directions)
 
     def map(self, directions: Array, mean: Array) -> KernelMap:
-        """x -> (psi(x) - mean) @ directions."""
+        """The map x -> (psi(x) - mean) @ directions."""
         return KernelMap.of(self.support, self.coefficients(directions), mean @ directions)
 
     def moments(self, rows: Rows, job: Job) -> Moments:
@@ -69,7 +69,7 @@ def _times_upper(matrix: Array, upper: Array, job: Job) -> None:
 
 
 def linear_features(kernel: Kernel, width: int) -> Features:
-    """The linear kernel's feature space is the input space, so unit vectors span it exactly."""
+    """The linear kernel's feature space, which is the input space: unit vectors span it exactly."""
     return Features(Batch(kernel.in_double(), np.eye(width)), None, 0.0)
 
 
@@ -143,7 +143,9 @@ def _orthonormalise(landmarks: Batch) -> tuple[Batch, Array]:
     factor, order, count, _ = lapack.dpstrf(gram.T, tol=resolution(landmarks), lower=1, overwrite_a=1)
     kept = _not_empty(order[:count] - 1)
     inverse, _ = lapack.dtrtri(factor[:count, :count], lower=1, overwrite_c=1)
-    whitening = np.triu(inverse.T)
+    whitening = inverse.T
+    for row in range(1, count):  # in place, as a second matrix would outlast the fit in the allocator's heap
+        whitening[row, :row] = 0
     whitening /= lengths[kept, None]
     return Batch(landmarks.kernel, chunks.pick(landmarks.rows, kept)), np.ascontiguousarray(whitening)
 
@@ -157,7 +159,7 @@ class _Report:
 
 
 def _probe(support: Batch, whitening: Array, batch: Batch, shares: Array, count: int) -> _Report:
-    """Estimates from a sample of one domain, whose rows have these shares of its weight."""
+    """How well the landmarks serve one domain, from a sample with these normalised weights."""
     gram = batch.against(batch)
     scale = float(shares @ gram.diagonal())
     total = scale - float(shares @ gram @ shares)

@@ -21,7 +21,7 @@ from .sketch import Sketch, sketch_of
 
 
 class FiniteCovariance:
-    """From the moments alone, as a stream has them."""
+    """A covariance on landmarks from its moments alone, as a stream has them."""
 
     def __init__(
         self, features: Features, moments: Moments | None, name: str, count: int, captured: float, job: Job
@@ -99,7 +99,7 @@ class FiniteCovariance:
 
 
 class LandmarkCovariance(FiniteCovariance):
-    """Sums the rows' moments only if they are needed, and a sketch will not do."""
+    """A covariance on landmarks that sums its rows' moments only if a sketch or a projection will not do."""
 
     def __init__(self, request: Request, rows: Rows, features: Features, captured: float) -> None:
         super().__init__(features, None, rows.name, rows.weighted_count, captured, request.job)

@@ -11,7 +11,7 @@ from .landmarks import LandmarkCovariance
 
 
 class LateCovariance(LandmarkCovariance):
-    """The other domain's directions come as maps, and only their part in this span meets S."""
+    """An added domain's covariance S. The target's directions come as maps, and meet S only in its span."""
 
     def _inside(self, scoring: KernelMap) -> Array:
         values, whitening = (

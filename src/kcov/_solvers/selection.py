@@ -23,8 +23,9 @@ def resolution(batch: Batch) -> float:
 
 
 def choose(candidates: Batch, targets: int, count: int, seed: int, job: Job) -> Array:
-    """Up to `count` indices. Pivots are proposed in batches and thinned by rejection, which is exact.
+    """The ascending indices of up to `count` landmarks among the candidates.
 
+    Pivots are proposed in batches and thinned by rejection, which is exact.
     The first `targets` candidates are the target's. They supply the first half, since every output lies on
     the target's axes and a more varied source would otherwise take nearly all the landmarks.
     """

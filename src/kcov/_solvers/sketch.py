@@ -18,7 +18,8 @@ from .features import Features
 # On the estimate of the scores' relative error. Default KOT, whose outputs are the most sensitive, has moved
 # by up to twice the estimate.
 TOLERANCE = 2e-3
-_SAMPLE_TOLERANCE = 5e-2  # that of a basis shows in the result only to second order
+_FIRST_ROWS = 4096
+_FIRST_TOLERANCE = 5e-2  # the error of a basis shows in the result only to second order
 
 
 class Sketch(NamedTuple):
@@ -34,7 +35,7 @@ def _width(count: int) -> int:
 
 def _sample_size(count: int) -> int:
     """The rows from which the basis comes. The error falls as they grow, so they grow while that is cheap."""
-    return max(1024, min(count // 4, 2**14), min(count // 64, 2**16))
+    return max(1024, min(count // 4, 2**15), min(count // 64, 2**16))
 
 
 def most_passes(features: Features, rows: Rows, count: int) -> int:
@@ -68,11 +69,17 @@ def sketch_of(features: Features, rows: Rows, count: int, seed: int, job: Job) -
 def _sampled_basis(
     features: Features, count: int, passes: int, seed: int, sample: Rows, *, job: Job
 ) -> Array | None:
-    """The sample's top axes. None if they take too many passes, as those of all the rows then would."""
+    """The sample's top axes, (m, width). None if they converge slowly, as those of all the rows then would.
+
+    They converge on a part of the sample, from the span of the first landmarks, and one pass corrects them.
+    """
+
+    def top(rows: Rows, start: Array, tol: float, passes: int) -> Array | None:
+        pairs = sketched_pairs(
+            lambda v: features.covariance_times(v, rows, job)[1], start, count, tol, passes, seed
+        )
+        return None if pairs is None else pairs[1]
+
     first_landmarks = np.eye(features.support.count, _width(count))
-
-    def multiply(vectors: Array) -> Array:
-        return features.covariance_times(vectors, sample, job)[1]
-
-    pairs = sketched_pairs(multiply, first_landmarks, count, _SAMPLE_TOLERANCE, passes, seed)
-    return None if pairs is None else pairs[1]
+    basis = top(sample.covering_sample(_FIRST_ROWS, seed), first_landmarks, _FIRST_TOLERANCE, passes)
+    return basis if basis is None or sample.count <= _FIRST_ROWS else top(sample, basis, np.inf, 1)

@@ -33,7 +33,7 @@ def dense_is_faster(length: int, count: int) -> bool:
 
 @dataclass(eq=False)
 class Spectrum:
-    """Solves on the rows of `batch`. Leaves `gram` behind for further products."""
+    """The eigenproblem of the rows of `batch`. Each solution leaves `gram` behind for further products."""
 
     batch: Batch
     rows: Rows
@@ -139,7 +139,7 @@ class Spectrum:
         return self.batch.cost * max(0, 1 - 0.7 * self.job.spare / triangle)
 
     def _eigen_block(self, count: int) -> int:
-        """Narrow blocks need the fewest products, and wide ones the fewest passes, which recompute tiles."""
+        """The Krylov block's width. Narrow ones need the fewest products, and wide ones the fewest passes."""
         if not (recomputing := self._recomputing()):
             return max(self._lanes, 8 if count <= 32 else 16)
         return 16 * (1 + (count > 64 or (count > 8 and recomputing > 100)))
@@ -180,7 +180,7 @@ class Spectrum:
 
 
 def _may_hide_copies(values: Array, block: int, slack: Array) -> bool:
-    """A block finds no more copies of an eigenvalue than it is wide, so others may be missing after them."""
+    """Whether copies of an eigenvalue may be missing: a block finds no more of them than it is wide."""
     firsts, lasts = values[: max(0, len(values) - block)], values[block - 1 : -1]
     slack = slack[: len(firsts)]
     return bool(np.any((firsts - lasts <= slack) & (firsts - values[-1] > slack)))

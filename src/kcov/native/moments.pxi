@@ -49,41 +49,51 @@ cdef int add_moment_times(const Packed *left, const Rows *right, const real *roo
                           const real *vectors, Py_ssize_t columns, double *first,
                           double *second) noexcept nogil:
     """For g = roots (tile - origin), first += roots' g and second += g' (g vectors), a strip at a time."""
-    cdef Py_ssize_t i, c, count, size = left.rows.count, wide = round_up(columns, left.routines.lanes)
-    # The second product walks down the strip, whose rows would share a cache set at a stride of 2^n.
-    cdef Py_ssize_t run = max(RUN, left.strip), stride = left.padded + WIDEST_VECTOR // sizeof(real)
-    cdef real *strip = <real *>allocate((run + 1) * stride + (run + 2 * size) * wide, sizeof(real))
+    cdef Py_ssize_t size = left.rows.count, wide = round_up(columns, left.routines.lanes)
+    cdef Py_ssize_t run = max(RUN, left.strip), pieces = (size + RUN - 1) // RUN
+    # The strip is used in pieces of RUN columns. Where panels are evaluated one by one, each is contiguous.
+    # Elsewhere the strip's rows are padded, as they would share a cache set at a stride of 2^n.
+    cdef bint by_panel = left.rows.starts == NULL and not uses_blas(left)
+    cdef Py_ssize_t length = round_up(left.padded, RUN) + WIDEST_VECTOR // sizeof(real)
+    cdef Py_ssize_t stride = RUN if by_panel else length, piece_step = RUN * run if by_panel else RUN
+    cdef real *strip = <real *>allocate((run + 1) * length + (run + 2 * size) * wide, sizeof(real))
     cdef double *sums = <double *>allocate(left.padded, sizeof(double))
     if strip == NULL or sums == NULL:
         release(strip)
         release(sums)
         return NO_MEMORY
-    cdef real *centre = strip + run * stride
-    cdef real *scores = centre + stride
+    cdef real *centre = strip + run * length
+    cdef real *scores = centre + length
     cdef real *padded = scores + run * wide
     cdef real *images = padded + size * wide
+    cdef Py_ssize_t i, c, piece, count, row = 0
     memcpy(centre, origin, size * sizeof(real))
     for i in range(size):
         memcpy(padded + i * wide, vectors + i * columns, columns * sizeof(real))
 
     cdef kcov_centring centring
     cdef kcov_sum product
-    cdef Py_ssize_t piece, row = 0
+    cdef real *tile
     while row < right.count:
         count = min(run, right.count - row)
-        evaluate_strip(left, right, row, count, strip, stride)
-        centring = kcov_centring(count, left.padded, strip, stride, centre, roots + row, sums)
-        left.routines.centre(&centring)
-        for piece in range((size + RUN - 1) // RUN):  # of the landmarks, whose vectors then stay in the cache
-            i = piece * RUN
-            product = kcov_sum(count, wide, min(RUN, size - i), strip + i, stride, 1,
+        if not by_panel:
+            evaluate_strip(left, right, row, count, strip, stride)
+        for piece in range(pieces):
+            i, tile, c = piece * RUN, strip + piece * piece_step, 0
+            centring = kcov_centring(
+                count, min(RUN, left.padded - i), tile, stride, centre + i, roots + row, sums + i)
+            while by_panel and c < centring.columns:
+                evaluate_panel(left, right, row, count, i + c, tile + c, stride)
+                c += panel_width(left)
+            left.routines.centre(&centring)
+            product = kcov_sum(count, wide, min(RUN, size - i), tile, stride, 1,
                                padded + i * wide, wide, scores, wide, i > 0)
-            left.routines.sum(KCOV_PRODUCT, &product)
-        for piece in range((size + RUN - 1) // RUN):
-            i = piece * RUN
-            product = kcov_sum(min(RUN, size - i), wide, count, strip + i, 1, stride,
+            left.routines.sum_ahead(&product, tile + piece_step, piece_step)
+        for piece in range(pieces):
+            i, tile = piece * RUN, strip + piece * piece_step
+            product = kcov_sum(min(RUN, size - i), wide, count, tile, 1, stride,
                                scores, wide, images + i * wide, wide, True)
-            left.routines.sum(KCOV_PRODUCT, &product)
+            left.routines.sum_ahead(&product, tile + piece_step, piece_step)
         row += count
     for i in range(size):
         first[i] += sums[i]
