@@ -68,6 +68,13 @@ class Outlook(NamedTuple):
         )
 
 
+def _leader(candidates: Sequence[Candidate], weights: Array) -> tuple[int, Array]:
+    """The best candidate of the best reading, and which read alike. Those cast no doubt on each other."""
+    readings = np.array([own.hypothesis.reading for own in candidates])
+    alike = readings[:, None] == readings
+    return int(np.argmax((alike @ weights) * (1 + weights / 1e3))), alike
+
+
 def _outlook(
     candidates: Sequence[Candidate],
     weights: Array,
@@ -75,11 +82,9 @@ def _outlook(
     differences: Array,
     figures: dict[str, float],
 ) -> Outlook:
-    """`differences` are each candidate's disagreement with the answer and its regret, (2, candidates)."""
-    # Candidates that read the target alike cast no doubt on each other.
-    readings = np.array([own.hypothesis.reading for own in candidates])
-    alike = readings[:, None] == readings
-    leader, chances = int(np.argmax((alike @ weights) * (1 + weights / 1e3))), alike @ odds
+    """`differences` are each candidate's disagreement and its regret, (2, candidates)."""
+    leader, alike = _leader(candidates, weights)
+    chances = alike @ odds
     plausible = np.minimum(1, chances / _PLAUSIBLE) * ~alike[leader]
     doubts, regrets = plausible * (differences @ (alike * odds).T) / (chances + 1e-300)
 
@@ -100,10 +105,12 @@ def _logit(share: float) -> float:
 def of_classes(
     candidates: Sequence[Candidate], weights: Array, odds: Array, shares: Array, held: HeldOut
 ) -> Outlook:
-    """A candidate disagrees by the share of the rows that it labels otherwise. Its regret is the accuracy
-    that the answer would lose if it were true."""
-    logits = np.tensordot(weights, [own.scores for own in candidates], 1)
-    labels, probabilities = logits.argmax(axis=1), softmax(logits)
+    """A candidate disagrees by the share of the rows that it labels otherwise than the leading reading. Its
+    regret is the accuracy that this reading would lose if it were true. The answer would not do as the
+    yardstick: halfway between two readings, it is near both."""
+    scores, (leader, alike) = np.array([own.scores for own in candidates]), _leader(candidates, weights)
+    logits = np.tensordot(weights, scores, 1)
+    labels, probabilities = np.tensordot(weights * alike[leader], scores, 1).argmax(axis=1), softmax(logits)
     differences = np.empty((2, len(candidates)))
     for place, chances in enumerate(softmax(own.scores) for own in candidates):
         lost = chances.max(axis=1) - chances[np.arange(len(labels)), labels]
