@@ -30,7 +30,8 @@ def markdown(docstring: str) -> str:
     )
     summary, *sections = re.split(r"^(\w+)\n-{3,}\n", text.replace("``", "`"), flags=re.MULTILINE)
     parts = (
-        f"{title}:\n\n{entries(body)}" for title, body in zip(sections[::2], sections[1::2], strict=True)
+        f"{title}:\n\n" + (f"```pycon\n{body.strip()}\n```" if title == "Examples" else entries(body))
+        for title, body in zip(sections[::2], sections[1::2], strict=True)
     )
     return "\n\n".join([summary.strip(), *parts])
 

@@ -75,6 +75,17 @@ def fitted(name, budget, wrapped=False):
     return model
 
 
+@cache
+def _corrector():
+    return kcov.Corrector().fit(FEW, FEW + (np.arange(WIDTH) % 2 == 0), paired=True)
+
+
+def corrected(X, budget):
+    model = copy.copy(_corrector())
+    model.max_memory = budget
+    return model.transform(X)
+
+
 def into_out(X, budget):
     return fitted("KOT", budget).transform(X, out=np.empty((COUNT, 2)))
 
@@ -113,6 +124,7 @@ READERS = {
     "KernelCovariance.partial_fit": lambda X, b: new("KernelCovariance", b).partial_fit(X),
     "KWC.transform": applied("KWC", "transform", "source"),
     "KWC.invariant_kernel, InvariantKernel.ts": partial(block, "ts"),
+    "Corrector.transform": corrected,
     "AlignedClassifier.score": applied("AlignedClassifier", "score", CLASSES),
     "kernel_matmul": lambda X, b: kcov.kernel_matmul(FEW[:2], X, IDS.astype(np.int8), max_memory=b),
     "mmd": lambda X, b: kcov.mmd(X, FEW, max_rows=200, n_permutations=9, max_memory=b),
@@ -136,6 +148,14 @@ OTHERS = {
     "KWC.invariant_kernel, InvariantKernel.ss": partial(block, "ss"),
     "plot.joint_embedding": partial(drawn, "joint_embedding"),
     "plot.spectra": partial(drawn, "spectra"),
+    "compare": lambda X, b: kcov.compare(X, FEW, max_memory=b),
+    "Corrector.fit": lambda X, b: kcov.Corrector(max_memory=b).fit(FEW * 3, X),
+    "Corrector.fit, paired groups": lambda X, b: kcov.Corrector(max_memory=b).fit(
+        ROWS[::-1], X, target_groups=CLASSES, paired=True
+    ),
+    "sklearn.Corrector.fit_transform": lambda X, b: kcov.sklearn.Corrector(max_memory=b).fit_transform(
+        X, sample_domain=IDS
+    ),
     "wasserstein_distance": lambda X, b: kcov.wasserstein_distance(X, FEW, max_rows=200, max_memory=b),
     "AlignedClassifier.fit": lambda X, b: kcov.AlignedClassifier(max_memory=b, **SMALL).fit(X, CLASSES, FEW),
     "AlignedRegressor.fit": lambda X, b: kcov.AlignedRegressor(max_memory=b, **SMALL).fit(

@@ -1,7 +1,9 @@
 """Domain adaptation by aligning covariances in a kernel's feature space."""
 
 from ._api.aligners import KOT, KWC
+from ._api.changes import Changes, compare
 from ._api.classifier import AlignedClassifier
+from ._api.corrector import Corrector
 from ._api.covariance import KernelCovariance
 from ._api.distances import MMDResult, bures_distance, mmd, wasserstein_distance
 from ._api.invariant import InvariantKernel
@@ -19,6 +21,8 @@ __all__ = [
     "AlignedClassifier",
     "AlignedRegressor",
     "BudgetError",
+    "Changes",
+    "Corrector",
     "InvariantKernel",
     "KcovWarning",
     "KernelCovariance",
@@ -27,6 +31,7 @@ __all__ = [
     "NotFittedError",
     "Report",
     "bures_distance",
+    "compare",
     "kernel_matmul",
     "kernel_matrix",
     "load",

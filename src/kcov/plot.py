@@ -1,4 +1,4 @@
-"""Pictures of an alignment. Needs the ``plot`` extra."""
+"""Pictures of a shift and of an alignment. Needs the ``plot`` extra."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from ._api.aligners import KOT, KWC
+from ._api.changes import Changes
 from ._api.invariant import source_codes, tiles_need
 from ._linalg.lapack import top_pairs
 from ._linalg.symmetric import centre_in_place, leading_signs
@@ -25,7 +26,7 @@ from ._runtime import checks
 from ._runtime.resources import Job
 from ._typing import Array, Data
 
-__all__ = ["joint_embedding", "spectra"]
+__all__ = ["columns", "joint_embedding", "spectra"]
 
 _DOMAINS = ("source", "target")
 _MARKERS = "os^Dv<>ph"
@@ -152,6 +153,34 @@ def spectra(
     ax.set(xlabel="component", ylabel="variance")
     ax.locator_params("x", integer=True)
     _legend(ax, list(ax.lines[-len(grams) - 1 :]), [*grams, "rho"])
+    return ax
+
+
+def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) -> Axes:
+    """A bar for the distance of each column, with the largest change on top and the unmoved columns in grey.
+
+    Parameters
+    ----------
+    changes : the result of `kcov.compare`
+    max_columns : int, default 20
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+    """
+    if not isinstance(changes, Changes):
+        raise TypeError(f"changes must be the result of kcov.compare, but is a {type(changes).__name__}")
+    shown = changes.columns[: checks.whole_number(max_columns, "max_columns")]
+    ax = ax or plt.subplots(figsize=(7, 1 + 0.28 * len(shown)), layout="constrained")[1]
+    places, distances = range(len(shown)), [own.distance for own in shown]
+    bars = ax.barh(places, distances, color=["C3" if own.moved else "0.75" for own in shown])
+    ax.bar_label(bars, [own.kind * own.moved for own in shown], padding=3, fontsize="small")
+    ax.set_yticks(places, [str(own.column) for own in shown], parse_math=False, usetex=False)
+    ax.set_xscale("symlog", linthresh=1)  # a change of unit would flatten all other bars
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.set(xlabel="distance, in the source's deviations (logarithmic beyond 1)")
+    ax.set(xlim=(0, 3 * max([1 / 3, *distances])), ylim=(len(shown) - 0.4, -0.6))
     return ax
 
 

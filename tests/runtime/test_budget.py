@@ -78,7 +78,13 @@ def test_files_keep_the_budget_under_their_libraries_defaults(library, opening, 
 def test_no_entry_point_or_container_is_left_out_of_the_trials():
     tried = set(re.findall(r"[\w.]+", " ".join(READERS | OTHERS).replace("KWC.", "KOT.")))
     public = {name for name in kcov.__all__ if inspect.isfunction(getattr(kcov, name))} - UNBUDGETED
-    for model in (kcov.KOT, kcov.KernelCovariance, kcov.AlignedClassifier, kcov.AlignedRegressor):
+    for model in (
+        kcov.KOT,
+        kcov.KernelCovariance,
+        kcov.AlignedClassifier,
+        kcov.AlignedRegressor,
+        kcov.Corrector,
+    ):
         methods = {name for name, _ in inspect.getmembers(model, inspect.isfunction) if name[0] != "_"}
         public |= {f"{model.__name__}.{name}" for name in methods - UNBUDGETED}
     assert public - tried == set()

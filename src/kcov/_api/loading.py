@@ -3,18 +3,20 @@
 import os
 from typing import Any
 
+from .._correcting.stored import Correction
 from .._io.codec import Fitted
 from .._io.files import read_model
 from .._learning.predictor import Predictor
 from .._typing import KernelFunction
 from .aligners import KOT, KWC
 from .classifier import AlignedClassifier
+from .corrector import Corrector
 from .covariance import KernelCovariance
 from .model import Model
 from .regressor import AlignedRegressor
 
 _CLASSES: dict[str, Any] = {
-    cls.__name__: cls for cls in (KWC, KOT, KernelCovariance, AlignedClassifier, AlignedRegressor)
+    cls.__name__: cls for cls in (KWC, KOT, KernelCovariance, AlignedClassifier, AlignedRegressor, Corrector)
 }
 
 
@@ -29,7 +31,7 @@ def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) 
 
     Returns
     -------
-    KWC, KOT, KernelCovariance, AlignedClassifier or AlignedRegressor
+    KWC, KOT, KernelCovariance, AlignedClassifier, AlignedRegressor or Corrector
 
     Raises
     ------
@@ -40,6 +42,8 @@ def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) 
 
 
 def _restore(name: str, settings: dict[str, Any], state: Fitted) -> Any:
+    if isinstance(state, Correction):
+        return Corrector(**settings)._with(state)
     settings["kernel"] = settings["kernel"] or state.setup.kernel.function
     if settings["landmarks"] is None:
         settings["landmarks"] = (

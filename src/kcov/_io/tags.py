@@ -1,5 +1,6 @@
 """The name under which each kind of record is stored. A class may be renamed or moved, and its tag never."""
 
+from .._correcting import stored
 from .._learning import heads, predictor, report, steps
 from .._linalg.moments import Moments
 from .._methods import alignment, offsets, recipe, stream
@@ -43,5 +44,9 @@ CLASSES: dict[str, type] = {
     "NeighbourMean": heads.NeighbourMean,
     "Diagnostics": report.Diagnostics,
     "ColumnNote": report.ColumnNote,
+    # Corrector
+    "Correction": stored.Correction,
+    "CorrectionGroup": stored.Group,
+    "Mixing": stored.Mixing,
 }
 TAGS = {cls: tag for tag, cls in CLASSES.items()}

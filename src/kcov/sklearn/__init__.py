@@ -4,10 +4,18 @@ Both domains come in one ``X``. ``sample_domain >= 0`` marks source rows, and a 
 """
 
 from ._adapters import KOTAdapter, KWCAdapter
+from ._corrector import Corrector
 from ._learners import AlignedClassifier, AlignedRegressor
 from ._scoring import make_domain_scorer
 
-__all__ = ["AlignedClassifier", "AlignedRegressor", "KOTAdapter", "KWCAdapter", "make_domain_scorer"]
+__all__ = [
+    "AlignedClassifier",
+    "AlignedRegressor",
+    "Corrector",
+    "KOTAdapter",
+    "KWCAdapter",
+    "make_domain_scorer",
+]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__  # the path that pickles record

@@ -1,0 +1,243 @@
+"""Giving a target's rows back as the source would have measured them."""
+
+import numbers
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from .._correcting.fitting import fitted_groups
+from .._correcting.reporting import group_report, joined_report
+from .._correcting.stored import ByGroup, Correction, Group
+from .._correcting.tables import LINEAR
+from .._io.files import for_pickle, from_pickle, write_model
+from .._learning.report import Report
+from .._rows import foreign
+from .._rows.holding import as_table, unwrap
+from .._rows.labels import read_groups
+from .._rows.opening import open_tables
+from .._rows.rows import Layout, Rows
+from .._runtime import checks
+from .._runtime.errors import NotFittedError, warn
+from .._runtime.needs import Need
+from .._runtime.resources import Job
+from .._solvers.request import Setup
+from .._typing import Array, Data, Progress
+from .model import Model
+from .same_container import like
+from .settings import DEFAULT_MEMORY
+
+_LEAST_ROWS, _LEAST_PAIRS = 5, 3
+_STEPS = Need(corrected_chunks=2**23)  # the steps make a few copies of a chunk, which takes up to 1 MB
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Corrector:
+    """Gives target rows back as the source would have measured them, for a model that cannot be retrained.
+
+    It needs no labels. It weighs whether the columns drifted or the population changed, and gives a gain
+    and an offset only to the columns that drifted. Categories, flags and missing cells never change.
+
+    Parameters
+    ----------
+    columns : list of names or positions, optional
+        The only columns that may be corrected.
+    max_memory, n_threads, random_state, progress : as for `kcov.KOT`
+
+    References
+    ----------
+    Wang, Veltkamp and Kowalski, 1991
+        Multivariate instrument standardization. The paired correction is a ridge form of its direct method.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> source, target = np.random.default_rng(0).normal(10, 2, size=(2, 500, 4))
+    >>> target[:, 2] *= 60
+    >>> corrected = kcov.Corrector().fit(source, target).transform(target)
+    >>> corrected.mean(axis=0).round().tolist(), (corrected == target).all(axis=0).tolist()
+    ([10.0, 10.0, 10.0, 10.0], [True, True, False, True])
+    """
+
+    columns: Any = None
+    max_memory: int | str = DEFAULT_MEMORY
+    n_threads: int | None = None
+    random_state: Any = 0
+    progress: Progress = False
+
+    _state_type = Correction
+    __repr__ = Model.__repr__
+
+    def __post_init__(self) -> None:
+        self._state: Correction | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_state": for_pickle(self._state)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _state=from_pickle(state["_state"]))
+
+    def fit(
+        self, X_source: Data, X_target: Data, *, target_groups: Data = None, paired: bool = False
+    ) -> Self:
+        """Find the correction. It warns if the rows leave that in doubt.
+
+        Parameters
+        ----------
+        X_source, X_target : rows, of shape (rows, columns)
+            They may have missing cells and columns of text or categories.
+        target_groups : array of shape (rows,), optional
+            The site or instrument of each target row. Each of up to 1,000 gets a correction of its own, and
+            needs 5 rows or 3 pairs.
+        paired : bool, default False
+            Whether row i of both tables is the same item. A column may then draw on the others too.
+        """
+        paired, seed, job = checks.flag(paired, "paired"), checks.seed(self.random_state), self._job()
+        source, target = open_tables({"X_source": X_source, "X_target": X_target}, LINEAR.function)
+        if paired and source.count != target.count:
+            raise ValueError(
+                f"paired=True says that row i of both tables is the same item, but X_source has "
+                f"{source.count} rows and X_target has {target.count}"
+            )
+        allowed = None if self.columns is None else _places(_listed(self.columns), source.layout)
+        names, target = (
+            ((), target) if target_groups is None else _grouped(target, target_groups, "target_groups")
+        )
+        _require_rows(source, target, names, _LEAST_PAIRS if paired else _LEAST_ROWS)
+        with job:
+            groups, cautions = zip(*fitted_groups(source, target, allowed, paired, seed, job), strict=True)
+        if doubtful := [place for place, caution in enumerate(cautions) if caution]:
+            which = f" of {', '.join(repr(names[place]) for place in doubtful)}" if names else ""
+            warn(f"the correction{which} is in doubt (see report()): {cautions[doubtful[0]]}")
+        self._state = Correction(Setup(source.layout, LINEAR, "exact", None), names, groups)
+        return self
+
+    def transform(self, X: Data, domain: Data = None) -> Data:
+        """The corrected rows, (rows, columns), in the container, column order and index of `X`.
+
+        A column that did not move comes back bit for bit. One of integers that moved becomes float64. Lists,
+        files, sparse tensors and an AnnData's `raw` come back as NumPy or CSR arrays. Lazy rows stay lazy.
+
+        Parameters
+        ----------
+        X : rows
+        domain : a group's name, or an array of shape (rows,) of those
+            Needed after a fit with `target_groups`.
+        """
+        fitted, job = self._fitted, self._job()
+        by_row = (
+            not isinstance(domain, str | bytes)
+            and isinstance(domain, Iterable)
+            and getattr(domain, "ndim", 1)
+        )
+        if foreign.is_instance(X, "polars", "LazyFrame"):
+            return self.transform(X.collect(), domain).lazy() if by_row else self._lazily(X, domain)
+        table = as_table(unwrap(X, "X"), "X", any_cells=True)
+        rows, names = fitted.setup.open(table, "X"), (domain,)
+        if by_row:
+            names, rows = _grouped(rows, domain, "domain")
+        groups = tuple(map(self._group, names)) or fitted.groups[:1]
+        moved = np.unique(np.concatenate([group.moved for group in groups]))
+        with job, job.holding(_STEPS + Need(row_numbers=10 * rows.count * (rows.groups is not None))):
+            return like(X, table, replace(rows, step=ByGroup(groups)), moved, job)
+
+    def _lazily(self, query: Data, domain: Data) -> Data:
+        correct = partial(replace(self, progress=False)._with(self._fitted).transform, domain=domain)
+        schema = correct(query.clear().collect()).schema
+        pushed = dict.fromkeys(("predicate_pushdown", "projection_pushdown"), False)
+        return query.map_batches(correct, schema=schema, streamable=True, **pushed)
+
+    def report(self, domain: Data = None) -> Report:
+        """What moved, each hypothesis with its weight, what was corrected, and the doubt.
+
+        Its `trust` is what the doubt and the rows like no source row leave of 1. With pairs it is the R² of
+        a typical corrected column with the source's, on items left out.
+
+        Parameters
+        ----------
+        domain : a group's name, optional
+            Without it, all the groups are in one report, which has the worst of each figure.
+        """
+        fitted, columns = self._fitted, self._fitted.setup.layout.columns
+        if domain is None and fitted.names:
+            return joined_report({name: self.report(name) for name in fitted.names})
+        return group_report(self._group(domain), columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted correction as one ``.npz`` file, for `kcov.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            Used as given. A file that is there already stays whole if the save fails.
+        """
+        self._job()  # settings that load would refuse
+        settings = {item.name: getattr(self, item.name) for item in fields(Corrector)} | {
+            "columns": None if self.columns is None else _listed(self.columns),
+            "random_state": self.random_state if isinstance(self.random_state, numbers.Integral) else None,
+            "progress": self.progress is True,
+        }
+        write_model(path, "Corrector", settings, self._fitted)
+
+    def _with(self, state: Correction) -> Self:
+        self._job()
+        self._state = state
+        return self
+
+    @property
+    def _fitted(self) -> Correction:
+        if self._state is None:
+            raise NotFittedError("this Corrector is not fitted yet: call fit first")
+        return self._state
+
+    def _job(self) -> Job:
+        return Job(self.max_memory, self.n_threads, self.progress)
+
+    def _group(self, name: Any) -> Group:
+        names = self._fitted.names
+        if name in (names or (None, "target")):
+            return self._fitted.groups[names.index(name) if names else 0]
+        if not names:
+            raise ValueError(f"domain is {name!r}, but the fit had no target_groups")
+        known = ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
+        raise ValueError(f"domain must be a group that the fit saw ({known}), but is {name!r}")
+
+
+def _listed(columns: Any) -> list[Any]:
+    columns = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else columns
+    return [own.item() if isinstance(own, np.generic) else own for own in columns]
+
+
+def _places(columns: list[Any], layout: Layout) -> Array:
+    """A name comes before a position, since a frame's names may be numbers."""
+    places, names = [], layout.columns or ()
+    for column in columns:
+        found = [place for place, name in enumerate(names) if name == str(column)]
+        if not found and not (type(column) is int and -layout.width <= column < layout.width):
+            known = "no column of that name" if names else "no names"
+            raise ValueError(
+                f"columns has {column!r}, but the tables have {layout.width} columns, and {known}"
+            )
+        places += found or [column % layout.width]
+    return np.array(places, np.intp)
+
+
+def _grouped(rows: Rows, groups: Data, argument: str) -> tuple[tuple[Any, ...], Rows]:
+    """The groups' names, and the rows with each one's place among those."""
+    found, places = read_groups(groups, rows, argument)
+    names = tuple(found if found.dtype.kind in "mM" else found.tolist())
+    return names, replace(rows, groups=places.astype(np.min_scalar_type(len(names))))
+
+
+def _require_rows(source: Rows, target: Rows, names: tuple[Any, ...], least: int) -> None:
+    counts = {rows.name: rows.count for rows in (source, target)}
+    if target.groups is not None:
+        counts |= {
+            f"group {name!r}": count for name, count in zip(names, np.bincount(target.groups), strict=True)
+        }
+    for name, count in counts.items():
+        if count < least:
+            raise ValueError(f"{name} has {count} rows, too few to correct: at least {least} are needed")

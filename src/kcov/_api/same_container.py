@@ -1,0 +1,135 @@
+"""A user's table with new values in some columns, as the kind of container that it came in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._operators.rowwise import map_rows
+from .._rows import chunks, foreign
+from .._rows.encoding import has_other_columns
+from .._rows.holding import Held
+from .._rows.opening import is_sparse, open_like
+from .._rows.readers import ListReader
+from .._rows.rows import Rows
+from .._runtime.needs import Need
+from .._runtime.resources import Job
+from .._typing import Array, Data
+from .regressor import corrected_rows
+
+_EXACT_INTEGERS = 2**53
+
+
+def like(X: Data, table: Held, rows: Rows, moved: Array, job: Job) -> Data:
+    """`X` with the `moved` columns as `rows` read them. `table` and `rows` are `X` as it was opened.
+
+    Arrays and frames are copied and only those columns written, so that no other cell is ever converted.
+    """
+    rows = replace(rows, layout=replace(rows.layout, storage="dense"))
+    places = moved if rows.column_order is None else rows.column_order[moved]
+
+    def write(columns: list[Array]) -> None:
+        out = _Columns(columns)
+        map_rows(rows, job, lambda chunk, _: chunk[:, moved], len(moved), Need(), stage="correcting", out=out)
+
+    if foreign.is_instance(X, "pandas", "DataFrame"):
+        return _pandas(X, places.tolist(), write)
+    if hasattr(table.data, "frame"):
+        return _frame(X, table, places.tolist(), write)
+    if isinstance(X, np.ndarray):
+        return _array(X, places, write)
+    if isinstance(X, list | tuple) and (has_other_columns(table.data) or rows.layout.is_encoded):
+        return _array(table.data.whole() if isinstance(table.data, ListReader) else table.data, places, write)
+    # What is left holds only numbers. As they are, those pass through float64 unchanged.
+    layout = replace(rows.layout, categories=(), left_out=(), single=True)
+    layout = replace(layout, storage="sparse" if is_sparse(table.data) else "dense")
+    values = corrected_rows(
+        replace(open_like(layout, table, rows.name), step=rows.step, groups=rows.groups), (), job
+    )
+    if rows.column_order is not None:
+        values = chunks.with_columns(values, np.argsort(rows.column_order))
+    return _holding(X, values, keeps_type=not len(moved) or table.data.dtype.kind == "f")
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """The `out` of a pass, which writes each column to an array of its own, and skips missing cells."""
+
+    columns: list[Array]
+
+    def __setitem__(self, rows: slice, values: Array) -> None:
+        for column, own in zip(self.columns, values.T, strict=True):
+            np.copyto(column[rows], own, where=~np.isnan(own))
+
+
+def _array(X: Array, places: Array, write: Callable[[list[Array]], None]) -> Array:
+    widens = len(places) and X.dtype.kind not in "fO"
+    if widens and X.dtype.kind in "iu" and X.size and max(int(X.max()), -int(X.min())) > _EXACT_INTEGERS:
+        raise ValueError("X has integers beyond 2**53, which an array of floats would round: pass a frame")
+    out = X.astype(np.float64 if widens else X.dtype, subok=not isinstance(X, np.memmap))
+    write([np.asarray(out)[:, place] for place in places])
+    return out
+
+
+def _pandas(X: Data, places: list[int], write: Callable[[list[Array]], None]) -> Data:
+    import pandas as pd  # type: ignore[import-untyped]
+
+    types: dict[int, Any] = dict.fromkeys(places, np.dtype(np.float64))
+    for place, dtype in zip(places, X.dtypes.iloc[places], strict=True):
+        if dtype.kind == "f":
+            types[place] = dtype
+        elif dtype.kind in "iub" and not isinstance(dtype, np.dtype):
+            types[place] = pd.Float64Dtype()
+    new = {
+        p: np.full(len(X), np.nan, "f4" if getattr(t, "itemsize", 8) == 4 else "f8") for p, t in types.items()
+    }
+    write(list(new.values()))
+    columns = {
+        place: pd.Series(new.pop(place), dtype=types[place], copy=False)
+        if place in types
+        else X.iloc[:, place].reset_index(drop=True)
+        for place in range(X.shape[1])
+    }
+    out = pd.DataFrame(columns, copy=False)
+    out.index, out.columns, out.attrs = X.index, X.columns, X.attrs
+    return out
+
+
+def _frame(X: Data, table: Held, places: list[int], write: Callable[[list[Array]], None]) -> Data:
+    """Of Polars or Arrow, whose columns are never written to, and so can be shared."""
+    import narwhals.stable.v2 as nw
+
+    is_arrow = foreign.is_instance(X, "pyarrow", "Table", "RecordBatch")
+    frame: Any = nw.from_arrow(X, backend="pyarrow") if is_arrow else nw.from_native(X)
+    old = [frame.get_column(table.data.names[place]) for place in places]
+    values = [np.full(len(frame), np.nan, "f4" if own.dtype == nw.Float32 else "f8") for own in old]
+    write(values)
+    new = [
+        nw.new_series(own.name, cells, backend=frame.implementation)
+        for own, cells in zip(old, values, strict=True)
+    ]
+    new = [
+        cells.zip_with(~own.is_null(), own.cast(cells.dtype)) if own.null_count() else cells
+        for own, cells in zip(old, new, strict=True)
+    ]
+    out = (frame.with_columns(new) if new else frame).to_native()
+    if foreign.is_instance(X, "pyarrow", "RecordBatch"):
+        return type(X).from_arrays([own.combine_chunks() for own in out.columns], schema=out.schema)
+    return out
+
+
+def _holding(X: Data, values: Data, keeps_type: bool) -> Data:
+    """The values in a container like `X`. Those of a file stay a NumPy or CSR array."""
+    if foreign.is_instance(X, "anndata", "AnnData"):
+        notes = {name: dict(getattr(X, name)) for name in ("uns", "obsm", "varm", "obsp", "varp", "layers")}
+        return type(X)(values, X.obs.copy(), X.var.copy(), raw=X.raw, **notes)
+    if foreign.is_tensor(X) and not chunks.is_sparse(values):
+        import torch
+
+        return torch.as_tensor(values, dtype=X.dtype if keeps_type else None, device=X.device)
+    if keeps_type and isinstance(getattr(X, "dtype", None), np.dtype):
+        values = values.astype(X.dtype, copy=False)
+    if foreign.is_instance(X, "xarray", "DataArray"):
+        return X.copy(deep=False, data=values)
+    return type(X)(values) if chunks.is_sparse(X) else values

@@ -1,0 +1,173 @@
+"""Comparing two tables column by column, and then the pairs of their columns."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from .._learning.steps import block_of, through
+from .._rows.rows import Rows, rows_of
+from .._runtime.needs import Need, in_turn
+from .._runtime.resources import Job
+from .._typing import Array
+from . import tables
+from .column_tests import (
+    LEAST_DISTANCE,
+    PER_SHARE,
+    Finding,
+    Test,
+    mean_test,
+    of_gaps,
+    of_numbers,
+    of_shares,
+    ranks,
+)
+
+_FALSE_ALARMS = 0.025  # among the columns, and again among the pairs
+_BLOCK = 64  # columns
+_LEAST_FILLED = 8  # cells of a mostly zero column, under which no change could show
+_PAIRED_COLUMNS, _PAIRED_ROWS, _LISTED_PAIRS, _LEAST_CORRELATION = 1024, 4096, 20, 0.1
+_CERTAIN = Test(0.0, 0.0)
+
+
+class Verdict(NamedTuple):
+    """On one column."""
+
+    finding: Finding  # the largest that is beyond chance, or else that on its values
+    moved: bool
+    missing: float  # the change in the share of missing cells
+    hidden: bool = False  # whether it would have moved if the rows were independent
+    keeps_ranks: bool = False  # whether it holds numbers that at most a line moved
+
+
+ABSENT = Verdict(Finding("absent", 1.0, PER_SHARE, _CERTAIN), moved=True, missing=1.0)
+
+
+def compared(
+    domains: list[Rows], seed: int, job: Job
+) -> tuple[dict[int, Verdict], list[tuple[int, int, float, float]]]:
+    """The verdict on each column, and the pairs of columns whose correlation changed, with its two values."""
+    domains = tables.stored_by_zeros(domains)
+    size = min(map(tables.sample_size, domains))
+    held, sampling = tables.sampling_needs(domains, size)
+    job.require(held + in_turn(sampling, *_working_needs(domains, size)), "the comparison")
+    with job.holding(held):
+        tables.refuse_bad_cells(domains, job)
+    places = [tables.sample_places(rows, size, seed) for rows in domains]
+    samples, layout = list(map(tables.sample_at, domains, places)), domains[0].layout
+    if layout.storage == "dense":
+        used = np.setdiff1d(np.arange(layout.width), layout.left_out).astype(np.intp)
+    else:
+        filled = np.concatenate([rows.data.indices[rows.data.data != 0] for rows in samples])
+        used, counts = np.unique(filled, return_counts=True)
+        used = used[counts >= _LEAST_FILLED]
+    verdicts: dict[int, Verdict] = {}
+    for start in range(0, len(used), _BLOCK):
+        block = used[start : start + _BLOCK]
+        verdicts.update(
+            zip(block.tolist(), _verdicts(samples, places, block, _FALSE_ALARMS / len(used)), strict=True)
+        )
+        job.report("comparing columns", len(verdicts), len(used))
+    steady = np.array([column for column, own in verdicts.items() if own.keeps_ranks], np.intp)
+    return verdicts, _changed_pairs(samples, _evenly(steady, _PAIRED_COLUMNS), seed)
+
+
+def _working_needs(domains: list[Rows], size: int) -> list[Need]:
+    rows, width = sum(min(size, own.count) for own in domains), domains[0].layout.width
+    paired = min(width, _PAIRED_COLUMNS)
+    reading = Need(
+        tiles=2**21,
+        sparse_entries=24
+        * sum(own.entries(size) for own in domains)
+        * (domains[0].layout.storage == "sparse"),
+    )
+    return [
+        reading + Need(sampled_columns=rows * (48 * min(width, _BLOCK) + 200)),
+        reading + Need(ranked_columns=32 * min(rows, 2 * _PAIRED_ROWS) * paired, correlations=96 * paired**2),
+    ]
+
+
+def _evenly(items: Array, most: int) -> Array:
+    return items if len(items) <= most else items[np.linspace(0, len(items) - 1, most).astype(np.intp)]
+
+
+def _verdicts(samples: list[Rows], places: list[Array], block: Array, level: float) -> Iterator[Verdict]:
+    layout = samples[0].layout
+    categories = tuple(layout.categories[column] for column in block) if layout.categories else ()
+    layout = replace(
+        layout, storage="dense", width=len(block), columns=None, categories=categories, left_out=()
+    )
+    sides = [rows_of(block_of(rows.data, block), rows.name, layout) for rows in samples]
+    columns = tables.typed(sides, [0 * own for own in places])  # a counter is compared as any column is
+    reasons = {note.column: note.kind for note in columns.left_out}
+    tamed = [through(columns.tame, rows.data) for rows in sides]
+    for place in range(len(block)):
+        gaps = [np.isnan(own[:, place]) for own in tamed]
+        values = [own[~missing, place] for own, missing in zip(tamed, gaps, strict=True)]
+        missing = of_gaps(gaps[0], gaps[1], level)
+        if reasons.get(place) == "absent":
+            finding = missing._replace(kind="absent", test=_CERTAIN)
+            yield Verdict(finding, bool(missing.size), missing.size)
+            continue
+        is_category = bool(categories) and categories[place] is not None
+        is_number = place in columns.movable or (place in reasons and not is_category)
+        finding = (of_numbers if is_number else of_shares)(values[0], values[1], level)
+        if place in reasons:
+            finding = finding._replace(
+                kind="stuck", gain=0.0, offset=np.nan if is_category else float(values[1][0])
+            )
+        findings = [finding, missing] if any(map(np.any, gaps)) else [finding]
+        large = [own for own in findings if own.distance >= LEAST_DISTANCE]
+        sure = [own for own in large if own.test.pvalue < level / len(findings)]
+        hidden = not sure and any(own.test.if_shuffled < level / len(findings) for own in large)
+        keeps_ranks = not is_category and all(own.kind in ("offset", "gain") for own in sure)
+        yield Verdict(
+            max(sure or [finding], key=lambda own: own.distance),
+            bool(sure),
+            missing.size,
+            hidden,
+            keeps_ranks,
+        )
+
+
+def _normal_scores(values: Array) -> Array:
+    """Of variance 1 over the cells that are not missing, and 0 in those that are."""
+    scores = np.zeros(values.shape)
+    for place, column in enumerate(values.T):
+        if (present := ~np.isnan(column)).any():
+            own = scipy.special.ndtri((ranks(column[present]) + 1) / 2)
+            scores[present, place] = (own - own.mean()) / own.std() if np.ptp(own) else 0
+    return scores
+
+
+def _changed_pairs(samples: list[Rows], columns: Array, seed: int) -> list[tuple[int, int, float, float]]:
+    """By the correlations of each domain's own normal scores, which no change in a single column alters."""
+    if len(columns) < 2:
+        return []
+    sides = [
+        _normal_scores(block_of(rows.distinct_sample(_PAIRED_ROWS, seed).read(0, _PAIRED_ROWS), columns))
+        for rows in samples
+    ]
+    first, second = (own.T @ own / len(own) for own in sides)
+    noise = sum(((own**2).T @ own**2 / len(own)) / len(own) for own in sides) + 1e-12
+    scores = np.triu((second - first) ** 2 / noise * (abs(second - first) >= _LEAST_CORRELATION), 1)
+    level, found = _FALSE_ALARMS / (len(columns) * (len(columns) - 1) / 2), []
+    for a, b in zip(
+        *np.unravel_index(np.argsort(-scores, axis=None)[:_LISTED_PAIRS], scores.shape), strict=True
+    ):
+        if not scores[a, b]:
+            break
+        # The first-order change of a correlation with each row. Products alone would overstate its noise.
+        influences = [
+            own[:, a] * own[:, b] - r[a, b] / 2 * (own[:, a] ** 2 + own[:, b] ** 2 - r[a, a] - r[b, b])
+            for own, r in zip(sides, (first, second), strict=True)
+        ]
+        before, after = (float(r[a, b] / (np.sqrt(r[a, a] * r[b, b]) or 1)) for r in (first, second))
+        # Fisher's test guards few rows, whose influences look too small for the pair that stands out.
+        gap = np.ptp(np.arctanh(np.clip([before, after], -0.999, 0.999)))
+        fisher = 2 * scipy.special.ndtr(-gap / np.sqrt(sum(1 / max(1, len(own) - 3) for own in sides)))
+        if fisher < level and mean_test([np.concatenate(influences)], len(sides[0]), level).pvalue < level:
+            found.append((int(columns[a]), int(columns[b]), before, after))
+    return found

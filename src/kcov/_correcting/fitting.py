@@ -1,0 +1,129 @@
+"""The fit of a `Corrector`: sample both tables, and find each group's steps, diagnostics and warning."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from .._learning.changes import largest_changes
+from .._learning.columns import Columns
+from .._learning.corrections import Gaps
+from .._learning.hypotheses import NOTHING, Hypothesis
+from .._learning.report import LOW_TRUST, Diagnostics
+from .._learning.steps import block_of, through
+from .._rows.rows import Rows
+from .._runtime.needs import Need, in_turn
+from .._runtime.resources import Job
+from .._typing import Array
+from . import tables
+from .paired import transfer
+from .stored import Group
+from .unpaired import PILOT_ROWS, Unpaired
+from .weighing import blended, disagreements, fitted_slopes
+
+_ONE_CLASS = np.ones(1)
+
+
+def fitted_groups(
+    source: Rows, target: Rows, allowed: Array | None, paired: bool, seed: int, job: Job
+) -> Iterator[tuple[Group, str]]:
+    """The correction of each group, and its warning or "". Only `allowed` columns may move."""
+    source, target = domains = tables.stored_by_zeros([source, target])
+    size = min(map(tables.sample_size, domains))
+    samples, sampling = tables.sampling_needs(domains, size)
+    held = samples + Need(row_numbers=26 * target.count * (target.groups is not None))
+    job.require(held + in_turn(sampling, _working_need(domains, size)), "the fit")
+    with job.holding(held):
+        tables.refuse_bad_cells(domains, job)
+        for own in _group_places(target, size, seed):
+            places = [own if paired else tables.sample_places(source, size, seed), own]
+            # Standards often come in ascending order, which must not make a column a counter of the rows.
+            numbers = [0 * own] * 2 if paired else places
+            columns = tables.typed(list(map(tables.sample_at, domains, places)), numbers)
+            free = columns.movable if allowed is None else np.intersect1d(columns.movable, allowed)
+            if not len(free):
+                yield Group((), _diagnostics(columns, {NOTHING.name: 1.0}, 1.0, 0.0)), ""
+            else:
+                yield _from_pairs(columns, free) if paired else _from_clusters(columns, free, seed, job)
+
+
+def _group_places(target: Rows, size: int, seed: int) -> Iterator[Array]:
+    if target.groups is None:
+        yield tables.sample_places(target, size, seed)
+        return
+    for number in range(int(target.groups.max()) + 1):
+        places = np.flatnonzero(target.groups == number)
+        yield places[tables.sample_places(replace(target.take(places), groups=None), size, seed)]
+
+
+def _working_need(domains: list[Rows], size: int) -> Need:
+    rows = sum(min(size, own.count) for own in domains)
+    levels = sum(min(len(own), 128) for own in domains[0].layout.categories if own)
+    width = min(domains[0].layout.width, sum(map(tables.filled_width, domains))) + levels
+    return Need(
+        sampled_columns=64 * rows * width + 3000 * width,
+        coordinates=rows * (40 * min(width, 64) + 800),
+        pilot_matrices=56 * min(rows, PILOT_ROWS + 24) ** 2,
+        tiles=2**22,
+    )
+
+
+def _from_pairs(columns: Columns, allowed: Array) -> tuple[Group, str]:
+    source, target = (
+        block_of(through(columns.tame, rows.data), columns.movable)
+        for rows in (columns.source, columns.target)
+    )
+    steps, agreement = transfer(source, target, columns.movable, allowed)
+    name = "the columns moved, as the pairs show" if len(steps[0].columns) else NOTHING.name
+    caution = (
+        f"the corrected rows explain only {agreement:.0%} of a typical column's variance in the source: "
+        "check that row i of both tables is the same item"
+    )
+    return Group(steps, _diagnostics(columns, {name: 1.0}, agreement, 0.0)), caution * (agreement < LOW_TRUST)
+
+
+def _from_clusters(columns: Columns, allowed: Array, seed: int, job: Job) -> tuple[Group, str]:
+    seen, slopes = Unpaired(columns, seed, job), fitted_slopes()
+    candidates = seen.candidates()
+    weights, odds = slopes.weigh([own.figures for own in candidates])
+    steps = [own.step for own in candidates]
+    step = blended(steps, weights, allowed)
+    (_, variance), target = (
+        columns.moments(rows, allowed).of_mixture(_ONE_CLASS) for rows in (columns.source, columns.target)
+    )
+    apart = disagreements(steps, step, allowed, target, variance)
+    each, unknown = odds * apart, seen.unknown_share(step) if len(candidates) > 1 else 0.0
+    doubt, weighed = (
+        min(1.0, float(each.sum())),
+        dict.fromkeys((own.hypothesis.name for own in candidates), 0.0),
+    )
+    for candidate, weight in zip(candidates, weights, strict=True):
+        weighed[candidate.hypothesis.name] += weight
+    cautions = []
+    if doubt > slopes.doubt_limit:
+        cautions.append(_rivalry(candidates[apart.argmin()].hypothesis, candidates[each.argmax()].hypothesis))
+    if unknown > slopes.unknown_limit:
+        cautions.append(f"about {unknown:.0%} of the rows are like no source row, even after the correction")
+    diagnostics = _diagnostics(columns, weighed, (1 - doubt) * (1 - unknown), doubt)
+    return Group((step,), replace(diagnostics, unknown_share=unknown)), "; and ".join(cautions)
+
+
+def _rivalry(first: Hypothesis, second: Hypothesis) -> str:
+    question = (
+        "how much of the change is drift, and how much lies in the things measured"
+        if first is second
+        else f"whether {first.reading}, or {second.reading}. The correction leans to the first"
+    )
+    return (
+        f"the rows alone cannot tell {question}. A few items measured in both domains settle it "
+        "(paired=True), and columns= keeps the correction to the columns that are known to drift"
+    )
+
+
+def _diagnostics(columns: Columns, weighed: dict[str, float], trust: float, doubt: float) -> Diagnostics:
+
+    gaps = Gaps.between(columns.moments(columns.source), _ONE_CLASS, columns.moments(columns.target))
+    notes = largest_changes(columns, gaps, _ONE_CLASS)
+    shifted = list(weighed) != [NOTHING.name]
+    weights = np.array(list(weighed.values()))
+    return Diagnostics(trust, np.empty(0), tuple(weighed), weights, doubt, shifted=shifted, columns=notes)

@@ -1,0 +1,50 @@
+"""A fitted correction in plain words."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._learning.report import Report, _listed, column_name
+from .._learning.steps import Affine
+from .stored import Group, Mixing
+
+
+def formula(gain: float, offset: float) -> str:
+    """Such as "1.8 x + 32"."""
+    return (
+        f"{gain:.4g} " * (gain != 1)
+        + "x"
+        + f" {'-' if offset < 0 else '+'} {abs(offset):.4g}" * (offset != 0)
+    )
+
+
+def group_report(group: Group, names: Sequence[str] | None) -> Report:
+    report, sentences = group.diagnostics.report((), names, {}), []
+    for step in group.steps:
+        if isinstance(step, Affine) and len(step.columns):
+            lines = zip(step.columns.tolist(), step.scale[0].tolist(), step.shift[0].tolist(), strict=True)
+            changes = [f"{column_name(column, names)} to {formula(*line)}" for column, *line in lines]
+            sentences.append(f"It takes {_listed(changes)}.")
+        elif isinstance(step, Mixing):
+            sentences.append("Each of those also takes a share of the other columns.")
+    if not sentences or report.corrected != "Nothing.":  # it names the columns that are left out
+        sentences.append(report.corrected)
+    return replace(report, corrected=" ".join(sentences))
+
+
+def joined_report(reports: Mapping[Any, Report]) -> Report:
+    """Each group's sentences, the hypotheses' mean weights, and the worst of each figure."""
+    weights = defaultdict[str, float](float)
+    for name, weight in (item for own in reports.values() for item in own.hypotheses.items()):
+        weights[name] += weight / len(reports)
+    return Report(
+        min(own.trust for own in reports.values()),
+        " ".join(f"{name!r}: {own.moved}" for name, own in reports.items()),
+        " ".join(f"{name!r}: {own.corrected}" for name, own in reports.items()),
+        {},
+        {},
+        dict(sorted(weights.items(), key=lambda item: -item[1])),
+        max(own.doubt or 0 for own in reports.values()),
+        max(own.unknown_share or 0 for own in reports.values()),
+    )

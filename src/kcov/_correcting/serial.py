@@ -1,0 +1,35 @@
+"""How much less a mean over rows in a series says than one over independent rows."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import scipy
+
+from .._methods.series import Series, dependence_lags
+from .._typing import Array
+
+
+def _products(centred: Array, lag: int) -> Array:
+    return np.einsum("ij,ij->i", centred[:-lag], centred[lag:])
+
+
+def variance_inflation(domains: Sequence[Array]) -> tuple[list[float], list[int]]:
+    """For each table of scores, the factor on the variance of their means, and its degrees of freedom.
+
+    It is the variance of the slowest cosines over the rows (Lazarus, Lewis, Stock and Watson, 2018), and at
+    least that of a first-order autoregression, since few cosines often say too little.
+    """
+    centred = [own - own.mean(axis=0) for own in domains]
+    lags = dependence_lags([Series(len(own), partial(_products, own)) for own in centred])
+    factors, freedoms = [], []
+    for own, lag in zip(centred, lags, strict=True):
+        total, waves = np.vdot(own, own) or 1.0, max(1, len(own) // (2 * lag))
+        alike = max(0.0, _products(own, 1).sum() / total)
+        factor = (1 + alike) / (1 - alike)
+        if lag > 1:
+            slowest = scipy.fft.dct(own, axis=0, norm="ortho")[1 : waves + 1]
+            factor = max(factor, np.vdot(slowest, slowest) / waves * len(own) / total)
+        factors.append(float(factor))
+        freedoms.append(waves if lag > 1 else len(own) - 1)
+    return factors, freedoms

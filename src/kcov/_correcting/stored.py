@@ -1,0 +1,90 @@
+"""What a fitted `Corrector` is: column steps for each group. It says nothing of how they were found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._learning.report import Diagnostics
+from .._learning.steps import HOST, Affine, _OnColumns
+from .._operators.ops import Ops
+from .._rows import chunks
+from .._solvers.request import Setup
+from .._typing import Array, Chunk, Data
+
+
+@dataclass(frozen=True, eq=False)
+class Mixing(_OnColumns):
+    """Adds (x - centre) @ left @ right to the `outputs`, among its columns. A missing cell adds nothing."""
+
+    centre: Array
+    left: Array  # (columns, rank)
+    right: Array  # (rank, outputs)
+    outputs: Array
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        out = values.copy()
+        out[:, self.columns.searchsorted(self.outputs)] += (
+            np.nan_to_num(values - self.centre) @ self.left @ self.right
+        )
+        return out
+
+    def is_sound(self) -> bool:
+        shaped = self.centre.shape == self.columns.shape == self.left.shape[:-1]
+        shaped = shaped and self.right.shape == (*self.left.shape[1:], *self.outputs.shape)
+        return shaped and self.right.ndim == 2 and bool(np.isin(self.outputs, self.columns).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One site or instrument."""
+
+    steps: tuple[Affine | Mixing, ...]
+    diagnostics: Diagnostics
+
+    @property
+    def moved(self) -> Array:
+        """The columns that the steps change, ascending."""
+        changed = (step.outputs if isinstance(step, Mixing) else step.columns for step in self.steps)
+        return np.unique(np.concatenate([np.empty(0, np.intp), *changed]))
+
+    def __call__(self, chunk: Chunk, ops: Ops = HOST) -> Chunk:
+        for step in self.steps:
+            chunk = step(chunk, ops) if len(step.columns) else chunk
+        return chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    setup: Setup
+    names: Data  # of the groups, as a tuple; empty without target_groups
+    groups: tuple[Group, ...]
+
+    def is_sound(self) -> bool:
+        columns, width = (
+            [step.columns for group in self.groups for step in group.steps],
+            self.setup.layout.width,
+        )
+        return (
+            isinstance(self.names, tuple)
+            and len(self.groups) == max(1, len(self.names))
+            and all(own.ndim == 1 and own.dtype.kind == "i" for own in columns)
+            and all((np.diff(own, prepend=-1, append=width) > 0).all() for own in columns)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ByGroup:
+    """The `step` of `Rows` that takes each row through its own group's steps, by default the first's."""
+
+    groups: tuple[Group, ...]
+
+    @property
+    def added(self) -> int:
+        return max([0, *(len(step.columns) for group in self.groups for step in group.steps)])
+
+    def __call__(self, chunk: Chunk, groups: Array | None, ops: Ops | None = None) -> Chunk:
+        if groups is None or not len(groups):
+            return self.groups[0](chunk)
+        places = {number: np.flatnonzero(groups == number) for number in np.unique(groups)}
+        parts = chunks.concatenate([self.groups[number](chunk[own]) for number, own in places.items()])
+        return parts[np.argsort(np.concatenate(list(places.values())))]

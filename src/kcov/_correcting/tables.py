@@ -1,0 +1,63 @@
+"""The samples of two tables that `compare` and `Corrector` work on, and the memory that those take."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .._learning.columns import Columns, is_mostly_zero
+from .._learning.sampling import in_memory, stratified, subset
+from .._operators.kernels import Kernel
+from .._operators.rowwise import row_walk, sum_rows
+from .._rows.rows import Rows
+from .._runtime import planner
+from .._runtime.needs import Need, in_turn, together
+from .._runtime.resources import Job
+from .._typing import Array
+
+LINEAR = Kernel("linear")
+_SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, (1024, 2**14)
+
+
+def stored_by_zeros(domains: Sequence[Rows]) -> list[Rows]:
+    """The rows as sparse ones if most cells are 0 and else as dense ones, whatever their container."""
+    storage = "sparse" if is_mostly_zero(list(domains)) else "dense"
+    return [replace(rows, layout=replace(rows.layout, storage=storage)) for rows in domains]  # type: ignore[arg-type]
+
+
+def sample_size(rows: Rows) -> int:
+    return int(np.clip(_SAMPLE_CELLS // filled_width(rows), *_SAMPLE_ROWS))
+
+
+def filled_width(rows: Rows) -> int:
+    """The most columns that over half of the rows can fill."""
+    return max(1, min(rows.layout.width, 2 * rows.entries(rows.count) // rows.count))
+
+
+def sampling_needs(domains: Sequence[Rows], size: int) -> tuple[Need, Need]:
+    """What samples of this size hold, and what checking all the rows and drawing those takes beside that."""
+    samples = [rows.distinct_sample(size, 0) for rows in domains]
+    priorities = Need(priorities=80 * min(max(rows.count for rows in domains), 2**16 + size))
+    stages = [planner.snapshot_of(rows, rows.count) + priorities for rows in samples]
+    stages += [row_walk(rows, 0, Need()).least() for rows in domains]
+    return together(map(planner.copy_of, samples)), in_turn(*stages)
+
+
+def refuse_bad_cells(domains: Sequence[Rows], job: Job) -> None:
+    for rows in domains:
+        sum_rows(rows, job, lambda *_: (), 0, Need(), stage=f"reading {rows.name}")
+
+
+def sample_places(rows: Rows, size: int, seed: int) -> Array:
+    """Ascending, so that a series keeps its order. Tables of one length get the same places."""
+    return stratified(rows, size, np.random.default_rng(seed))[0]
+
+
+def sample_at(rows: Rows, places: Array) -> Rows:
+    return replace(in_memory(subset(rows, places)), groups=None)
+
+
+def typed(samples: Sequence[Rows], places: Sequence[Array]) -> Columns:
+    """The types of the columns of two samples, which were drawn at these places."""
+    source, target = samples
+    return Columns.of(LINEAR, source, target, list(places), source.layout.storage == "sparse")
