@@ -92,7 +92,9 @@ def _from_clusters(columns: Columns, allowed: Array, seed: int, job: Job) -> tup
         columns.moments(rows, allowed).of_mixture(_ONE_CLASS) for rows in (columns.source, columns.target)
     )
     apart = disagreements(steps, step, allowed, target, variance)
-    each, unknown = odds * apart, seen.unknown_share(step) if len(candidates) > 1 else 0.0
+    # A column that the user has ruled out is no cause for doubt about the others.
+    unknown = seen.unknown_share(blended(steps, weights, columns.movable)) if len(candidates) > 1 else 0.0
+    each = odds * apart
     doubt, weighed = (
         min(1.0, float(each.sum())),
         dict.fromkeys((own.hypothesis.name for own in candidates), 0.0),

@@ -46,17 +46,13 @@ def transfer(source: Array, target: Array, columns: Array, allowed: Array) -> Tr
     if ridge is not None and moved.any():
         # The ridge was fitted on columns that all have their gain, but only the moved ones will.
         left, right = ridge[0] * np.where(moved, 1, gain)[:, None], ridge[1][:, moved]
-        steps.append(
-            Mixing(columns, np.where(moved, wanted_mean, mean), left, right, columns[moved])
-        )
+        steps.append(Mixing(columns, np.where(moved, wanted_mean, mean), left, right, columns[moved]))
     varies = variance > 0
     agreement = np.median(1 - errors[varies] / variance[varies]) if varies.any() else 1
     return Transfer(tuple(steps), float(np.clip(agreement, 0, 1)))
 
 
-def _gains(
-    wanted: Array, given: Array, end: Array, start: Array, counts: Array
-) -> tuple[Array, Array]:
+def _gains(wanted: Array, given: Array, end: Array, start: Array, counts: Array) -> tuple[Array, Array]:
     """The gains, and the smaller p-value of a paired t-test and of Pitman's test of the variances."""
     first, second, cross = (
         (a * b).sum(axis=0) for a, b in ((wanted, wanted), (given, given), (wanted, given))
@@ -91,9 +87,10 @@ def _ridge(given: Array, residuals: Array, variance: Array) -> tuple[tuple[Array
         return ((residuals - (vectors * kept) @ projected) / (1 - leverage)[:, None]) ** 2
 
     penalties = np.append(_PENALTIES / given.shape[1], np.inf)
-    errors = np.array([left_out(penalty) @ units for penalty in penalties]) + _ROUNDING
+    # In logarithms, so that columns of pure noise, which no ridge helps, do not drown the others.
+    errors = np.array([np.log(left_out(own) * units + _ROUNDING).mean(axis=1) for own in penalties])
     best = errors.mean(axis=1).argmin()
-    gains = np.log(errors[-1] / errors[best])
+    gains = errors[-1] - errors[best]
     penalty = penalties[best if gains.mean() > _SURE * gains.std() / np.sqrt(count - 1) else -1]
     factors = scale[:, None] * axes.T, (values / (values**2 + penalty))[:, None] * projected
     return factors if np.isfinite(penalty) else None, left_out(penalty).mean(axis=0)

@@ -23,6 +23,7 @@ from .serial import variance_inflation
 from .tables import LINEAR
 
 PILOT_ROWS = 400
+_WITHIN_NOISE = np.log(2)  # the misfit of a squared MMD as large as its noise
 _SURE = 2.0  # standard errors
 
 FEW = FEW_COLUMNS._replace(new_mix=True)
@@ -43,6 +44,14 @@ class Candidate(NamedTuple):
     hypothesis: Hypothesis
     step: Affine  # on the columns that it moves
     figures: dict[str, float]  # the evidence
+
+
+def needed(candidates: list[Candidate]) -> list[Candidate]:
+    """Those that Occam's razor leaves. If a drift alone fits within noise, a new mix could only blur it."""
+    fits = any(
+        own.hypothesis.name == DRIFT.name and own.figures["misfit"] < _WITHIN_NOISE for own in candidates
+    )
+    return [own for own in candidates if not (fits and own.hypothesis.name == DRIFT_AND_MIX.name)]
 
 
 class Unpaired:
@@ -128,13 +137,14 @@ class Unpaired:
             (DRIFT_AND_MIX, self._matched(near_mix), near_mix, ", from the rows as they are"),
         ]
         shift = self._shift_figures(self._place(nothing), self._place(drift))
-        return [
+        found = [
             Candidate(
                 hypothesis, step, self._figures(hypothesis, step, mix, shift) | {hypothesis.name + start: 1.0}
             )
             for hypothesis, step, mix, start in options
             if len(step.columns) or hypothesis is NOTHING
         ]
+        return needed(found)
 
     @cached_property
     def _pilots(self) -> list[Array]:
