@@ -195,7 +195,11 @@ def along_the_classes() -> Iterator[Made]:
     """The hardest case to read: an offset along the line between two classes, or else a new mix of them."""
     random = np.random.default_rng(0)
     for turn in range(150):
-        width, count, classes = int(_log_uniform(random, 2, 20)), int(_log_uniform(random, 60, 400)), random.integers(2, 4)
+        width, count, classes = (
+            int(_log_uniform(random, 2, 20)),
+            int(_log_uniform(random, 60, 400)),
+            random.integers(2, 4),
+        )
         step = random.normal(size=width)
         step *= random.uniform(2, 5) / np.linalg.norm(step)
         y = random.integers(classes, size=2 * count)
@@ -205,4 +209,6 @@ def along_the_classes() -> Iterator[Made]:
             offset = step * random.choice([-1, 1]) * _log_uniform(random, 0.2, 2)
             yield replace(task, X_target=task.X_target + offset), True
         else:
-            yield from ((own, False) for own in suite.varied(task, random.choice(["subset", "skewed"]), random))
+            yield from (
+                (own, False) for own in suite.varied(task, random.choice(["subset", "skewed"]), random)
+            )

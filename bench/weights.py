@@ -24,7 +24,14 @@ from . import suite
 from .candidates import Record, cache_for, records
 
 _FILE = Path(__file__).parents[1] / "src/kcov/_learning/slopes.json"
-_KIND_WEIGHTS = {"natural": 2, "regression": 2, "table": 4, "paper": 20, "Reuters": 100, "unshifted": 2}  # of each set's tasks of that kind
+_KIND_WEIGHTS = {
+    "natural": 2,
+    "regression": 2,
+    "table": 4,
+    "paper": 20,
+    "Reuters": 100,
+    "unshifted": 2,
+}  # of each set's tasks of that kind
 _MOST_WARNINGS = 0.19  # of the tasks with no labels
 _CLEAR_REGRET = 0.165  # which gets a warning however many do
 _REAL_PAIRS = 2  # further weight in the fit of trust, as their accuracy is the hardest to foresee
@@ -151,7 +158,12 @@ class Fitter:
             Counter(task[:2] for task in self.tasks),
             np.array([task.kind == "made" for task in self.tasks]),
         )
-        shares = used * np.array([_KIND_WEIGHTS.get(task.data, _KIND_WEIGHTS.get(task.kind, 1)) / counts[task[:2]] for task in self.tasks])
+        shares = used * np.array(
+            [
+                _KIND_WEIGHTS.get(task.data, _KIND_WEIGHTS.get(task.kind, 1)) / counts[task[:2]]
+                for task in self.tasks
+            ]
+        )
         share = self._settings.made_share
         return np.where(made, used * share / (used & made).sum(), shares * (1 - share) / shares[~made].sum())
 

@@ -1,7 +1,9 @@
 """Domain adaptation by aligning covariances in a kernel's feature space."""
 
 from ._api.aligners import KOT, KWC
+from ._api.changes import Changes, compare
 from ._api.classifier import AlignedClassifier
+from ._api.corrector import Corrector
 from ._api.covariance import KernelCovariance
 from ._api.distances import MMDResult, bures_distance, mmd, wasserstein_distance
 from ._api.integration import integrate
@@ -20,6 +22,8 @@ __all__ = [
     "AlignedClassifier",
     "AlignedRegressor",
     "BudgetError",
+    "Changes",
+    "Corrector",
     "InvariantKernel",
     "KcovWarning",
     "KernelCovariance",
@@ -28,6 +32,7 @@ __all__ = [
     "NotFittedError",
     "Report",
     "bures_distance",
+    "compare",
     "integrate",
     "kernel_matmul",
     "kernel_matrix",

@@ -28,7 +28,11 @@ def unclaimed(axes: Term, lda: AlignedLDA, places: Array, answer: Array, moved: 
     target, source_shares, mix = lda.target, lda.source_shares, lda.mix
     logits, points = lda.scores(lda.head)[places], target.directions[-1][places]
     shares, tops = target.shares[places] / target.shares[places].sum(), logits.max(axis=1)
-    sure = -np.log(np.exp(answer[places] - answer[places].max(axis=1, keepdims=True)).sum(axis=1)) if _SOFT else answer[places].max(axis=1)
+    sure = (
+        -np.log(np.exp(answer[places] - answer[places].max(axis=1, keepdims=True)).sum(axis=1))
+        if _SOFT
+        else answer[places].max(axis=1)
+    )
     scores, labels = -_OWN * _standardised(tops) - _ANSWER_WEIGHT * _standardised(sure), logits.argmax(axis=1)
     crowding = np.log((np.bincount(labels, shares, len(mix)) + _LEAST_SHARE) / (mix + _LEAST_SHARE))[labels]
     step = 1 + len(source_shares) // 1024

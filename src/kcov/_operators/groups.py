@@ -37,7 +37,7 @@ def apply_by_group(
     maps: Mapping[int, tuple[KernelMap, Array | None]], codes: Array, rows: Rows, job: Job
 ) -> Data:
     """Each row's values under its own group's map, (rows, width), as `KernelMap.apply` delivers them."""
-    width, stage = next(iter(maps.values()))[0].width, f"transform of {rows.name}"
+    width, stage = next(iter(maps.values()))[0].columns, f"transform of {rows.name}"
 
     def transform(part: Rows, job: Job) -> Array:
         assert part.groups is not None
