@@ -24,7 +24,8 @@ from . import suite
 from .candidates import Record, cache_for, records
 
 _FILE = Path(__file__).parents[1] / "src/kcov/_learning/slopes.json"
-_KIND_WEIGHTS = {
+# Of each set's tasks of that kind, or of a set by its name.
+_KIND_WEIGHTS = {"natural": 2, "regression": 2, "unshifted": 2, "table": 4, "paper": 20, "Reuters": 100}
     "natural": 2,
     "regression": 2,
     "table": 4,
