@@ -26,8 +26,8 @@ from .sampling import labels_of, stratified, subset
 from .steps import Steps, stepped
 
 _WRONG_LABEL = 0.05  # added to each probability, so that one wrong label decides nothing
-_FACTORS = np.array([0.02, 0.15, 0.3, 0.6, 1.2])  # on the logits, which the labelled rows weigh
-_MIX, _AXES, _LOCAL = 2.0, 5.0, 5.0  # prior variances of the logits' change: a constant, smooth and local
+_FACTORS = np.array([0.05, 0.3, 0.6, 1.2, 2.4])  # on the logits, which the labelled rows weigh
+_MIX, _AXES, _LOCAL = 1.0, 5.0, 2.0  # prior variances of the logits' change: a constant, smooth and local
 _FOLDS = 5
 _CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in units of y's variance
 _LEAST_NOISE = 1e-6

@@ -10,9 +10,6 @@ from .heads import Largest, NeighbourMean
 from .predictor import Function, Term
 
 _CLAIM_WEIGHT = _SURPLUS_WEIGHT = 2  # where the distance has 1, each in its own deviations over the target
-_ANSWER_WEIGHT = 1
-_SOFT = False
-_OWN = 1
 _OTHER_MIX = 0.25  # in total variation: by then a surplus of rows shows a known class that has grown
 _NEAREST, _FADING = 3, 0.02
 _REACH = 0.03  # in cosine: a source row's pull on a target row falls by e over this
@@ -28,12 +25,8 @@ def unclaimed(axes: Term, lda: AlignedLDA, places: Array, answer: Array, moved: 
     target, source_shares, mix = lda.target, lda.source_shares, lda.mix
     logits, points = lda.scores(lda.head)[places], target.directions[-1][places]
     shares, tops = target.shares[places] / target.shares[places].sum(), logits.max(axis=1)
-    sure = (
-        -np.log(np.exp(answer[places] - answer[places].max(axis=1, keepdims=True)).sum(axis=1))
-        if _SOFT
-        else answer[places].max(axis=1)
-    )
-    scores, labels = -_OWN * _standardised(tops) - _ANSWER_WEIGHT * _standardised(sure), logits.argmax(axis=1)
+    scores = -_standardised(tops) - _standardised(answer[places].max(axis=1))
+    labels = logits.argmax(axis=1)
     crowding = np.log((np.bincount(labels, shares, len(mix)) + _LEAST_SHARE) / (mix + _LEAST_SHARE))[labels]
     step = 1 + len(source_shares) // 1024
     neglect = _neglect(points, shares, lda.source_directions[::step], step * source_shares[::step])
