@@ -28,11 +28,9 @@ from .corrections import KINDS, frozen_model, labelled_sets
 
 SLOPES = Path(__file__).parents[1] / "src/kcov/_correcting/slopes.json"
 MADE_TASKS = 400
-POINTS = (
-    20  # of accuracy, that an error of one deviation in the corrected rows costs where the truth is known
-)
+POINTS = 20  # of accuracy, that an error of one deviation in corrected rows costs where the truth is known
 RIDGE = 0.01
-DOUBT_LIMIT, UNKNOWN_LIMIT = 0.3, 0.5
+DOUBT_LIMIT = 0.3
 SHARES = dict.fromkeys(KINDS, 1.0) | {"selected": 0.3, "made": 1.0}
 
 
@@ -139,7 +137,7 @@ def fitted(trials: list[Trial], ridge: float = RIDGE) -> Slopes:
     named = (
         dict(zip(ranges, (own / scales).round(4).tolist(), strict=True)) for own in (answer, plausibility)
     )
-    return Slopes(*named, {}, ranges, DOUBT_LIMIT, UNKNOWN_LIMIT, f"{counts.total()} tasks")
+    return Slopes(*named, {}, ranges, DOUBT_LIMIT, f"{counts.total()} tasks")
 
 
 def held_out(folder: Path, trials: list[Trial]) -> str:

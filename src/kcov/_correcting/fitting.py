@@ -21,6 +21,8 @@ from .stored import Group
 from .unpaired import PILOT_ROWS, Unpaired
 from .weighing import blended, disagreements, fitted_slopes
 
+_MOST_UNKNOWN = 0.5  # a larger share of rows like no source row gets a warning
+
 _ONE_CLASS = np.ones(1)
 
 
@@ -102,9 +104,9 @@ def _from_clusters(columns: Columns, allowed: Array, seed: int, job: Job) -> tup
     for candidate, weight in zip(candidates, weights, strict=True):
         weighed[candidate.hypothesis.name] += weight
     cautions = []
-    if doubt > slopes.doubt_limit:
+    if doubt > slopes.regret_limit:
         cautions.append(_rivalry(candidates[apart.argmin()].hypothesis, candidates[each.argmax()].hypothesis))
-    if unknown > slopes.unknown_limit:
+    if unknown > _MOST_UNKNOWN:
         cautions.append(f"about {unknown:.0%} of the rows are like no source row, even after the correction")
     diagnostics = _diagnostics(columns, weighed, (1 - doubt) * (1 - unknown), doubt)
     return Group((step,), replace(diagnostics, unknown_share=unknown)), "; and ".join(cautions)
