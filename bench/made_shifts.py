@@ -212,3 +212,32 @@ def along_the_classes() -> Iterator[Made]:
             yield from (
                 (own, False) for own in suite.varied(task, random.choice(["subset", "skewed"]), random)
             )
+
+
+def across_the_classes() -> Iterator[Made]:
+    """Classes in a row, as grades are. The target lacks some at one end, and has drifted across the row."""
+    random = np.random.default_rng(1)
+    for _ in range(60):
+        width, count, classes = random.integers(3, 10), random.integers(100, 400), random.integers(3, 6)
+        step, offset = (
+            np.linalg.qr(random.normal(size=(width, 2)))[0].T * random.uniform((2, 0.7), (4, 3))[:, None]
+        )
+        y, truth = (random.integers(own, size=count) for own in (classes, random.integers(2, classes)))
+        Xs, Xt = (random.normal(size=(count, width)) + np.outer(own, step) for own in (y, truth))
+        yield Task(Xs, y, Xt + offset, truth, False, False), None
+
+
+def few_rows_of_uneven_classes() -> Iterator[Made]:
+    """Classes of unlike spread at uneven steps, with so few rows that the mixes differ by chance."""
+    random = np.random.default_rng(2)
+    for turn in range(120):
+        width, count, classes = random.integers(3, 8), random.integers(50, 150), random.integers(2, 5)
+        places, spreads = random.uniform(2, 8, classes).cumsum(), random.uniform(0.4, 1.3, classes)
+        y, direction = random.integers(classes, size=2 * count), random.normal(size=width) / np.sqrt(width)
+        X = random.normal(size=(2 * count, width)) * spreads[y, None] + np.outer(places[y], direction)
+        task = Task(X[:count], y[:count], X[count:], y[count:], False, False)
+        if turn % 4:
+            offset = X.std(axis=0) * random.uniform(0.3, 0.9) * np.sign(direction * random.normal())
+            yield replace(task, X_target=task.X_target + offset), True
+        else:
+            yield from ((own, False) for own in suite.varied(task, "skewed", random))

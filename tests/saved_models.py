@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,20 @@ UNITS = np.array([1, 100, 1, 0.01])
 
 
 def fitted_models():
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "trust|the correction is in doubt"
+        )  # these few rows cannot settle what changed
+        return _fitted_models()
+
+
+def table(X):
+    """Rows with a column of text and some missing cells."""
+    kinds = np.where(X[:, 1] > 0.7, "tall", "short")
+    return np.array([X[:, 0], kinds, np.where(X[:, 2] > 0.9, np.nan, X[:, 2]), X[:, 3]], object).T
+
+
+def _fitted_models():
     Xs, Xt = domains(24, 20, 4)
     y = np.where(Xs[:, 0] > np.median(Xs[:, 0]), "groß", "small")
     single = Xs.astype(np.float32), Xt.astype(np.float32)
@@ -37,6 +52,9 @@ def fitted_models():
         "kwc_groups": grouped.add_domain(2 * Xt, 3),
         "kot_stream_held": streams[0].partial_fit(Xs, "source").partial_fit(Xt),
         "kwc_stream_summed": streams[1].partial_fit(Xs, "source").partial_fit(Xt),
+        "classifier_table": kcov.AlignedClassifier().fit(table(Xs), table(Xs)[:, 1], table(Xt)),
+        "corrector": kcov.Corrector().fit(many, many * UNITS),
+        "corrector_paired": kcov.Corrector().fit(Xs, Xs + Xs[:, ::-1] / 4, paired=True),
         "regressor": kcov.AlignedRegressor().fit(Xs, Xs[:, 0], Xt, **extras),
     }
 
@@ -47,7 +65,11 @@ def load(path):
 
 def behaviour(model):
     """Everything that a user can read from a model, on fixed rows."""
-    X = ["abba", "cd", "dddca"] if callable(model.kernel) else np.sqrt(np.arange(12.0)).reshape(3, 4) / 3
+    X = np.sqrt(np.arange(12.0)).reshape(3, 4) / 3
+    if callable(getattr(model, "kernel", None)):
+        X = ["abba", "cd", "dddca"]
+    elif isinstance(model, kcov.AlignedClassifier) and "short" in model.classes_:
+        X = table(X)
     names = [name for name in dir(model) if name.endswith("_") and name[0] != "_" and hasattr(model, name)]
     seen = {name: np.array(str(np.asarray(getattr(model, name)).tolist())) for name in names}
     if isinstance(model, kcov.AlignedClassifier):
@@ -58,6 +80,8 @@ def behaviour(model):
     elif isinstance(model, kcov.AlignedRegressor):
         seen |= {domain: np.array(model.predict_interval(X, 0.5, domain)) for domain in ("source", "target")}
         seen |= {"novelty": model.novelty(X), "report": np.array(str(model.report()))}
+    elif isinstance(model, kcov.Corrector):
+        seen |= {"target": model.transform(X), "report": np.array(str(model.report()))}
     elif isinstance(model, kcov.KernelCovariance):
         seen["target"] = model.transform(X)
     else:

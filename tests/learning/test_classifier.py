@@ -51,6 +51,7 @@ def test_a_shift_in_second_moments_alone_is_seen():
     assert model.shift_pvalue_ == 0.01
 
 
+@pytest.mark.filterwarnings("ignore:trust")
 def test_false_alarms_are_rare_in_two_dimensions():
     random, alarms = np.random.default_rng(0), 0
     for _ in range(60):
@@ -63,7 +64,7 @@ def test_false_alarms_are_rare_in_two_dimensions():
 @pytest.mark.parametrize("solver", ["exact", "landmarks"])
 def test_the_base_predictor_is_kernel_ridge_regression(solver):
     Xs, y, Xt, _ = blobs(shift=0)
-    model = kcov.AlignedClassifier(gamma=0.005, solver=solver).fit(Xs, y, Xt)
+    model = kcov.AlignedClassifier(kernel="rbf", gamma=0.005, solver=solver).fit(Xs, y, Xt)
     features, found = (
         oracle.explicit_features(oracle.kernel("rbf", Xs, Xs, 0.005)),
         model.decision_function(Xs, "source"),

@@ -176,7 +176,6 @@ def test_some_classes_with_an_offset_are_not_stretched_over_them_all(mix):
     assert np.mean(leads) > -0.05
 
 
-def test_an_offset_that_passes_for_a_change_of_mix_gets_a_warning():
-    Xs, Xt, y, _ = train_test_split(*load_iris(return_X_y=True), test_size=0.5, random_state=20)
-    with pytest.warns(kcov.KcovWarning, match="trust"):
-        kcov.AlignedClassifier().fit(Xs, y, Xt + 3 * Xs.std(axis=0))
+def test_an_offset_that_could_pass_for_a_change_of_mix_is_undone():
+    Xs, Xt, y, truth = train_test_split(*load_iris(return_X_y=True), test_size=0.5, random_state=20)
+    assert accuracy(Xs, y, Xt + 3 * Xs.std(axis=0), truth) > 0.9

@@ -132,7 +132,8 @@ def test_rare_large_values_that_matter_are_kept(seed):
 def test_a_column_that_counts_the_rows_does_no_harm(clock, order):
     random = np.random.default_rng(0)
     X = random.normal(size=(800, 5))
-    X[400:, 1] += 0.3  # a real change, which a correction of the counter must not undo
+    # A real change must not be undone with it. Shuffled, a counter is a drifted column for all one can see.
+    X[400:, 1] += 0.3 * (order == "in order")
     y = X @ [1, 2, -1, 0, 0] + 0.05 * random.normal(size=800)
     times = np.arange(800.0) if clock == "counter" else 1.7e9 + random.exponential(60, 800).cumsum()
     if order == "shuffled":
