@@ -22,7 +22,7 @@ from .._runtime.errors import warn
 from .._solvers.request import Request
 from .._typing import Data, KernelFunction, Result
 from .model import Model
-from .settings import SETTINGS_DOC, pose
+from .settings import SETTINGS_DOC, pose, with_settings
 
 LEARNER_DOC = f"""\
 correction : {{"auto", "none", "centre", "standardise"}}, default "auto"
@@ -53,7 +53,7 @@ class Learner(Model[Predictor]):
     _kernel_of_gamma: ClassVar[str]  # the one that a given gamma belongs to, if none is named
 
     def __init_subclass__(cls) -> None:
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{settings}", LEARNER_DOC)
+        cls.__doc__ = with_settings(cls.__doc__, LEARNER_DOC)
         super().__init_subclass__()
 
     def fit(

@@ -20,7 +20,7 @@ from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
 from .locks import lock_of
 from .portable import KeepsDeviceInCopies, portable_settings
-from .settings import DEFAULT_MEMORY, SETTINGS_DOC, job_for
+from .settings import DEFAULT_MEMORY, SETTINGS_DOC, job_for, with_settings
 
 State = TypeVar("State", bound=Fitted)
 
@@ -45,7 +45,7 @@ class Model(KeepsDeviceInCopies, Generic[State]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{settings}", SETTINGS_DOC)
+        cls.__doc__ = with_settings(cls.__doc__, SETTINGS_DOC)
 
     def __post_init__(self) -> None:
         self._state: Any = None

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from inspect import cleandoc
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,11 @@ kernel : str or callable, default "rbf"
     device : str or torch.device, optional
         Where the passes over the rows run: "cpu", "cuda", "cuda:1" and so on. None follows the rows.
         A GPU needs the ``torch`` extra, and `max_memory` bounds its memory too."""
+
+
+def with_settings(docstring: str | None, settings: str) -> str | None:
+    """The docstring with "{settings}" filled in. Both are dedented, since Python 3.13 dedents docstrings."""
+    return docstring and cleandoc(docstring).replace("{settings}", cleandoc(settings))
 
 
 def job_for(
