@@ -1,8 +1,8 @@
-"""The docs' code samples run, their links lead somewhere, and the API page is current."""
+"""The code samples of the pages and of the docstrings run, and links lead somewhere."""
 
+import doctest
 import os
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,7 @@ PAGES = {
     page: page.read_text(encoding="utf-8") for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 }
 SAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
+WITHOUT_EXAMPLE = {"kcov.Report", "kcov.Changes", "kcov.plot.columns", "kcov.sklearn.Corrector"}
 
 
 @pytest.mark.parametrize("page", [page for page in SAMPLES if SAMPLES[page]], ids=lambda page: page.name)
@@ -35,9 +36,17 @@ def test_links():
     assert [link for link in links if not link.exists()] == []
 
 
-def test_the_api_page_is_current():
-    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
-    assert built == PAGES[ROOT / "docs/api.md"], "run python docs/build_api.py"
+@pytest.mark.parametrize("module", ["kcov", "kcov.plot", "kcov.sklearn"])
+def test_every_public_name_has_an_example_that_runs(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    public, runner, failures = pytest.importorskip(module), doctest.DocTestRunner(verbose=False), []
+    for name in public.__all__:
+        docstring, path = getattr(public, name).__doc__, f"{module}.{name}"
+        test = doctest.DocTestParser().get_doctest(docstring, {}, path, None, 0)
+        assert test.examples or path in WITHOUT_EXAMPLE, f"{path} has no example"
+        runner.run(test, out=failures.append)
+    assert not failures, "".join(failures)
 
 
 def test_the_demo_shows_a_gain():

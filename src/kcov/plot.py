@@ -46,14 +46,14 @@ def joint_embedding(
     max_rows: int = 1000,
     axes: Sequence[Axes] | None = None,
 ) -> tuple[Axes, Axes]:
-    """Kernel PCA of both domains' joint kernel matrix, unadapted beside aligned.
+    """Two matplotlib axes with a kernel PCA of both domains together: unadapted, and aligned.
 
     The view leaves out far outliers; ``ax.autoscale()`` brings them in.
 
     Parameters
     ----------
     model : fitted KWC or KOT
-    X_source, X_target : rows
+    X_source, X_target : rows of shape (rows, features)
     y_source, y_target : labels, optional
         They only colour the points.
     source_groups : a name, or array of shape (rows,), optional
@@ -67,6 +67,20 @@ def joint_embedding(
     Returns
     -------
     unadapted, aligned : matplotlib axes
+
+    References
+    ----------
+    Schölkopf, Smola and Müller, "Nonlinear Component Analysis as a Kernel Eigenvalue Problem", Neural
+    Computation 10, 1998.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X_source, X_target = np.random.default_rng(0).normal(size=(2, 100, 4))
+    >>> model = kcov.KOT(3).fit(X_source, X_target)
+    >>> unadapted, aligned = kcov.plot.joint_embedding(model, X_source, X_target)
+    >>> aligned.get_title()
+    'Aligned by KOT'
     """
     if dimensions not in (2, 3):
         raise ValueError(f"dimensions must be 2 or 3, but is {dimensions!r}")
@@ -117,12 +131,12 @@ def spectra(
     max_rows: int = 1000,
     ax: Axes | None = None,
 ) -> Axes:
-    """The leading eigenvalues of the source's, the target's and the aligned source's covariance.
+    """Matplotlib axes with the leading variances of the source, the target and the aligned source.
 
     Parameters
     ----------
     model : fitted KWC or KOT
-    X_source, X_target : rows
+    X_source, X_target : rows of shape (rows, features)
     source_groups : a name, or array of shape (rows,), optional
         As for `invariant_kernel`. Each source has its own two lines.
     max_rows : int, default 1000
@@ -132,6 +146,19 @@ def spectra(
     Returns
     -------
     matplotlib axes
+
+    References
+    ----------
+    Schölkopf, Smola and Müller, "Nonlinear Component Analysis as a Kernel Eigenvalue Problem", Neural
+    Computation 10, 1998.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X_source, X_target = np.random.default_rng(0).normal(size=(2, 100, 4))
+    >>> model = kcov.KOT(3).fit(X_source, X_target)
+    >>> [line.get_label() for line in kcov.plot.spectra(model, X_source, X_target).lines]
+    ['source', 'target', 'aligned source', 'rho']
     """
     whole, target = _open(model, X_source, X_target)
     size = _sample_size(model, [whole, target], max_rows, 2 * len(model._fitted.domains) + _SPARE_MATRICES)

@@ -41,7 +41,7 @@ class Aligner(Model[Alignment]):
 
     @property
     def eigenvalues_(self) -> Array:
-        """The target's variances along its axes, descending, in the units of `rho`."""
+        """The target's variances along its axes, (`n_components_`,), descending, in the units of `rho`."""
         return self._fitted.eigenvalues
 
     @property
@@ -63,12 +63,12 @@ class Aligner(Model[Alignment]):
         target_weight: Data | None = None,
         source_groups: Data | None = None,
     ) -> Self:
-        """Find the target's principal axes, and the map that carries the source onto them.
+        """The model, fitted: the target's principal axes, and the map that carries the source onto them.
 
         Parameters
         ----------
-        X_source, X_target : rows
-            Tables of rows by features, or any sequences of samples for a callable kernel.
+        X_source, X_target : rows of shape (rows, features)
+            For a callable kernel, any sequences of samples.
         source_weight, target_weight : array of shape (rows,), optional
             Whole numbers act as repeated rows.
         source_groups : array of shape (rows,), optional
@@ -86,20 +86,20 @@ class Aligner(Model[Alignment]):
         target_weight: Data | None = None,
         source_groups: Data | None = None,
     ) -> tuple[Data, Data]:
-        """`fit`, and return the aligned coordinates of the source and of the target."""
+        """The source's and the target's coordinates after `fit`, each (rows, `n_components_`)."""
         source, target = self._fit(
             X_source, X_target, (source_weight, target_weight), source_groups, outputs=True
         )
         return source, target
 
     def partial_fit(self, X: Data, domain: Hashable = "target", *, sample_weight: Data | None = None) -> Self:
-        """Add a batch of a stream to one domain, on the landmark solver.
+        """The model, with a batch of a stream added to one domain on the landmark solver.
 
         The model can be used, and saved, between any two batches. Each batch moves the axes.
 
         Parameters
         ----------
-        X : rows
+        X : rows of shape (rows, features)
         domain : {"target", "source"}, default "target"
         sample_weight : array of shape (rows,), optional
         """
@@ -108,11 +108,11 @@ class Aligner(Model[Alignment]):
         return self
 
     def add_domain(self, X: Data, name: Hashable, *, sample_weight: Data | None = None) -> Self:
-        """Align a further source to the fitted target. No other domain's coordinates change.
+        """The model, with a further source aligned to its target. No other domain's coordinates change.
 
         Parameters
         ----------
-        X : rows
+        X : rows of shape (rows, features)
         name : text or number
             By which `transform` will know it.
         sample_weight : array of shape (rows,), optional
@@ -126,7 +126,7 @@ class Aligner(Model[Alignment]):
 
         Parameters
         ----------
-        X : rows
+        X : rows of shape (rows, features)
             A Dask array gives a lazy result.
         domain : "target", "source" or a group's name, default "target"
             Where the rows come from.
@@ -183,7 +183,10 @@ class Aligner(Model[Alignment]):
 
 @dataclass(eq=False, repr=False)
 class KWC(Aligner):
-    """Kernel whitening-coloring: the source is mapped by St^(1/2) (Ss + rho I)^(-1/2) in feature space.
+    """Coordinates that two domains share, (rows, n_components), by kernel whitening-coloring.
+
+    The source is mapped by St^(1/2) (Ss + rho I)^(-1/2) in feature space, where Ss and St are the domains'
+    covariances. The coordinates lie along the target's principal axes.
 
     Parameters
     ----------
@@ -195,6 +198,19 @@ class KWC(Aligner):
         Whether to move each source's rows onto the target's mean before the kernel sees them. None does,
         unless the kernel is "chi2" or a callable. False is the paper's method.
     {settings}
+
+    References
+    ----------
+    Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
+    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X_source, X_target = np.random.default_rng(0).normal(size=(2, 100, 4))
+    >>> model = kcov.KWC(3).fit(2 * X_source + 5, X_target)
+    >>> model.transform(2 * X_source[:10] + 5, domain="source").shape, model.transform(X_target).shape
+    ((10, 3), (100, 3))
     """
 
     def _method(self) -> str:
@@ -205,7 +221,10 @@ class KWC(Aligner):
 
 @dataclass(eq=False, repr=False)
 class KOT(Aligner):
-    """Kernel optimal transport: the cheapest linear map in feature space that matches the covariances.
+    """Coordinates that two domains share, (rows, n_components), by kernel optimal transport.
+
+    The source takes the cheapest linear map in feature space that gives it the target's covariance. The
+    coordinates lie along the target's principal axes.
 
     Parameters
     ----------
@@ -221,6 +240,20 @@ class KOT(Aligner):
         Whether to move each source's rows onto the target's mean before the kernel sees them. None does,
         unless the kernel is "chi2" or a callable. False is the paper's method.
     {settings}
+
+    References
+    ----------
+    Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
+    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X_source, X_target = np.random.default_rng(0).normal(size=(2, 100, 4))
+    >>> model = kcov.KOT(3, covariance="mle", rho=0)
+    >>> Z_source, Z_target = model.fit_transform(2 * X_source + 5, X_target)
+    >>> Z_source.shape, np.allclose(np.cov(Z_source.T), np.cov(Z_target.T))
+    ((100, 3), True)
     """
 
     covariance: str = field(default="factor", kw_only=True)

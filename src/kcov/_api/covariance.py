@@ -20,7 +20,7 @@ from .settings import pose, recipe_of
 
 @dataclass(eq=False, repr=False)
 class KernelCovariance(Model[Alignment]):
-    """The leading part of a sample's covariance in a kernel's feature space; also kernel PCA.
+    """Kernel PCA scores, (rows, n_components), and the leading part of the covariance in feature space.
 
     Parameters
     ----------
@@ -31,6 +31,20 @@ class KernelCovariance(Model[Alignment]):
     rho : float, optional
         The factor model's noise variance. None is a tenth of the last eigenvalue.
     {settings}
+
+    References
+    ----------
+    Schölkopf, Smola and Müller, "Nonlinear Component Analysis as a Kernel Eigenvalue Problem", Neural
+    Computation 10, 1998.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X = np.random.default_rng(0).normal(size=(100, 4))
+    >>> model = kcov.KernelCovariance(3)
+    >>> scores = model.fit_transform(X)
+    >>> scores.shape, np.allclose(scores.var(axis=0), model.eigenvalues_)
+    ((100, 3), True)
     """
 
     n_components: int = 30
@@ -46,7 +60,7 @@ class KernelCovariance(Model[Alignment]):
 
     @property
     def eigenvalues_(self) -> Array:
-        """The variances along the axes, descending, in the units of `rho`."""
+        """The variances along the axes, (`n_components_`,), descending, in the units of `rho`."""
         return self._fitted.eigenvalues
 
     @property
@@ -65,12 +79,12 @@ class KernelCovariance(Model[Alignment]):
         return self._fitted.target.captured
 
     def fit(self, X: Data, *, sample_weight: Data | None = None) -> Self:
-        """Find the principal axes.
+        """The model, fitted with the principal axes of `X`.
 
         Parameters
         ----------
-        X : rows
-            A table of rows by features, or any sequence of samples for a callable kernel.
+        X : rows of shape (rows, features)
+            For a callable kernel, any sequence of samples.
         sample_weight : array of shape (rows,), optional
             Whole numbers act as repeated rows.
         """
@@ -78,11 +92,11 @@ class KernelCovariance(Model[Alignment]):
         return self
 
     def fit_transform(self, X: Data, *, sample_weight: Data | None = None) -> Data:
-        """`fit`, and return the scores of `X`."""
+        """The scores of `X` after `fit`, (rows, `n_components_`)."""
         return self._fit(X, sample_weight, outputs=True)[0]
 
     def partial_fit(self, X: Data, *, sample_weight: Data | None = None) -> Self:
-        """Add a batch of a stream, on the landmark solver. Takes the arguments of `fit`."""
+        """The model, with a batch of a stream added on the landmark solver. Takes the arguments of `fit`."""
         with lock_of(self):
             self._state = with_batch(self, self._recipe(), X, "target", sample_weight)
         return self
@@ -92,7 +106,7 @@ class KernelCovariance(Model[Alignment]):
 
         Parameters
         ----------
-        X : rows
+        X : rows of shape (rows, features)
             A Dask array gives a lazy result.
         out : array, optional
             Receives the result. It may be a memory map.

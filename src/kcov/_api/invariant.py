@@ -51,10 +51,23 @@ def source_codes(fitted: Alignment, groups: Data, rows: Rows) -> Array:
 
 
 class InvariantKernel:
-    """The domain-invariant kernel on rows of both domains, from `invariant_kernel`.
+    """The blocks `ss`, `ts` and `tt` of the domain-invariant kernel, from a model's `invariant_kernel`.
 
-    Each block is computed on first use, from a copy of the rows and from the model as it was.
-    A block over 8 GB is refused unless `max_memory` is as large.
+    Train a kernel method on `ss`, and predict with `ts`. Each block is computed on first use, from a copy of
+    the rows and from the model as it was. A block over 8 GB is refused unless `max_memory` is as large.
+
+    References
+    ----------
+    Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
+    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X_source, X_target = np.random.default_rng(0).normal(size=(2, 100, 4))
+    >>> K = kcov.KOT(3).fit(X_source, X_target).invariant_kernel(X_source, X_target[:20])
+    >>> K.ss.shape, K.ts.shape, K.tt.shape
+    ((100, 100), (20, 100), (20, 20))
     """
 
     _codes: Array | None = None  # each source row's place among the domains, if they have names
@@ -98,19 +111,19 @@ class InvariantKernel:
 
     @cached_property
     def ss(self) -> Data:
-        """Source x source. For KWC it is not truncated, and with the exact solver it costs N^3."""
+        """The block (source rows, source rows). KWC's is not truncated, and costs N^3 on the exact solver."""
         with self._job_for("ss", self._source, self._source) as job:
             return self._products(partial(self._untruncated, job), None, job)
 
     @cached_property
     def ts(self) -> Data:
-        """Target x source: the inner products of the aligned coordinates."""
+        """The block (target rows, source rows): the inner products of the aligned coordinates."""
         with self._job_for("ts", self._target, self._source) as job:
             return self._products(lambda source: source.map, self._fitted.target.map, job)
 
     @cached_property
     def tt(self) -> Data:
-        """Target x target: the kernel itself, centred on the fitted target's mean."""
+        """The block (target rows, target rows): the kernel itself, centred on the fitted target's mean."""
         fitted, rows = self._fitted, self._target
         with self._job_for("tt", rows, rows) as job:
             support, mean, _ = _stored(fitted.target, job)

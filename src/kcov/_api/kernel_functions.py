@@ -36,16 +36,27 @@ def kernel_matrix(
     progress: Progress = False,
     device: object = None,
 ) -> Data:
-    """The matrix k(A, B), with a row for each row of `A`.
+    """The kernel matrix k(A, B), of shape (rows of A, rows of B).
 
     Parameters
     ----------
-    A, B : rows
+    A, B : rows of shape (rows, features)
         ``B=None`` means `A`, and gives an exactly symmetric result for half the work.
     kernel, gamma, degree, coef0, max_memory, n_threads, progress, device
-        As for the models. ``gamma=None`` is taken from the pooled rows.
+        As for `kcov.KOT`. ``gamma=None`` is taken from the pooled rows.
     out : ndarray or tensor, optional
         Receives the result. It may be a memory map.
+
+    References
+    ----------
+    Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, chapter 4.
+
+    Examples
+    --------
+    >>> import kcov
+    >>> kcov.kernel_matrix([[0, 0], [1, 0]], [[0, 0], [1, 0], [1, 1]], gamma=1).round(3)
+    array([[1.   , 0.368, 0.135],
+           [0.368, 1.   , 0.368]])
     """
     asked = checked_kernel(kernel, gamma, degree, coef0)
     opened = open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)
@@ -81,16 +92,30 @@ def kernel_matmul(
     progress: Progress = False,
     device: object = None,
 ) -> Data:
-    """``k(A, B) @ V``, without ever holding k(A, B).
+    """The product ``k(A, B) @ V``, of shape (rows of A,) or (rows of A, columns) like `V`.
+
+    It is summed tile by tile, so k(A, B) is never held.
 
     Parameters
     ----------
-    A, B : rows
+    A, B : rows of shape (rows, features)
         ``B=None`` means `A`.
     V : array of shape (rows of B,) or (rows of B, columns)
         The result is float32 if `A`, `B` and `V` all are.
     kernel, gamma, degree, coef0, max_memory, n_threads, progress, device
-        As for the models. ``gamma=None`` is taken from the pooled rows.
+        As for `kcov.KOT`. ``gamma=None`` is taken from the pooled rows.
+
+    References
+    ----------
+    Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, chapter 4.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> A, B, V = np.random.default_rng(0).normal(size=(3, 100, 4))
+    >>> product = kcov.kernel_matmul(A[:10], B, V, gamma=0.5)
+    >>> product.shape, np.allclose(product, kcov.kernel_matrix(A[:10], B, gamma=0.5) @ V)
+    ((10, 4), True)
     """
     asked = checked_kernel(kernel, gamma, degree, coef0)
     opened = open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)

@@ -21,7 +21,7 @@ _CLASSES: dict[str, Any] = {
 
 
 def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) -> Any:
-    """Open a model that ``save`` wrote. Nothing in the file is run.
+    """The fitted model that ``save`` wrote to a file. Nothing in the file is run.
 
     Parameters
     ----------
@@ -37,6 +37,15 @@ def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) 
     ------
     ValueError
         If the file is damaged, is not a kcov model, or comes from a newer kcov.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X_source, X_target = np.random.default_rng(0).normal(size=(2, 100, 4))
+    >>> model = kcov.KOT(3).fit(X_source, X_target)
+    >>> model.save("model.npz")
+    >>> np.array_equal(kcov.load("model.npz").transform(X_target), model.transform(X_target))
+    True
     """
     return read_model(path, kernel, {name: cls._state_type for name, cls in _CLASSES.items()}, _restore)
 

@@ -12,7 +12,7 @@ from .._typing import Array, Data
 
 
 def top_eigenpairs(S: Data, k: int, *, overwrite: bool = False) -> tuple[Array, Array]:
-    """The `k` largest eigenvalues of a symmetric matrix and their eigenvectors, by LAPACK's ``syevr``.
+    """The `k` largest eigenvalues of a symmetric matrix, (k,), and their eigenvectors, (n, k).
 
     Parameters
     ----------
@@ -28,6 +28,18 @@ def top_eigenpairs(S: Data, k: int, *, overwrite: bool = False) -> tuple[Array, 
         Descending.
     vectors : array of shape (n, k)
         Orthonormal columns, each with its largest entry positive.
+
+    References
+    ----------
+    Dhillon and Parlett, "Multiple Representations to Compute Orthogonal Eigenvectors of Symmetric
+    Tridiagonal Matrices", Linear Algebra and its Applications 387, 2004. kcov calls LAPACK's ``syevr``.
+
+    Examples
+    --------
+    >>> import kcov
+    >>> values, vectors = kcov.top_eigenpairs([[2, 1], [1, 2]], 1)
+    >>> values.round(3).tolist(), vectors.round(3).tolist()
+    ([3.0], [[0.707], [0.707]])
     """
     count, overwrite = checks.whole_number(k, "k"), checks.flag(overwrite, "overwrite")
     matrix = _symmetric(S, "S")
@@ -41,28 +53,55 @@ def top_eigenpairs(S: Data, k: int, *, overwrite: bool = False) -> tuple[Array, 
 
 
 def whitening_coloring_map(cov_source: Data, cov_target: Data) -> Array:
-    """T = St^(1/2) Ss^(-1/2), with the inverse taken on the range of Ss.
+    """The matrix T, (n, n), that whitens with one covariance and colours with another.
 
-    ``T @ Ss @ T.T`` equals St if the range of St lies in that of Ss. Rows map as ``X @ T.T``.
+    T = St^(1/2) Ss^(-1/2), with the inverse taken on the range of Ss. ``T @ Ss @ T.T`` equals St if the range
+    of St lies in that of Ss. Rows map as ``X @ T.T``.
 
     Parameters
     ----------
     cov_source, cov_target : array of shape (n, n)
         Symmetric and positive semi-definite.
+
+    References
+    ----------
+    Sun, Feng and Saenko, "Return of Frustratingly Easy Domain Adaptation", AAAI 2016, which calls it CORAL.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> Ss, St = np.array([[2.0, 1], [1, 2]]), np.diag([1.0, 9])
+    >>> T = kcov.whitening_coloring_map(Ss, St)
+    >>> np.allclose(T @ Ss @ T.T, St)
+    True
     """
     source, target = _covariances(cov_source, cov_target)
     return (_power(target, 0.5) @ _power(source, -0.5)).astype(np.result_type(source, target))
 
 
 def optimal_transport_map(cov_source: Data, cov_target: Data) -> Array:
-    """T = S (S Ss S)^(-1/2) S for S = St^(1/2): the symmetric map that moves a Gaussian least.
+    """The symmetric matrix T, (n, n), that carries one Gaussian to another with the least movement.
 
-    ``T @ Ss @ T.T`` equals St if the null space of Ss meets the range of St only in zero.
+    T = S (S Ss S)^(-1/2) S, for S = St^(1/2). ``T @ Ss @ T.T`` equals St if the null space of Ss meets the
+    range of St only in zero.
 
     Parameters
     ----------
     cov_source, cov_target : array of shape (n, n)
         Symmetric and positive semi-definite.
+
+    References
+    ----------
+    Bhatia, Jain and Lim, "On the Bures-Wasserstein Distance Between Positive Definite Matrices",
+    Expositiones Mathematicae 37, 2019.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> Ss, St = np.array([[2.0, 1], [1, 2]]), np.diag([1.0, 9])
+    >>> T = kcov.optimal_transport_map(Ss, St)
+    >>> np.allclose(T @ Ss @ T.T, St), np.allclose(T, T.T)
+    (True, True)
     """
     source, target = _covariances(cov_source, cov_target)
     epsilon = max(_epsilon(source), _epsilon(target))

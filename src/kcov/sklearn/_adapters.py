@@ -46,11 +46,11 @@ class _Adapter(Estimator):
     def fit(
         self, X: Data, y: Data = None, *, sample_domain: Data | None = None, sample_weight: Data | None = None
     ) -> Self:
-        """Fit on the rows of all domains.
+        """The transformer, fitted on the rows of all domains.
 
         Parameters
         ----------
-        X : rows
+        X : rows of shape (rows, features)
         y : ignored
         sample_domain : array of shape (rows,), optional
             Sources are pooled unless `separate_sources` is set. Of several targets, the largest gives the
@@ -70,7 +70,7 @@ class _Adapter(Estimator):
         sample_weight: Data | None = None,
         allow_source: bool = False,
     ) -> Data:
-        """`fit`, and return each row's coordinates under its own domain's map."""
+        """Each row's coordinates under its own domain's map after `fit`, (rows, components)."""
         return self._for_output(self._fit(X, sample_domain, sample_weight, outputs=True))
 
     @_WhereAStreamGoesOn
@@ -133,18 +133,50 @@ class _Adapter(Estimator):
 
 @wrapping(aligners.KWC)
 class KWCAdapter(_Adapter):
-    """`kcov.KWC` as a transformer, with the same parameters. The fitted `kcov.KWC` is ``model_``.
+    """Each row's coordinates under `kcov.KWC`, (rows, n_components), as a scikit-learn transformer.
+
+    It takes the parameters of `kcov.KWC` too, and the fitted one is ``model_``.
 
     Parameters
     ----------
     separate_sources : bool, default False
         Treat each source id in `sample_domain` as a source of its own.
+
+    References
+    ----------
+    Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
+    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X, sample_domain = np.random.default_rng(0).normal(size=(200, 4)), np.repeat([1, -1], 100)
+    >>> kcov.sklearn.KWCAdapter(3).fit_transform(X, sample_domain=sample_domain).shape
+    (200, 3)
     """
 
 
 @wrapping(aligners.KOT)
 class KOTAdapter(_Adapter):
-    """`kcov.KOT` as a transformer, with its parameters and `separate_sources`.
+    """Each row's coordinates under `kcov.KOT`, (rows, n_components), as a scikit-learn transformer.
 
-    The fitted `kcov.KOT` is ``model_``.
+    It takes the parameters of `kcov.KOT` too, and the fitted one is ``model_``.
+
+    Parameters
+    ----------
+    separate_sources : bool, default False
+        Treat each source id in `sample_domain` as a source of its own.
+
+    References
+    ----------
+    Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
+    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X, sample_domain = np.random.default_rng(0).normal(size=(200, 4)), np.repeat([1, -1], 100)
+    >>> adapter = kcov.sklearn.KOTAdapter(3).fit(X, sample_domain=sample_domain)
+    >>> adapter.transform(X[100:]).shape  # with no sample_domain, they are target rows
+    (100, 3)
     """

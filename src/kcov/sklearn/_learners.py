@@ -128,9 +128,24 @@ class _Learner(Estimator):
 
 @wrapping(classifier.AlignedClassifier)
 class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
-    """`kcov.AlignedClassifier` as a classifier, with its parameters and `separate_sources`.
+    """Each row's class from `kcov.AlignedClassifier`, (rows,), as a scikit-learn classifier.
 
-    The fitted `kcov.AlignedClassifier` is ``model_``.
+    It takes the parameters of `kcov.AlignedClassifier` too, and the fitted one is ``model_``.
+
+    Parameters
+    ----------
+    separate_sources : bool, default False
+        Treat each source id in `sample_domain` as a source of its own.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> y, sample_domain = np.arange(400) % 2, np.repeat([1, -1], 200)
+    >>> X = np.random.default_rng(0).normal(size=(400, 3)) + 4 * y[:, None]
+    >>> X[200:] = 2 * X[200:] + [9, -9, 0]
+    >>> model = kcov.sklearn.AlignedClassifier().fit(X, y, sample_domain=sample_domain)  # y[200:] is not read
+    >>> model.score(X[200:], y[200:]) > 0.95
+    True
     """
 
     __metadata_request__predict_proba = __metadata_request__decision_function = APPLYING
@@ -188,9 +203,24 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
 
 @wrapping(regressor.AlignedRegressor)
 class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
-    """`kcov.AlignedRegressor` as a regressor, with its parameters and `separate_sources`.
+    """Predictions of `kcov.AlignedRegressor`, (rows,) or (rows, outputs), as a scikit-learn regressor.
 
-    The fitted `kcov.AlignedRegressor` is ``model_``.
+    It takes the parameters of `kcov.AlignedRegressor` too, and the fitted one is ``model_``.
+
+    Parameters
+    ----------
+    separate_sources : bool, default False
+        Treat each source id in `sample_domain` as a source of its own.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X, sample_domain = np.random.default_rng(0).normal(size=(400, 3)), np.repeat([1, -1], 200)
+    >>> y = X[:, 0] - X[:, 1]
+    >>> X[200:, 0] *= 60
+    >>> model = kcov.sklearn.AlignedRegressor().fit(X, y, sample_domain=sample_domain)  # y[200:] is not read
+    >>> model.score(X[200:], y[200:]) > 0.95
+    True
     """
 
     def __sklearn_tags__(self) -> Any:

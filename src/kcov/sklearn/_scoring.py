@@ -25,6 +25,16 @@ def make_domain_scorer(scoring: Any) -> Any:
     ----------
     scoring : str or scorer
         A name such as "accuracy" or "r2", or the result of `sklearn.metrics.make_scorer`.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> y, sample_domain = np.arange(200) % 2, np.repeat([1, -1], 100)
+    >>> X = np.random.default_rng(0).normal(size=(200, 3)) + 6 * y[:, None]
+    >>> X[100:] += [9, -9, 0]
+    >>> model = kcov.sklearn.AlignedClassifier().fit(X, y, sample_domain=sample_domain)
+    >>> kcov.sklearn.make_domain_scorer("accuracy")(model, X, y, sample_domain=sample_domain)
+    1.0
     """
     return _DomainScorer(get_scorer(scoring))
 
