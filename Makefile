@@ -4,7 +4,7 @@ PYTHON ?= python3
 KCOV ?= .
 SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -not -name '*.pyc')
 
-.PHONY: demo test bench bench-gpu bench-memory bench-scale paper shift weights
+.PHONY: demo test docs bench bench-gpu bench-memory bench-scale paper shift weights
 .SECONDARY:
 
 demo: .venvs/demo/installed
@@ -13,6 +13,9 @@ demo: .venvs/demo/installed
 # Idle BLAS threads of one worker would spin on the other's core.
 test: .venvs/test/installed
 	OPENBLAS_THREAD_TIMEOUT=4 .venvs/test/bin/pytest -n 2 --dist worksteal $(ARGS)
+
+docs: .venvs/docs/installed
+	.venvs/docs/bin/mkdocs build --strict
 
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.speed $(ARGS)
