@@ -53,7 +53,7 @@ plugins:
       handlers:
         python:
           options:
-            extensions: [tools/site_classes.py]
+            extensions: [tools/site_docstrings.py]
             filters: public  # a module's __all__
             inherited_members: true
             merge_init_into_class: true

@@ -104,7 +104,7 @@ class Model(KeepsDeviceInCopies, Generic[State]):
 
         Parameters
         ----------
-        transform : {"default", "pandas", "polars", "pyarrow"}, optional
+        transform : "default", "pandas", "polars" or "pyarrow", optional
             "default" is an array, and the others are frames. One of pandas has the input's index.
             None changes nothing.
         """

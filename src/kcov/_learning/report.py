@@ -31,6 +31,8 @@ _LEFT_OUT = {
 class Report:
     """What a learner found in its fit. It prints in plain words.
 
+    A model saved by kcov 0.1 has no hypotheses, and None for `doubt` and `unknown_share`.
+
     Attributes
     ----------
     trust : float
@@ -50,8 +52,6 @@ class Report:
         of the rows, and for a regressor a share of the variance.
     unknown_share : float or None
         The estimated share of the target's rows that are like no source row, and so of no known class.
-
-    A model saved by kcov 0.1 has no hypotheses, and None for the last two.
     """
 
     trust: float
