@@ -13,7 +13,6 @@ PAGES = {
     page: page.read_text(encoding="utf-8") for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 }
 SAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
-WITHOUT_EXAMPLE = {"kcov.Report", "kcov.Changes", "kcov.plot.columns", "kcov.sklearn.Corrector"}
 
 
 @pytest.mark.parametrize("page", [page for page in SAMPLES if SAMPLES[page]], ids=lambda page: page.name)
@@ -44,7 +43,7 @@ def test_every_public_name_has_an_example_that_runs(module, tmp_path, monkeypatc
     for name in public.__all__:
         docstring, path = getattr(public, name).__doc__, f"{module}.{name}"
         test = doctest.DocTestParser().get_doctest(docstring, {}, path, None, 0)
-        assert test.examples or path in WITHOUT_EXAMPLE, f"{path} has no example"
+        assert test.examples, f"{path} has no example"
         runner.run(test, out=failures.append)
     assert not failures, "".join(failures)
 

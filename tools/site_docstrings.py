@@ -8,7 +8,7 @@ from typing import Any
 import griffe
 
 _PUBLIC = "kcov._api.", "kcov.sklearn.", "kcov.plot."
-_SHARED_ENTRY = re.compile(r"^(\w+(?:, \w+)+)((?: : .*)?(?:\n {4}.*)*)$", re.MULTILINE)
+_SHARED_ENTRY = re.compile(r"^([A-Za-z_]\w*(?:, [A-Za-z_]\w*)+)((?: : .*)?(?:\n {4}.*)*)$", re.MULTILINE)
 
 
 class AsImported(griffe.Extension):

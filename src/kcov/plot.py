@@ -184,7 +184,7 @@ def spectra(
 
 
 def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) -> Axes:
-    """A bar for the distance of each column, with the largest change on top and the unmoved columns in grey.
+    """Matplotlib axes with a bar for each column's distance: the largest on top, and the unmoved in grey.
 
     Parameters
     ----------
@@ -195,6 +195,14 @@ def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) 
     Returns
     -------
     matplotlib axes
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> source, target = np.random.default_rng(0).normal(10, 2, size=(2, 500, 4))
+    >>> target[:, 2] *= 60
+    >>> kcov.plot.columns(kcov.compare(source, target)).get_yticklabels()[0].get_text()
+    '2'
     """
     if not isinstance(changes, Changes):
         raise TypeError(f"changes must be the result of kcov.compare, but is a {type(changes).__name__}")

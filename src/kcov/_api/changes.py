@@ -65,6 +65,15 @@ class Changes:
     inconclusive : list
         The columns that would be in `moved` if the rows were independent. As neighbouring rows are alike,
         they count as a series. If they are merely sorted, shuffle them.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> source, target = np.random.default_rng(0).normal(10, 2, size=(2, 500, 4))
+    >>> target[:, 2] *= 60
+    >>> changes = kcov.compare(source, target)
+    >>> changes.moved, len(changes.columns), changes.pairs
+    ([2], 4, [])
     """
 
     moved: list[Any]

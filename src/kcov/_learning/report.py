@@ -52,6 +52,14 @@ class Report:
         of the rows, and for a regressor a share of the variance.
     unknown_share : float or None
         The estimated share of the target's rows that are like no source row, and so of no known class.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> source, target = np.random.default_rng(0).normal(10, 2, size=(2, 500, 4))
+    >>> target[:, 2] *= 60
+    >>> "column 2" in kcov.Corrector().fit(source, target).report().moved
+    True
     """
 
     trust: float

@@ -21,7 +21,9 @@ from ._stack import Stack, marked
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """`kcov.Corrector` as a transformer, with the same parameters. The fitted one is ``model_``.
+    """The rows as `kcov.Corrector` corrects them, (rows, columns), as a scikit-learn transformer.
+
+    It takes the parameters of `kcov.Corrector` too, and the fitted one is ``model_``.
 
     Source rows pass through unchanged. If `sample_domain` has several negative ids, each is a group with a
     correction of its own.
@@ -30,6 +32,15 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
     ----------
     paired : bool, default False
         Whether the i-th source row and the i-th target row are the same item.
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> source, target = np.random.default_rng(0).normal(10, 2, size=(2, 500, 4))
+    >>> target[:, 2] *= 60
+    >>> X, sample_domain = np.vstack([source, target]), np.repeat([1, -1], 500)
+    >>> kcov.sklearn.Corrector().fit_transform(X, sample_domain=sample_domain).mean(axis=0).round().tolist()
+    [10.0, 10.0, 10.0, 10.0]
     """
 
     columns: Any = None
