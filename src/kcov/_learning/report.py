@@ -31,6 +31,8 @@ _LEFT_OUT = {
 class Report:
     """What a learner found in its fit. It prints in plain words.
 
+    A model saved by kcov 0.1 has no hypotheses, and None for `doubt` and `unknown_share`.
+
     Attributes
     ----------
     trust : float
@@ -51,7 +53,13 @@ class Report:
     unknown_share : float or None
         The estimated share of the target's rows that are like no source row, and so of no known class.
 
-    A model saved by kcov 0.1 has no hypotheses, and None for the last two.
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> source, target = np.random.default_rng(0).normal(10, 2, size=(2, 500, 4))
+    >>> target[:, 2] *= 60
+    >>> "column 2" in kcov.Corrector().fit(source, target).report().moved
+    True
     """
 
     trust: float
