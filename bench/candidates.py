@@ -22,10 +22,11 @@ from .suite import Task
 PAPER_SETS = ("COIL20", "SURF", "Reuters", "20-Newsgroups")
 _GENERATED = tuple(f"generated-{seed}" for seed in range(8))
 _ALONG = "generated-along-the-classes"
-_IN_A_ROW = (
+_HARD_FAMILIES = (
     made_shifts.along_the_classes,
     made_shifts.across_the_classes,
     made_shifts.few_rows_of_uneven_classes,
+    made_shifts.overlapping_classes,
 )
 _KINDS = {
     "classifier": (*suite.UNLABELLED, "multi"),
@@ -58,7 +59,7 @@ def _tasks(folder: Path, data: str, learner: str) -> Iterator[tuple[str, Task, b
             cut = tables.tasks(path, kind, most_pairs=6, most_rows=_LARGE_ROWS)
             yield from (("table", task, known) for task in cut if task.regression == regression)
     elif data == _ALONG:
-        yield from (("made", *made) for family in _IN_A_ROW for made in family())
+        yield from (("made", *made) for family in _HARD_FAMILIES for made in family())
     elif data in _GENERATED:
         yield from (("made", *made) for made in made_shifts.generated(_GENERATED.index(data), regression))
     else:

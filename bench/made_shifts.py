@@ -241,3 +241,21 @@ def few_rows_of_uneven_classes() -> Iterator[Made]:
             yield replace(task, X_target=task.X_target + offset), True
         else:
             yield from ((own, False) for own in suite.varied(task, "skewed", random))
+
+
+def overlapping_classes() -> Iterator[Made]:
+    """Two classes that the rows hardly tell apart, in two populations that follow the same rule.
+
+    A small move of the scores then passes for a large change of the mix. Flags show who was measured.
+    """
+    random = np.random.default_rng(3)
+    for _ in range(70):
+        width, count = random.integers(8, 24), random.integers(400, 750)
+        moved = np.repeat([0, 1], count)[:, None] * random.normal(size=width) * (random.random(width) < 0.4)
+        slopes = random.normal(size=width) / np.sqrt(width)
+        X = random.normal(size=(2 * count, width)) + 0.5 * moved
+        X[count:] += random.choice([-1, 1]) * random.uniform(0.1, 0.5) * slopes
+        odds = random.uniform(0.4, 1) * X @ slopes + random.uniform(-0.7, 0)
+        y = (random.logistic(size=2 * count) < odds).astype(int)
+        X[:, : width // 2] = X[:, : width // 2] > random.uniform(0, 1, width // 2)
+        yield Task(X[:count], y[:count], X[count:], y[count:], False, False), False

@@ -238,9 +238,13 @@ class ClassHypotheses(Fit):
             "some rows stray from the source": reference.stray_share(place),
             "size of the correction": reference.displacement(place, plain),
         }
+        # Where the classes overlap, any small move of the scores passes for a large change of the mix.
+        even = np.full(self.outputs, 1 / self.outputs)
+        overlap = (1 - self.held.accuracy(even)) * self.outputs / max(self.outputs - 1, 1)
         for number, scored in enumerate(members):
             logits = scored.logits + prior
             labels, shares = logits.argmax(axis=1), self._shares(logits)
+            swing = total_variation(shares, self.prior) * overlap
             agreeing = (reference.labels[place.nearest] == labels[self.target.pilot_places, None]).mean(
                 axis=1
             )
@@ -248,6 +252,8 @@ class ClassHypotheses(Fit):
                 "neighbours share a label": self.embedding.smoothness(labels),
                 "the nearest source rows agree": float(place.rows.shares() @ agreeing - shares @ shares),
                 "predicted shares miss its mix": total_variation(shares, mix),
+                "shares move though the classes overlap": swing,
+                "they move though their mix misfits": swing * (1 - shared["its mix fits"]),
                 "confidence": float(self.target.sample.shares() @ softmax(logits).max(axis=1)),
                 "held-out error": float(self._errors[number]),
                 # Two members split what one would get.
