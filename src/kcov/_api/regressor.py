@@ -19,11 +19,15 @@ from .._rows.opening import is_sparse, with_weights
 from .._rows.rows import Rows
 from .._runtime import checks
 from .._runtime.errors import warn
+from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk
 from .._solvers.request import Request
 from .._typing import Array, Chunk, Data
 from .learner import Learner, stored
+
+READ_AHEAD = Need(rows_read_ahead=8_000_000)  # with less, a file or a frame would be read row by row
+_PIECE_ENTRY = 24  # bytes: a value and its column, in its piece and while the pieces are joined
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -177,5 +181,7 @@ def corrected_rows(rows: Rows, steps: Steps, job: Job) -> Data:
 
 
 def _sparse_rows(steps: Steps, rows: Rows, job: Job) -> Chunk:
-    parts = Walk(stepped(rows, steps)).plan(job, 0).chunks()
-    return chunks.concatenate([chunk.astype(rows.result_dtype) for chunk in parts])
+    walk = Walk(stepped(rows, steps))
+    with job.holding(Need(pieces_of_the_result=_PIECE_ENTRY * rows.entries(rows.count))):
+        job.require(walk.least() + READ_AHEAD, f"the tiles of {rows.name}")
+        return chunks.concatenate([chunk.astype(rows.result_dtype) for chunk in walk.plan(job, 0).chunks()])

@@ -16,7 +16,7 @@ from .._rows.rows import Rows
 from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._typing import Array, Data
-from .regressor import corrected_rows
+from .regressor import READ_AHEAD, corrected_rows
 
 _EXACT_INTEGERS = 2**53
 
@@ -31,6 +31,7 @@ def like(X: Data, table: Held, rows: Rows, moved: Array, job: Job) -> Data:
 
     def write(columns: list[Array]) -> None:
         out = _Columns(columns)
+        job.require(READ_AHEAD, "the correction of X")
         map_rows(rows, job, lambda chunk, _: chunk[:, moved], len(moved), Need(), stage="correcting", out=out)
 
     if foreign.is_instance(X, "pandas", "DataFrame"):
