@@ -218,7 +218,7 @@ def test_bad_rows_are_named(gpu, value):
 def test_only_samples_and_support_rows_go_to_the_host(simulated, small_tiles):
     small_tiles["cuda"] = 2**21
     traffic = []
-    for count in (5_000, 10_000):
+    for count in (10_000, 15_000):  # both fill the samples
         Xs, Xt, V = map(cuda, (*domains(count, count), np.ones((count, 3))))
         simulated.to_host = 0
         for method in METHODS:

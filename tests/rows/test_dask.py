@@ -85,6 +85,7 @@ def test_the_first_bad_row_is_named():
 
 
 @pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.filterwarnings("ignore:trust")  # a move along the classes could be another mix
 def test_classifier(shift):
     Xs, Xt = np.random.default_rng(0).normal(size=(2, 800, 4))
     y, Xt = np.where(Xs[:, 0] > 0, "up", "down"), Xt + shift

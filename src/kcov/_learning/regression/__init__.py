@@ -1,1 +1,0 @@
-"""The regressor's own parts. Those that it shares with the classifier lie one folder up."""
