@@ -27,6 +27,7 @@ _HARD_FAMILIES = (
     made_shifts.across_the_classes,
     made_shifts.few_rows_of_uneven_classes,
     made_shifts.overlapping_classes,
+    made_shifts.handfuls,
 )
 _KINDS = {
     "classifier": (*suite.UNLABELLED, "multi"),

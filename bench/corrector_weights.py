@@ -31,7 +31,7 @@ MADE_TASKS = 400
 POINTS = 20  # of accuracy, that an error of one deviation in corrected rows costs where the truth is known
 RIDGE = 0.01
 DOUBT_LIMIT = 0.3
-SHARES = dict.fromkeys(KINDS, 1.0) | {"selected": 0.3, "made": 1.0}
+SHARES = dict.fromkeys(KINDS, 1.0) | {"selected": 0.3, "made": 3.0}
 
 
 class Trial(NamedTuple):

@@ -259,3 +259,14 @@ def overlapping_classes() -> Iterator[Made]:
         y = (random.logistic(size=2 * count) < odds).astype(int)
         X[:, : width // 2] = X[:, : width // 2] > random.uniform(0, 1, width // 2)
         yield Task(X[:count], y[:count], X[count:], y[count:], False, False), False
+
+
+def handfuls() -> Iterator[Made]:
+    """Targets of 2 to 12 rows, whose moments are mostly noise. A quarter have drifted, and plainly so."""
+    random = np.random.default_rng(4)
+    for turn in range(80):
+        width, count, classes = random.integers(2, 10), random.integers(80, 200), random.integers(2, 4)
+        y = random.integers(classes, size=count + int(_log_uniform(random, 2, 13)))
+        X = random.normal(size=(len(y), width)) + 3 * random.normal(size=(classes, width))[y] / np.sqrt(width)
+        offset = 4 * random.normal(size=width) * (drifted := turn % 4 == 0)
+        yield Task(X[:count], y[:count], X[count:] + offset, y[count:], False, False), drifted

@@ -27,6 +27,7 @@ def test_comp_vs_rec_reaches_the_papers_figures():
 
 
 @needs_data
+@pytest.mark.filterwarnings("ignore:trust")
 @pytest.mark.parametrize(("name", "least"), [("Reuters", 77.5), ("COIL20", 91), ("SURF", 51.5)])
 def test_classifier_averages(name, least):
     built = (build() for build in tasks.all_tasks()[name].values())

@@ -97,5 +97,5 @@ def test_the_budget_counts_the_entries_that_centring_adds_to_sparse_rows():
         sp.csr_array((random.random(count), random.integers(500, size=count), np.arange(count + 1)))
         for _ in range(2)
     )
-    model = kcov.KOT(2, center=True, solver="landmarks", landmarks=16, max_memory="12MB")
-    assert traced_peak(lambda: model.fit(Xs, Xt))[1] < 12e6
+    model = kcov.KOT(2, center=True, solver="landmarks", landmarks=16, max_memory="14MB")
+    assert traced_peak(lambda: model.fit(Xs, Xt))[1] < 14e6

@@ -102,6 +102,7 @@ class ClassHypotheses(Fit):
             "variance ratio across the classes": float(np.log(estimate.variance_ratio)),
             "variance ratio of the scores": float(np.log(spread + 0.01)),
         }
+        shift["noise of the moments"] = float(np.exp(-shift["rows"] / 2))
         found = []
         for hypothesis, members, mix in accounts:
             if self.correction == "auto" or hypothesis.corrects == (self.correction != "none"):

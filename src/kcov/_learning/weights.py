@@ -12,7 +12,7 @@ import scipy
 from .._typing import Array
 from .hypotheses import Candidate, Hypothesis
 
-_NEGLIGIBLE = 0.02  # taken off each weight, since each hypothesis that stays costs a pass at prediction
+_NEGLIGIBLE = 0.08  # taken off each weight: a wrong hypothesis has wild scores, and each costs a pass
 _LEAST_PRIOR = 0.05  # so that labelled rows can overrule any evidence
 
 
