@@ -121,7 +121,7 @@ class Learner(Model[Predictor]):
         for rows in (source, target):
             require_two_rows(rows)
         if _is_auto(self.landmarks):
-            request = replace(request, landmarks=landmarks_for(source))
+            request = replace(request, landmarks=landmarks_for(source.weighted_count))
         exact = self.solver == "exact" or (self.solver == "auto" and source.weighted_count <= EXACT_ROWS)
         request = replace(request, domains=[source, target], solver="exact" if exact else "landmarks")
         labelled = None if X_labelled is None else open_like(source.layout, X_labelled, "X_labelled")

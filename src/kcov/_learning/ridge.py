@@ -40,14 +40,9 @@ _JITTER = 1e-11  # of a matrix's mean diagonal: more than its round-off
 Tuned = TypeVar("Tuned")
 
 
-def landmarks_for(rows: Rows) -> int:
-    """The default number: 2,048, which from 32,768 rows on grows as their fourth root, up to 3,072.
-
-    Very wide dense rows get as few as 1,024, since the fit holds several copies of them.
-    """
-    width = rows.layout.width if rows.layout.storage == "dense" else 1
-    grown = round(EXACT_ROWS * max(1, rows.weighted_count / _GROWING_FROM) ** 0.25)
-    return min(_MOST_LANDMARKS, grown, max(1024, 2**23 // width))
+def landmarks_for(rows: int) -> int:
+    """The default number: 2,048, which from 32,768 rows on grows as their fourth root, up to 3,072."""
+    return min(_MOST_LANDMARKS, round(EXACT_ROWS * max(1, rows / _GROWING_FROM) ** 0.25))
 
 
 def targets_of(labels: Array, outputs: int) -> Array:

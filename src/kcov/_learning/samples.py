@@ -19,6 +19,7 @@ from .steps import Steps, stepped
 SAMPLE_ROWS = 2048  # of a domain, for the columns' moments, the held-out scores and the aligned hypothesis
 PILOT_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
 _SAMPLE_CELLS = 2**22
+_LEAST_ROWS = 600  # of however wide a sample
 _REPLICATED = 0.02  # the share of a sample's rows that must be replicates to spoil a held-out score
 
 
@@ -43,7 +44,7 @@ def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows
 
 def sample_size(rows: Rows, classes: int = 1) -> int:
     width = rows.layout.width if rows.layout.storage == "dense" else 1
-    return max(2 * classes, min(SAMPLE_ROWS, max(PILOT_ROWS[0], _SAMPLE_CELLS // width)))
+    return max(2 * classes, min(SAMPLE_ROWS, max(_LEAST_ROWS, _SAMPLE_CELLS // width)))
 
 
 @dataclass(frozen=True, eq=False)
