@@ -131,7 +131,7 @@ class Corrector:
         by_row = (
             not isinstance(domain, str | bytes)
             and isinstance(domain, Iterable)
-            and getattr(domain, "ndim", 1)
+            and getattr(domain, "ndim", None) != 0
         )
         if foreign.is_instance(X, "polars", "LazyFrame"):
             return self.transform(X.collect(), domain).lazy() if by_row else self._lazily(X, domain)

@@ -91,7 +91,7 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
                 stack.part(parts[0]), stack.part(parts[1]), target_groups=groups, paired=paired
             )
         self.n_features_in_, names = stack.rows.layout.width, stack.held.names
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names and all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
         return self
