@@ -67,6 +67,7 @@ def outcome(record: Record, slopes: Slopes) -> Outcome:
     found, shares = record.candidates, np.full(len(record.truth), 1 / len(record.truth))
     weights, odds = slopes.weigh([own.figures for own in found])
     regression, classes = record.truth.dtype.kind == "f", found[0].scores.shape[1]
+    weights = weights if regression else outlook.reconciled(found, weights, shares)
     seen = (outlook.of_numbers if regression else outlook.of_classes)(
         found, weights, odds, shares, record.held
     )

@@ -8,6 +8,8 @@ from sklearn.datasets import load_digits, load_iris
 from sklearn.model_selection import train_test_split
 
 import kcov
+from kcov._learning.hypotheses import MIX, NOTHING, Candidate
+from kcov._learning.outlook import reconciled
 
 TWO_READINGS = r"cannot tell whether .*pass correction=.*, or .*pass correction="
 
@@ -90,4 +92,13 @@ def test_the_share_of_rows_of_no_known_class():
     assert report.unknown_share == pytest.approx(0.5, abs=0.2)
     assert (
         kcov.AlignedClassifier().fit(X[known], y[known], X[1::2][y[1::2] < 5]).report().unknown_share < 0.05
+    )
+
+
+def test_a_wild_minority_cannot_overrule_the_leading_reading():
+    mild = np.array([[0.2, -0.2]] * 8 + [[-0.2, 0.2]] * 2)
+    found = [Candidate(NOTHING, (), None, mild, {}), Candidate(MIX, (), None, mild + np.array([-5, 5]), {})]
+    weights = reconciled(found, np.array([0.55, 0.45]), np.full(10, 0.1))
+    assert (
+        np.tensordot(weights, [own.scores for own in found], 1).argmax(axis=1).tolist() == [0] * 8 + [1] * 2
     )

@@ -16,7 +16,7 @@ from .hypotheses import (
     blend,
 )
 from .novelty import unclaimed
-from .outlook import of_classes, skill
+from .outlook import of_classes, reconciled, skill
 from .predictor import NEVER, Classes, Domain, Function, Predictor, Term
 from .priors import (
     softmax,
@@ -37,6 +37,7 @@ class ClassifierFit(ClassHypotheses):
         if self.known is not None:
             likelihoods = class_likelihoods(candidates, self.known.pilot, self.places, self.job)
         weights, odds = slopes.weigh([own.figures for own in candidates], likelihoods)
+        weights = reconciled(candidates, weights, shares)
         outlook = of_classes(candidates, weights, odds, shares, self.held)
         answer = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True))
         logits = np.tensordot(weights, [own.scores for own in candidates], 1)

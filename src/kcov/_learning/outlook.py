@@ -13,6 +13,7 @@ from .report import LOW_TRUST
 from .weights import Slopes
 
 _PLAUSIBLE = 0.4  # a reading with this probability counts in full towards doubt
+_CONCORD = 3  # the power of a candidate's agreement with the leader, by which its weight is scaled
 _LEAST_SKILL = 0.3  # of the way from chance to no error; under it, trust falls to 0
 _STRAY, _UNKNOWN = 0.2, 0.7  # larger shares of rows off the source get a warning
 _ROUND_OFF = 1e-6  # of y's variance
@@ -73,6 +74,17 @@ def _leader(candidates: Sequence[Candidate], weights: Array) -> tuple[int, Array
     readings = np.array([own.hypothesis.reading for own in candidates])
     alike = readings[:, None] == readings
     return int(np.argmax((alike @ weights) * (1 + weights / 1e3))), alike
+
+
+def reconciled(candidates: Sequence[Candidate], weights: Array, shares: Array) -> Array:
+    """The classifier's weights, each lowered as far as its labels contradict those of the leading reading.
+
+    A blend helps between predictors that mostly agree. Between opposites, the one with wilder logits wins.
+    """
+    scores, (leader, alike) = np.array([own.scores for own in candidates]), _leader(candidates, weights)
+    labels = np.tensordot(weights * alike[leader], scores, 1).argmax(axis=1)
+    weights = weights * np.where(alike[leader], 1, (scores.argmax(axis=2) == labels) @ shares) ** _CONCORD
+    return weights / weights.sum()
 
 
 def _outlook(
