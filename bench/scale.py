@@ -46,7 +46,7 @@ def fit(total: int, options: argparse.Namespace, kill_after: float | None = None
     domains = [generated(total // 2, shifted, options.block_rows) for shifted in (False, True)]
     settings = {"threads_per_worker": 1, "memory_limit": "1GB", "dashboard_address": None}
     with LocalCluster(n_workers=options.workers, **settings) as cluster, Client(cluster) as client:
-        client.run(lambda: importlib.import_module("kcov._rows.dask_rows").__name__)  # no part of a fit
+        client.run(lambda: importlib.import_module("kcov._inputs.dask_rows").__name__)  # no part of a fit
         victim = min(client.run(os.getpid).values())
         killer = threading.Timer(kill_after, os.kill, (victim, signal.SIGKILL))
         start = time.perf_counter()

@@ -18,10 +18,10 @@ from ._linalg.lapack import top_pairs
 from ._linalg.symmetric import centre_in_place, leading_signs
 from ._operators.groups import members
 from ._operators.products import matrix_of
-from ._rows.foreign import as_numpy
-from ._rows.labels import paired
-from ._rows.opening import open_like
-from ._rows.rows import Rows, joined
+from ._inputs.foreign import as_numpy
+from ._inputs.labels import paired
+from ._inputs.opening import open_like
+from ._inputs.rows import Rows, joined
 from ._runtime import checks
 from ._runtime.resources import Job
 from ._typing import Array, Data

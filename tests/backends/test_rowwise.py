@@ -16,7 +16,7 @@ from kcov._operators.kernels import Kernel
 from kcov._operators.maps import KernelMap
 from kcov._operators.placement import chosen_device
 from kcov._operators.rowwise import map_rows, sum_rows
-from kcov._rows.opening import open_together
+from kcov._inputs.opening import open_together
 from kcov._runtime import checks
 from kcov._runtime.needs import Need
 from kcov._runtime.resources import Job

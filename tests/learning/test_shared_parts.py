@@ -24,7 +24,7 @@ from kcov._learning.sampling import stratified
 from kcov._learning.sources import source_weights
 from kcov._learning.steps import HOST, Affine, Interpolation, Winsorise
 from kcov._linalg.cholesky import cholesky_in_place
-from kcov._rows.opening import open_together
+from kcov._inputs.opening import open_together
 from kcov._runtime.resources import Job
 
 X, NEW = domains(60, 20, 5)

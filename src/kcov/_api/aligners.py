@@ -12,7 +12,7 @@ from .._methods.formulas import COVARIANCES
 from .._methods.recipe import Recipe, plain_name
 from .._methods.stream import Stream
 from .._operators.survey import require_two_rows
-from .._rows.labels import read_groups
+from .._inputs.labels import read_groups
 from .._runtime import checks
 from .._solvers.choice import EXACT_ROWS
 from .._typing import Array, Data

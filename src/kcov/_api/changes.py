@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from .._correcting.comparing import ABSENT, Verdict, compared
 from .._correcting.reporting import formula
 from .._operators.survey import require_two_rows
-from .._rows.holding import Held, unwrap
-from .._rows.names import column_order
-from .._rows.opening import open_tables
+from .._inputs.holding import Held, unwrap
+from .._inputs.names import column_order
+from .._inputs.opening import open_tables
 from .._runtime import checks
 from .._runtime.resources import Job
 from .._typing import Data, Progress
@@ -216,7 +216,7 @@ def _shared_columns(source: Held, target: Held) -> tuple[Held, Held, list[tuple[
     with suppress(ValueError):
         column_order(target.columns, source.columns, "X_target")
         return source, target, []
-    from .._rows.frames import FrameReader
+    from .._inputs.frames import FrameReader
 
     if not (shared and type(source.data) is type(target.data) is FrameReader):
         return source, target, []

@@ -10,10 +10,10 @@ from .._learning.classifier import ClassifierFit
 from .._learning.heads import log_softmax
 from .._learning.predictor import Classes, Domain
 from .._operators.ops import Ops
-from .._rows import foreign, tensors
-from .._rows.labels import accuracy, places_among, read_classes
-from .._rows.opening import with_weights
-from .._rows.rows import Rows
+from .._inputs import foreign, tensors
+from .._inputs.labels import accuracy, places_among, read_classes
+from .._inputs.opening import with_weights
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._solvers.request import Request
 from .._typing import Array, Data

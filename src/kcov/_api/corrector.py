@@ -15,11 +15,11 @@ from .._correcting.stored import ByGroup, Correction, Group
 from .._correcting.tables import LINEAR
 from .._io.files import for_pickle, from_pickle, write_model
 from .._learning.report import Report
-from .._rows import foreign
-from .._rows.holding import as_table, unwrap
-from .._rows.labels import read_groups
-from .._rows.opening import open_tables
-from .._rows.rows import Layout, Rows
+from .._inputs import foreign
+from .._inputs.holding import as_table, unwrap
+from .._inputs.labels import read_groups
+from .._inputs.opening import open_tables
+from .._inputs.rows import Layout, Rows
 from .._runtime import checks
 from .._runtime.errors import NotFittedError, warn
 from .._runtime.needs import Need

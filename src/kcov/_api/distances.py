@@ -8,8 +8,8 @@ from .._methods.distances import squared_gaps
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Kernel
 from .._operators.survey import require_two_rows
-from .._rows.opening import open_together
-from .._rows.rows import Rows
+from .._inputs.opening import open_together
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._typing import Data, KernelFunction
 from .settings import DEFAULT_MEMORY, job_for

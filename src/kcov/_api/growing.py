@@ -8,8 +8,8 @@ from .._methods.alignment import Alignment
 from .._methods.recipe import Recipe, place_of, plain_name
 from .._methods.stream import Part, Stream
 from .._methods.streaming import fed
-from .._rows.opening import with_weights
-from .._rows.rows import Rows, rows_of
+from .._inputs.opening import with_weights
+from .._inputs.rows import Rows, rows_of
 from .._runtime import checks
 from .._solvers.choice import chosen_solver
 from .._solvers.request import Request

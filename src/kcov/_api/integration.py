@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from .._learning.merging import merged
-from .._rows.labels import read_groups
-from .._rows.opening import open_tables
-from .._rows.rows import Rows
+from .._inputs.labels import read_groups
+from .._inputs.opening import open_tables
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._typing import Data, Progress
 from .settings import DEFAULT_MEMORY, job_for

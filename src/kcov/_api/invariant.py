@@ -18,9 +18,9 @@ from .._operators.groups import write_by_group
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import fill_matrix
-from .._rows.labels import read_groups
-from .._rows.rows import Layout, Rows, rows_of
-from .._rows.tensors import blank, delivered
+from .._inputs.labels import read_groups
+from .._inputs.rows import Layout, Rows, rows_of
+from .._inputs.tensors import blank, delivered
 from .._runtime import checks, planner
 from .._runtime.errors import BudgetError
 from .._runtime.needs import Need, in_turn

@@ -11,10 +11,10 @@ from .._operators.kernels import Kernel
 from .._operators.outputs import prepare_out
 from .._operators.products import fill_matrix, multiply
 from .._operators.summary import summarise
-from .._rows import foreign, tensors
-from .._rows.labels import warn_if_reordered
-from .._rows.opening import open_together, open_vectors
-from .._rows.rows import Rows
+from .._inputs import foreign, tensors
+from .._inputs.labels import warn_if_reordered
+from .._inputs.opening import open_together, open_vectors
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need, together
 from .._runtime.resources import Job

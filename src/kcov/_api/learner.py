@@ -14,9 +14,9 @@ from .._learning.ridge import EXACT_ROWS, landmarks_for
 from .._learning.weights import slopes_of
 from .._methods.recipe import plain_name
 from .._operators.survey import require_two_rows
-from .._rows.labels import read_groups
-from .._rows.opening import open_like, open_tables
-from .._rows.rows import Rows
+from .._inputs.labels import read_groups
+from .._inputs.opening import open_like, open_tables
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._solvers.request import Request

@@ -13,7 +13,7 @@ from .._methods.stream import Stream
 from .._methods.streaming import solved
 from .._operators.maps import KernelMap
 from .._operators.outputs import apply_map
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job
@@ -153,7 +153,7 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         """The values in the container that `set_output` asks for, by default with columns kot0, kot1..."""
         if self._output == "default":
             return values
-        from .._rows.frames import as_frame
+        from .._inputs.frames import as_frame
 
         columns = columns or [f"{type(self).__name__.lower()}{column}" for column in range(values.shape[1])]
         return as_frame(values, self._output, columns, rows.index)

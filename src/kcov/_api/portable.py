@@ -3,7 +3,7 @@
 import copy
 from typing import Any, Self
 
-from .._rows import foreign
+from .._inputs import foreign
 
 
 def portable_settings(values: dict[str, Any], fitted: bool) -> dict[str, Any]:

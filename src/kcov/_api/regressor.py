@@ -12,11 +12,11 @@ from .._learning.regressor import RegressorFit
 from .._learning.steps import Steps, stepped, through
 from .._operators.ops import Ops
 from .._operators.rowwise import RowInfo, map_rows, sum_rows
-from .._rows import chunks, tensors
-from .._rows.holding import as_table, unwrap
-from .._rows.labels import read_targets
-from .._rows.opening import is_sparse, with_weights
-from .._rows.rows import Rows
+from .._inputs import chunks, tensors
+from .._inputs.holding import as_table, unwrap
+from .._inputs.labels import read_targets
+from .._inputs.opening import is_sparse, with_weights
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.needs import Need

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._operators.rowwise import map_rows
-from .._rows import chunks, foreign
-from .._rows.encoding import has_other_columns
-from .._rows.holding import Held
-from .._rows.opening import is_sparse, open_like
-from .._rows.readers import ListReader
-from .._rows.rows import Rows
+from .._inputs import chunks, foreign
+from .._inputs.encoding import has_other_columns
+from .._inputs.holding import Held
+from .._inputs.opening import is_sparse, open_like
+from .._inputs.readers import ListReader
+from .._inputs.rows import Rows
 from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._typing import Array, Data

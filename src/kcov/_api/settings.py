@@ -12,8 +12,8 @@ from .._methods.recipe import Recipe
 from .._operators.bandwidth import checked_kernel
 from .._operators.copies import snapshot
 from .._operators.placement import chosen_device
-from .._rows.opening import open_like, open_together, with_weights
-from .._rows.rows import Rows
+from .._inputs.opening import open_like, open_together, with_weights
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._runtime.resources import Job
 from .._solvers.choice import chosen_solver

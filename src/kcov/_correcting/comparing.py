@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from .._learning.steps import block_of, through
-from .._rows.rows import Rows, rows_of
+from .._inputs.rows import Rows, rows_of
 from .._runtime.needs import Need, in_turn
 from .._runtime.resources import Job
 from .._typing import Array

@@ -11,7 +11,7 @@ from .._learning.corrections import Gaps
 from .._learning.hypotheses import NOTHING, Hypothesis
 from .._learning.report import LOW_TRUST, Diagnostics
 from .._learning.steps import block_of, through
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.needs import Need, in_turn
 from .._runtime.resources import Job
 from .._typing import Array

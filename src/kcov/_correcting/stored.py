@@ -7,7 +7,7 @@ import numpy as np
 from .._learning.report import Diagnostics
 from .._learning.steps import HOST, Affine, _OnColumns
 from .._operators.ops import Ops
-from .._rows import chunks
+from .._inputs import chunks
 from .._solvers.request import Setup
 from .._typing import Array, Chunk, Data
 

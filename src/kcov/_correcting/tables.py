@@ -9,7 +9,7 @@ from .._learning.columns import Columns, is_mostly_zero
 from .._learning.sampling import in_memory, stratified, subset
 from .._operators.kernels import Kernel
 from .._operators.rowwise import row_walk, sum_rows
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need, in_turn, together
 from .._runtime.resources import Job

@@ -14,7 +14,7 @@ from .._learning.evidence import Placement, Reference
 from .._learning.hypotheses import FEW_COLUMNS, GAINS, NOTHING, Hypothesis
 from .._learning.priors import total_variation
 from .._learning.steps import Affine, appended, block_of, through
-from .._rows.rows import Layout, Rows, rows_of
+from .._inputs.rows import Layout, Rows, rows_of
 from .._runtime.resources import Job
 from .._typing import Array
 from .clusters import Clusters, projection

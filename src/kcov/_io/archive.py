@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.lib import format as npy
 
-from .._rows import chunks
+from .._inputs import chunks
 from .._typing import Array, KernelFunction
 
 _PLAIN_KINDS = "biufUSMm"

@@ -8,7 +8,7 @@ from typing import Any
 from .._methods.alignment import Alignment, Domain
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap, Term
-from .._rows.rows import Layout
+from .._inputs.rows import Layout
 from .._solvers.request import Setup
 from . import format3
 

@@ -8,7 +8,7 @@ from .._learning.heads import Discriminant, Linear, NeighbourMean
 from .._learning.predictor import Classes, Domain, Function, NearestRows, Predictor, Term
 from .._learning.report import ColumnNote, Diagnostics
 from .._learning.steps import Affine, Encode, Interpolation, Winsorise, appended
-from .._rows.rows import Layout
+from .._inputs.rows import Layout
 from .._typing import Array
 
 

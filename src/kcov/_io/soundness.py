@@ -12,8 +12,8 @@ from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.reservoir import Reservoir
-from .._rows import chunks
-from .._rows.rows import Layout
+from .._inputs import chunks
+from .._inputs.rows import Layout
 from .._typing import Array
 from .codec import alternatives, saved_fields
 from .learner_checks import is_sound_part

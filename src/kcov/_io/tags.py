@@ -5,7 +5,7 @@ from .._learning import heads, predictor, report, steps
 from .._linalg.moments import Moments
 from .._methods import alignment, offsets, recipe, stream
 from .._operators import kernels, maps, reservoir
-from .._rows.rows import Layout
+from .._inputs.rows import Layout
 from .._solvers.features import Features
 from .._solvers.request import Setup
 

@@ -9,7 +9,7 @@ from .._operators.kernels import UNIT_DIAGONAL, Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
 from .._operators.survey import survey
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._solvers.request import Request
 from .._typing import Array
 from .columns import Columns, has_columns

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._operators.products import matrix_of
 from .._operators.survey import survey
-from .._rows.rows import joined
+from .._inputs.rows import joined
 from .._typing import Array
 from .class_hypotheses import ClassHypotheses
 from .few_shot import class_likelihoods, taught_classes

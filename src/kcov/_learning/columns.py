@@ -7,8 +7,8 @@ import numpy as np
 import scipy
 
 from .._operators.kernels import Kernel
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._typing import Array, Chunk
 from .corrections import ColumnMoments, quantile_knots
 from .report import ColumnNote

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 import scipy.sparse as sp
 
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._typing import Array
 from .steps import Affine, Interpolation
 

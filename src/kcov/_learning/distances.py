@@ -7,7 +7,7 @@ import numpy as np
 from .._operators.kernels import Kernel
 from .._operators.products import matrix_of
 from .._operators.survey import survey
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._typing import Array

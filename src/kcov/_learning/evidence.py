@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._operators.kernels import Kernel
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._typing import Array
 from .corrections import class_sums, classes_of
 from .distances import Metric, principal_axes

@@ -12,7 +12,7 @@ from .._operators.copies import gather
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.resources import Job
 from .._solvers.covariance import Axes
 from .._typing import Array

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._operators.copies import gather
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.needs import Need
 from .._solvers.request import Request, Setup
 from .._typing import Array

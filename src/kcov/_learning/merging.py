@@ -8,7 +8,7 @@ import numpy as np
 from .._operators.kernels import Kernel
 from .._operators.ops import Ops
 from .._operators.rowwise import map_rows, row_walk
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need, in_turn
 from .._runtime.resources import Job

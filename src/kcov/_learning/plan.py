@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._operators.kernels import Kernel
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need, in_turn, together
 from .._runtime.tiling import chunk_of

@@ -11,8 +11,8 @@ from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
 from .._operators.ops import Ops
 from .._operators.rowwise import map_rows
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import SPARSE_ENTRY

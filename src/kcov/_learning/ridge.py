@@ -19,8 +19,8 @@ from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import kernel_moments
 from .._operators.products import matrix_of, summed_products
-from .._rows import chunks
-from .._rows.rows import Rows, rows_of
+from .._inputs import chunks
+from .._inputs.rows import Rows, rows_of
 from .._runtime import planner
 from .._runtime.needs import Need, in_turn, together
 from .._runtime.resources import Job

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._operators.rowwise import sum_rows
 from .._operators.survey import survey
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.needs import Need
 from .._solvers.request import Request
 from .._typing import Array

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._operators.copies import snapshot
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._typing import Array, Chunk
 
 MOST_REPLICATES = 12  # more equal rows are a level of discrete data, which new rows will repeat too

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from .._operators.kernels import Kernel
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._solvers.request import Request
 from .._typing import Array
 from .base import Preferences, Search, squared_error

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._operators.ops import Ops
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._typing import Array, Chunk, Data
 
 HOST = Ops()

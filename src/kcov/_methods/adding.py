@@ -9,7 +9,7 @@ from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
 from .._operators.summary import summarise
 from .._operators.translation import moved_onto
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._solvers.choice import Solver, require_room, solve
 from .._solvers.covariance import Axes, Directions

@@ -10,7 +10,7 @@ from .._operators.copies import gather
 from .._operators.gram import Gram
 from .._operators.kernels import Batch, Kernel
 from .._operators.survey import survey
-from .._rows.rows import Rows, rows_of
+from .._inputs.rows import Rows, rows_of
 from .._runtime import planner
 from .._runtime.errors import warn
 from .._runtime.needs import in_turn, together

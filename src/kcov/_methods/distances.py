@@ -15,7 +15,7 @@ from .._operators.products import matrix_of
 from .._operators.roots import root_of
 from .._operators.summary import squared_gap, summarise
 from .._operators.survey import survey
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.errors import warn
 from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together

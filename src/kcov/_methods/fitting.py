@@ -10,7 +10,7 @@ import numpy as np
 from .._operators.groups import apply_by_group, members
 from .._operators.summary import Summary
 from .._operators.survey import survey
-from .._rows.tensors import delivered
+from .._inputs.tensors import delivered
 from .._runtime.errors import warn
 from .._runtime.needs import Need
 from .._runtime.resources import Job

@@ -10,8 +10,8 @@ from .._operators.kernels import Kernel
 from .._operators.summary import Summary, mean_gap, squared_gap
 from .._operators.survey import require_two_rows
 from .._operators.translation import most_moved, moved_onto
-from .._rows import chunks
-from .._rows.rows import Layout, Rows, call_beside
+from .._inputs import chunks
+from .._inputs.rows import Layout, Rows, call_beside
 from .._runtime.errors import warn
 from .._runtime.needs import Need
 from .._runtime.resources import Job

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._linalg.moments import Moments
 from .._operators.reservoir import Reservoir
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._solvers.covariance import Covariance
 from .._solvers.features import Features
 from .._solvers.landmarks import FiniteCovariance

@@ -12,7 +12,7 @@ from .._operators.bandwidth import settle
 from .._operators.reservoir import with_rows
 from .._operators.summary import summarise
 from .._operators.survey import survey
-from .._rows.rows import Rows, call_beside, rows_of
+from .._inputs.rows import Rows, call_beside, rows_of
 from .._runtime import planner
 from .._runtime.errors import NotFittedError
 from .._runtime.needs import in_turn

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._rows import chunks
+from .._inputs import chunks
 from .._typing import Array, Chunk
 
 _AT_ONCE = 2**14  # numbers

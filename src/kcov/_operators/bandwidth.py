@@ -9,7 +9,7 @@ from operator import add
 import numpy as np
 from scipy.linalg import block_diag
 
-from .._rows.rows import Rows, call_beside, joined
+from .._inputs.rows import Rows, call_beside, joined
 from .._runtime import checks
 from .._runtime.resources import Job
 from .kernels import NAMES, Kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends.protocol import Formula
 from .._backends.tile_sums import TileSums
-from .._rows import chunks
+from .._inputs import chunks
 from .._runtime.planner import CALLABLE_ROWS
 from .._typing import Array, Chunk, KernelFunction
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk
 from .._typing import Array, Chunk

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._rows.readers import TensorReader
-from .._rows.rows import Rows
+from .._inputs.readers import TensorReader
+from .._inputs.rows import Rows
 from .._runtime.resources import Job
 from .._runtime.tiling import Tiling, Walk
 from .._typing import Data, Result, Tensor

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._linalg.lapack import VECTOR_BYTES, mirror_tile
 from .._linalg.symmetric import centre_in_place
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._runtime.tiling import cached_block

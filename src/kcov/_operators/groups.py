@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.resources import Job
 from .._typing import Array, Data
 from .maps import KernelMap

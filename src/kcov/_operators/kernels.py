@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backends.cpu import CpuOperand
 from .._backends.protocol import Backend, Block, Formula, Operand
-from .._rows import chunks
+from .._inputs import chunks
 from .._runtime.errors import KernelOverflowError
 from .._runtime.tiling import spans
 from .._typing import Array, Chunk, KernelFunction

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from .._backends.protocol import Block
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._runtime.tiling import Tiling, Walk, cached_block

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._backends.protocol import Block, KernelSums
 from .._linalg.moments import Moments, RunningSums
-from .._rows import chunks
-from .._rows.rows import Rows, rows_of
+from .._inputs import chunks
+from .._inputs.rows import Rows, rows_of
 from .._runtime import planner
 from .._runtime.needs import Need
 from .._runtime.resources import Job

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._linalg.moments import RunningSums
 from .._linalg.symmetric import make_symmetric
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.resources import Job, stop_if_abandoned
 from .._runtime.tiling import Tiling, Walk, spans
 from .._typing import Chunk, Data, Result

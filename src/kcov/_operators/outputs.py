@@ -5,9 +5,9 @@ from collections import deque
 
 import numpy as np
 
-from .._rows import chunks, foreign, tensors
-from .._rows.bands import along_chunks
-from .._rows.rows import Rows
+from .._inputs import chunks, foreign, tensors
+from .._inputs.bands import along_chunks
+from .._inputs.rows import Rows
 from .._runtime.needs import Need
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk, is_small

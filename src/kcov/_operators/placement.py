@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from .._rows import chunks, tensors
-from .._rows.rows import Rows
+from .._inputs import chunks, tensors
+from .._inputs.rows import Rows
 from .._runtime import checks
 from .._runtime.device import Device
 

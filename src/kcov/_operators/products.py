@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need
 from .._runtime.resources import Job, Shared

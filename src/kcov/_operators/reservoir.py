@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._rows import chunks
-from .._rows.opening import open_like
-from .._rows.rows import Layout, Rows
+from .._inputs import chunks
+from .._inputs.opening import open_like
+from .._inputs.rows import Layout, Rows
 from .._typing import Array, Chunk
 from .copies import snapshot
 

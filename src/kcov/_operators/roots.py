@@ -8,8 +8,8 @@ from operator import add
 import numpy as np
 from scipy.linalg import lapack
 
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._runtime.planner import ROOT_ROWS
 from .._runtime.resources import Job
 from .._runtime.tiling import Walk

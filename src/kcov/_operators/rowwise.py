@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._rows import chunks
-from .._rows.rows import Rows
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.needs import Need
 from .._runtime.resources import Job

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Chunk

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from .._rows import chunks
-from .._rows.rows import Rows, call_beside, joined
+from .._inputs import chunks
+from .._inputs.rows import Rows, call_beside, joined
 from .._runtime.errors import warn
 from .._runtime.planner import PROBE_ROWS
 from .._runtime.resources import Job

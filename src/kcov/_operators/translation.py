@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._typing import Array
 from .summary import Located, Summary, mean_gap
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from .._operators.survey import require_two_rows, survey
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.errors import PrecisionLostError
 from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together

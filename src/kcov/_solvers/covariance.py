@@ -10,7 +10,7 @@ from .._linalg.symmetric import EPSILON
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import score_moments
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.errors import PrecisionLostError
 from .._runtime.resources import Job
 from .._typing import Array

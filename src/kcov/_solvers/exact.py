@@ -7,7 +7,7 @@ from .._linalg.symmetric import leading_signs
 from .._operators.copies import gather
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap, Term
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime.planner import SIGN_SAMPLE
 from .._typing import Array
 from .covariance import Axes, Coordinates, Directions, project_rows, rank

@@ -13,8 +13,8 @@ from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import covariance_product, kernel_moments
-from .._rows import chunks
-from .._rows.rows import Rows, call_beside
+from .._inputs import chunks
+from .._inputs.rows import Rows, call_beside
 from .._runtime import planner
 from .._runtime.planner import REPORT_ROWS
 from .._runtime.resources import Job

@@ -10,7 +10,7 @@ from .._linalg.moments import Moments
 from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import leading_signs, product
 from .._operators.maps import KernelMap
-from .._rows.rows import Rows, call_beside
+from .._inputs.rows import Rows, call_beside
 from .._runtime.planner import SIGN_SAMPLE
 from .._runtime.resources import Job
 from .._typing import Array

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from .._operators.kernels import Kernel
-from .._rows.opening import open_like
-from .._rows.rows import Layout, Rows
+from .._inputs.opening import open_like
+from .._inputs.rows import Layout, Rows
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 

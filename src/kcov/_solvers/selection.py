@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from .._operators.kernels import Batch, refuse_overflow
-from .._rows import chunks
+from .._inputs import chunks
 from .._runtime.planner import PROPOSALS
 from .._runtime.resources import Job
 from .._typing import Array

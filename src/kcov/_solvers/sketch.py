@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._linalg.sketch import PROBES, sketched_pairs
-from .._rows.rows import Rows, call_beside
+from .._inputs.rows import Rows, call_beside
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array

@@ -11,7 +11,7 @@ from .._linalg.lapack import VECTOR_BYTES, top_pairs
 from .._linalg.operator_functions import resolvent_values
 from .._operators.gram import Gram
 from .._operators.kernels import Batch
-from .._rows.rows import Rows
+from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.errors import KernelOverflowError, NotConvergedError
 from .._runtime.needs import Need, in_turn

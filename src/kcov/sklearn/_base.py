@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._api.locks import lock_of
 from .._api.portable import KeepsDeviceInCopies, portable_settings
-from .._rows import chunks, foreign
-from .._rows.holding import as_table, unwrap
-from .._rows.opening import takes_any_cells
+from .._inputs import chunks, foreign
+from .._inputs.holding import as_table, unwrap
+from .._inputs.opening import takes_any_cells
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.needs import Need

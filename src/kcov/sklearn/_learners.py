@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._api import classifier, regressor
 from .._learning.report import Report
-from .._rows import foreign
-from .._rows.labels import accuracy, read_targets, require_given
+from .._inputs import foreign
+from .._inputs.labels import accuracy, read_targets, require_given
 from .._runtime.needs import Need
 from .._runtime.resources import reserving
 from .._typing import Array, Data

@@ -8,7 +8,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._rows.chunks import is_missing
+from .._inputs.chunks import is_missing
 from .._typing import Array, Data
 from ._stack import plain, values_of
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._rows import foreign
-from .._rows.holding import Held
-from .._rows.labels import paired
-from .._rows.opening import open_together, with_weights
-from .._rows.rows import Layout, Rows
+from .._inputs import foreign
+from .._inputs.holding import Held
+from .._inputs.labels import paired
+from .._inputs.opening import open_together, with_weights
+from .._inputs.rows import Layout, Rows
 from .._runtime.needs import Need
 from .._typing import Array, Data
 

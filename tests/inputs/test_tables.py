@@ -16,9 +16,9 @@ from numpy.testing import assert_array_equal
 from support import domains, run_python
 
 import kcov
-from kcov._rows import columns, encoding
-from kcov._rows.holding import unwrap
-from kcov._rows.opening import open_like, open_tables
+from kcov._inputs import columns, encoding
+from kcov._inputs.holding import unwrap
+from kcov._inputs.opening import open_like, open_tables
 
 pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
 nan = np.nan
@@ -324,7 +324,7 @@ os.environ["POLARS_MAX_THREADS"] = "2"  # each reads ahead by itself
 import numpy as np, polars as pl
 sys.path.insert(0, {tests!r})
 from support import resident_peak
-from kcov._rows.opening import open_tables
+from kcov._inputs.opening import open_tables
 
 query = pl.scan_parquet([{path!r}] * 20).with_row_index("id").cast({{"id": pl.String}})
 for _ in query.collect_batches(chunk_size=2**14):  # Polars keeps the pages that its scan takes

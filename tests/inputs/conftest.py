@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from kcov._rows import holding, lazy_frames, readers, sparse
+from kcov._inputs import holding, lazy_frames, readers, sparse
 
 
 @pytest.fixture

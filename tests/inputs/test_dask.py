@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from support import METHODS, aligner, assert_close, domains, run_python
 
 import kcov
-from kcov._rows.opening import open_together
+from kcov._inputs.opening import open_together
 from kcov._runtime.resources import Job
 
 dask = pytest.importorskip("dask")
@@ -61,7 +61,7 @@ def test_sparse_blocks():
 
 
 def test_only_landmarks_and_moments_reach_the_client(monkeypatch):
-    from kcov._rows.rows import Rows
+    from kcov._inputs.rows import Rows
 
     client, read_here, read = os.getpid(), [], Rows.read
     monkeypatch.setattr(Rows, "read", lambda rows, *span: read_here.append(rows.name) or read(rows, *span))

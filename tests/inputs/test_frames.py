@@ -8,7 +8,7 @@ from containers import TABLES, anndata
 from support import assert_close, domains
 
 import kcov
-from kcov._rows.opening import open_tables
+from kcov._inputs.opening import open_tables
 
 pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
 LIBRARIES = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "lazy": pl.LazyFrame, "arrow": pa.table}

@@ -6,8 +6,8 @@ from containers import COLUMNS, TEXT_COLUMNS
 from support import traced_peak
 
 import kcov
-from kcov._rows import labels
-from kcov._rows.opening import open_together
+from kcov._inputs import labels
+from kcov._inputs.opening import open_together
 
 
 def opened(count, X=None):
