@@ -72,7 +72,7 @@ def _tasks(folder: Path, data: str, learner: str) -> Iterator[tuple[str, Task, b
 
 def _record(data: str, kind: str, task: Task, needs_correcting: bool | None) -> Record:
     learner, arguments = suite.posed(task)
-    fit = learner._posed(weights={"source_weight": None, "target_weight": None}, **arguments)
+    fit = learner._prepared_fit(weights={"source_weight": None, "target_weight": None}, **arguments)
     with fit.request.job as job, job.holding(fit.planned()):
         found, target = fit.candidates(), fit.request.target
         whole = fit.target.sample.count == target.count

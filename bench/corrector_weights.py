@@ -18,9 +18,9 @@ from scipy.special import softmax
 from kcov._correcting import tables
 from kcov._correcting.unpaired import Candidate, Unpaired
 from kcov._correcting.weighing import blended
+from kcov._inputs.opening import open_tables
 from kcov._learning.steps import through
 from kcov._learning.weights import Slopes
-from kcov._inputs.opening import open_tables
 from kcov._runtime.resources import Job
 
 from . import suite

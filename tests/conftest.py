@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kcov import _core
-from kcov._runtime.needs import Need
+from kcov._runtime.memory import MemoryEstimate
 from kcov._runtime.planner import Eigenproblem
 from kcov._solvers import spectrum
 
@@ -25,7 +25,7 @@ def route(request, monkeypatch):
     """Forces one eigen route. Krylov gets no dense route to fall back on."""
     monkeypatch.setattr(spectrum, "dense_is_faster", lambda *_: request.param == "dsyevr")
     if request.param == "krylov":
-        monkeypatch.setattr(Eigenproblem, "dense", lambda *_: Need(kernel_matrix=10**15))
+        monkeypatch.setattr(Eigenproblem, "dense", lambda *_: MemoryEstimate(kernel_matrix=10**15))
     return request.param
 
 

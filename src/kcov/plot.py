@@ -13,15 +13,15 @@ from matplotlib.lines import Line2D
 
 from ._api.aligners import KOT, KWC
 from ._api.changes import Changes
-from ._api.invariant import source_codes, tiles_need
-from ._linalg.lapack import top_pairs
-from ._linalg.symmetric import centre_in_place, leading_signs
-from ._operators.groups import members
-from ._operators.products import matrix_of
+from ._api.invariant import source_codes, tiles_memory
 from ._inputs.foreign import as_numpy
 from ._inputs.labels import paired
 from ._inputs.opening import open_like
 from ._inputs.rows import Rows, joined
+from ._linalg.lapack import top_pairs
+from ._linalg.symmetric import centre_in_place, leading_signs
+from ._operators.groups import members
+from ._operators.products import matrix_of
 from ._runtime import checks
 from ._runtime.resources import Job
 from ._typing import Array, Data
@@ -105,12 +105,12 @@ def joint_embedding(
     ):
         values, vectors = _principal(gram, dimensions)
         points = vectors.T * leading_signs(vectors.T) * np.sqrt(np.maximum(values, 0) * len(gram))
-        for _, places, style in groups:
-            ax.plot(*points[places].T, alpha=0.7, **style)
+        for _, indices, style in groups:
+            ax.plot(*points[indices].T, alpha=0.7, **style)
         names = {f"{axis}label": f"component {index + 1}" for index, axis in enumerate("xyz"[:dimensions])}
         ax.set(title=title, **names)
         ax.locator_params(nbins=5)
-        _frame_the_bulk(ax, points)
+        _frame_without_outliers(ax, points)
         if dimensions == 3:
             ax.set_box_aspect(None, zoom=0.85)  # leaves room for the third label
     handles = [Line2D([], [], **style) for _, _, style in groups]
@@ -208,10 +208,10 @@ def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) 
         raise TypeError(f"changes must be the result of kcov.compare, but is a {type(changes).__name__}")
     shown = changes.columns[: checks.whole_number(max_columns, "max_columns")]
     ax = ax or plt.subplots(figsize=(7, 1 + 0.28 * len(shown)), layout="constrained")[1]
-    places, distances = range(len(shown)), [own.distance for own in shown]
-    bars = ax.barh(places, distances, color=["C3" if own.moved else "0.75" for own in shown])
+    indices, distances = range(len(shown)), [own.distance for own in shown]
+    bars = ax.barh(indices, distances, color=["C3" if own.moved else "0.75" for own in shown])
     ax.bar_label(bars, [own.kind * own.moved for own in shown], padding=3, fontsize="small")
-    ax.set_yticks(places, [str(own.column) for own in shown], parse_math=False, usetex=False)
+    ax.set_yticks(indices, [str(own.column) for own in shown], parse_math=False, usetex=False)
     ax.set_xscale("symlog", linthresh=1)  # a change of unit would flatten all other bars
     ax.xaxis.set_major_formatter("{x:g}")
     ax.set(xlabel="distance, in the source's deviations (logarithmic beyond 1)")
@@ -249,7 +249,7 @@ def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
 
 def _sample_size(model: KWC | KOT, domains: list[Rows], max_rows: int, matrices: int) -> int:
     """The most rows for which so many square matrices take half of what the tiles leave of the budget."""
-    room = max(0, Job(model.max_memory).spare - tiles_need(model._fitted, *domains).size)
+    room = max(0, Job(model.max_memory).spare - tiles_memory(model._fitted, *domains).size)
     affordable = max(_LEAST_ROWS, math.isqrt(room // (16 * matrices)))
     return min(checks.whole_number(max_rows, "max_rows", 2), affordable)
 
@@ -266,7 +266,7 @@ def _principal(gram: Array, count: int) -> tuple[Array, Array]:
     return top_pairs(gram, count)
 
 
-def _frame_the_bulk(ax: Axes, points: Array) -> None:
+def _frame_without_outliers(ax: Axes, points: Array) -> None:
     """A few far points would squeeze all the others into a corner."""
     for axis, values in zip("xyz", points.T, strict=False):
         low, high = np.quantile(values, [0.02, 0.98])
@@ -295,9 +295,9 @@ def _groups(
         colours = {None: "grey" if classes else palette(index % palette.N)}
         colours |= {name: palette(place % palette.N) for place, name in enumerate(classes)}
         for name, colour in colours.items():
-            if (places := np.flatnonzero((origins == origin) & (names == name))).size:
+            if (indices := np.flatnonzero((origins == origin) & (names == name))).size:
                 style = _style(None if origin == "target" else index, colour)
-                groups.append((origin if name is None else f"{origin}: {name}", places, style))
+                groups.append((origin if name is None else f"{origin}: {name}", indices, style))
     return groups
 
 

@@ -151,7 +151,7 @@ def test_no_rows_and_lists_of_rows(gpu):
 
 def test_other_kinds_of_gpu_are_refused_unless_the_host_is_asked_for(monkeypatch):
     rows = torch.eye(3, dtype=torch.bfloat16)
-    monkeypatch.setattr(kcov._inputs.tensors, "home_of", lambda _: "mps:0")
+    monkeypatch.setattr(kcov._inputs.tensors, "device_of", lambda _: "mps:0")
     with pytest.raises(ValueError, match=r'A is on mps:0, but .* pass device="cpu"'):
         kcov.kernel_matrix(rows, kernel="linear")
     assert (kcov.kernel_matrix(rows, kernel="linear", device="cpu") == np.eye(3)).all()

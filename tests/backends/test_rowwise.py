@@ -12,19 +12,19 @@ from scipy.special import softmax
 from support import assert_close, budget_that_would_do, domains, traced_peak
 from tensors import cuda, home
 
+from kcov._inputs.opening import open_together
 from kcov._operators.kernels import Kernel
 from kcov._operators.maps import KernelMap
 from kcov._operators.placement import chosen_device
 from kcov._operators.rowwise import map_rows, sum_rows
-from kcov._inputs.opening import open_together
 from kcov._runtime import checks
-from kcov._runtime.needs import Need
+from kcov._runtime.memory import MemoryEstimate
 from kcov._runtime.resources import Job
 
 X, SUPPORT = domains(1500, 200)
 COEFFICIENTS, HEAD = np.random.default_rng(0).normal(size=(200, 5)), np.arange(15.0).reshape(5, 3) / 20
 SCORES = oracle.kernel("rbf", X, SUPPORT, 0.3) @ COEFFICIENTS - 1
-NEED = Need(distances=24 * 200)
+NEED = MemoryEstimate(distances=24 * 200)
 
 
 @pytest.fixture(params=["dense", "sparse", "gpu", "streamed", "dask"])
@@ -106,5 +106,5 @@ def test_an_error_on_one_thread_stops_a_long_block_on_another(failing):
         return block
 
     with pytest.raises(ArithmeticError), job:
-        map_rows(rows, job, function, 8, Need(), cost=10**6)
+        map_rows(rows, job, function, 8, MemoryEstimate(), cost=10**6)
     assert len(steps) < 20_000

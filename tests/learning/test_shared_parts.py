@@ -14,7 +14,8 @@ from sklearn.preprocessing import normalize
 from support import assert_close, domains
 
 import kcov
-from kcov._api.settings import pose
+from kcov._api.settings import validate_request
+from kcov._inputs.opening import open_together
 from kcov._learning import ridge
 from kcov._learning.corrections import quantile_knots
 from kcov._learning.heads import NeighbourMean
@@ -24,7 +25,6 @@ from kcov._learning.sampling import stratified
 from kcov._learning.sources import source_weights
 from kcov._learning.steps import HOST, Affine, Interpolation, Winsorise
 from kcov._linalg.cholesky import cholesky_in_place
-from kcov._inputs.opening import open_together
 from kcov._runtime.resources import Job
 
 X, NEW = domains(60, 20, 5)
@@ -46,7 +46,7 @@ def test_ridge_and_its_left_out_rows_are_scikit_learns(kernel, solver, classes, 
         monkeypatch.setattr(ridge, "DIRECT_ROWS", 10)
     model = kcov.KOT(kernel=kernel, gamma=0.7, solver=solver.replace("iterated", "exact"), landmarks=X)
     request, held = (
-        pose(model, {"X": X, "new": NEW}, {"weight": WEIGHTS, "other": None}),
+        validate_request(model, {"X": X, "new": NEW}, {"weight": WEIGHTS, "other": None}),
         np.flatnonzero(WEIGHTS)[3:9],
     )
     labels = np.arange(60) % 3 if classes else Y
@@ -102,7 +102,7 @@ def test_a_sample_repeats_no_row_has_every_class_and_stands_for_all(weighted):
 
 
 def test_the_nearest_rows_are_scikit_learns():
-    kernel = pose(kcov.KOT(kernel="linear"), {"X": X}, {"weight": None}).kernel
+    kernel = validate_request(kcov.KOT(kernel="linear"), {"X": X}, {"weight": None}).kernel
     found = NearestRows(kernel.batch(X), 5).evaluate(NEW, HOST)[:, 0]
     assert_close(found, NearestNeighbors().fit(X).kneighbors(NEW)[0].mean(axis=1))
 
@@ -124,8 +124,8 @@ def test_a_step_changes_only_its_columns(held):
     expected = dense.copy()
     expected[:, columns] = dense[:, columns] * step.scale[groups] + step.shift[groups]
     assert_close(sp.csr_array(step(held(dense), HOST, groups)).toarray(), expected)
-    tame = Winsorise(columns, np.array([[0.0, 0], [1, 1]]), np.full(2, 10.0), np.full(2, 10.0))
-    wild = tame(held([[1e6, 1e6, 0, 9, 0], [0, 16, 0, -1e6, 0]]))
+    winsorise = Winsorise(columns, np.array([[0.0, 0], [1, 1]]), np.full(2, 10.0), np.full(2, 10.0))
+    wild = winsorise(held([[1e6, 1e6, 0, 9, 0], [0, 16, 0, -1e6, 0]]))
     assert sp.csr_array(wild).toarray().tolist() == [[1e6, 1, 0, 9, 0], [0, 6, 0, 0, 0]]
 
 

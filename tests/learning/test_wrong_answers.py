@@ -31,7 +31,7 @@ def test_the_readmes_example_on_few_target_rows(count):
 
 
 @seeds
-def test_one_row_more_than_the_pilot_is_no_shift(seed):
+def test_one_row_more_than_the_subsample_is_no_shift(seed):
     X = np.random.default_rng(seed).normal(size=(1751, 100))
     model = kcov.AlignedClassifier().fit(X[:1000], X[:1000, 0] > 0, X[1000:])
     assert model.score(X[1000:], X[1000:, 0] > 0) >= 0.9

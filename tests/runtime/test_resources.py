@@ -8,7 +8,7 @@ import pytest
 from support import METHODS, aligner, assert_same_geometry, domains, moved
 
 from kcov._runtime import tiling
-from kcov._runtime.needs import Need
+from kcov._runtime.memory import MemoryEstimate
 from kcov._runtime.planner import Eigenproblem
 from kcov._runtime.resources import Job
 
@@ -47,7 +47,7 @@ def test_an_error_in_a_waiting_worker_stops_the_others():
 def test_sums_with_a_reserve_are_right_and_repeat_their_bits(method, solver, monkeypatch):
     monkeypatch.setattr(tiling, "_STEP_COST", 1)
     monkeypatch.setattr(tiling, "_THREAD_COST", 1)
-    monkeypatch.setattr(Eigenproblem, "dense", lambda *_: Need(kernel_matrix=10**15))
+    monkeypatch.setattr(Eigenproblem, "dense", lambda *_: MemoryEstimate(kernel_matrix=10**15))
     run, counts = Job.run, {}
     monkeypatch.setattr(Job, "run", lambda *call: (counts.update({call[1]: len(call[-1])}), run(*call)))
     Xs, Xt = domains(400, 350)

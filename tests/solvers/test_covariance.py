@@ -8,15 +8,15 @@ import pytest
 from support import assert_same_geometry, domains
 
 import kcov
-from kcov._api.settings import pose
+from kcov._api.settings import validate_request
 from kcov._methods.formulas import METHODS
-from kcov._solvers.choice import solve, surveyed
+from kcov._solvers.choice import solve, validated
 
 
 @pytest.mark.parametrize("solver", ["exact", "landmarks"])
 def test_no_method_changes_the_covariances_that_it_is_given(solver):
     Xs, Xt = domains()
-    request = pose(
+    request = validate_request(
         kcov.KOT(gamma=0.2, solver=solver), {"X_source": Xs, "X_target": Xt}, {"s": None, "t": None}
     )
 
@@ -32,5 +32,5 @@ def test_no_method_changes_the_covariances_that_it_is_given(solver):
             assert_same_geometry(seen, (expected.source, expected.target))
 
     with request.job:
-        request = surveyed(replace(request, count=4, source_need="all"))
+        request = validated(replace(request, count=4, source_memory="all"))
         solve(request, work)

@@ -19,7 +19,7 @@ from support import (
 import kcov
 from kcov._operators.gram import Gram
 from kcov._runtime import checks
-from kcov._runtime.needs import Need
+from kcov._runtime.memory import MemoryEstimate
 from kcov._runtime.planner import Eigenproblem
 from kcov._solvers import spectrum
 
@@ -76,7 +76,7 @@ def test_a_small_budget_is_refused_before_any_row_is_read():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_krylov_restarts_on_a_flat_spectrum(method, monkeypatch):
-    monkeypatch.setattr(Eigenproblem, "dense", lambda *_: Need(kernel_matrix=10**15))
+    monkeypatch.setattr(Eigenproblem, "dense", lambda *_: MemoryEstimate(kernel_matrix=10**15))
     Xs, Xt = np.random.default_rng(0).normal(size=(2, 500, 150))
     expected = oracle.Aligned(method, (moved(Xs, Xt), Xt, Xs[:0], Xt[:0]), "rbf", 5, 1e-5, gamma=0.003)
 

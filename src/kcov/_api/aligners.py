@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._inputs.labels import read_groups
 from .._methods.alignment import Alignment
 from .._methods.fitting import Groups, fit_alignment
 from .._methods.formulas import COVARIANCES
 from .._methods.recipe import Recipe, plain_name
 from .._methods.stream import Stream
-from .._operators.survey import require_two_rows
-from .._inputs.labels import read_groups
+from .._operators.validation import require_two_rows
 from .._runtime import checks
 from .._solvers.choice import EXACT_ROWS
 from .._typing import Array, Data
@@ -20,7 +20,7 @@ from .growing import with_batch, with_source
 from .invariant import InvariantKernel
 from .locks import lock_of
 from .model import Model
-from .settings import pose, recipe_of
+from .settings import recipe_of, validate_request
 
 
 @dataclass(eq=False, repr=False)
@@ -162,7 +162,9 @@ class Aligner(Model[Alignment]):
     ) -> list[Data]:
         recipe, groups = self._recipe(), None
         weighed = {"source_weight": weights[0], "target_weight": weights[1]}
-        request = replace(pose(self, {"X_source": source, "X_target": target}, weighed), wants_scores=outputs)
+        request = replace(
+            validate_request(self, {"X_source": source, "X_target": target}, weighed), wants_scores=outputs
+        )
         if names is not None:
             require_two_rows(request.domains[0])
             distinct, codes = read_groups(names, request.domains[0], "source_groups")

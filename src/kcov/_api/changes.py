@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .._correcting.comparing import ABSENT, Verdict, compared
+from .._correcting.comparing import ABSENT, ColumnResult, compared
 from .._correcting.reporting import formula
-from .._operators.survey import require_two_rows
 from .._inputs.holding import Held, unwrap
 from .._inputs.names import column_order
 from .._inputs.opening import open_tables
+from .._operators.validation import require_two_rows
 from .._runtime import checks
 from .._runtime.resources import Job
 from .._typing import Data, Progress
@@ -190,9 +190,9 @@ def compare(
     for rows in domains:
         require_two_rows(rows)
     with job:
-        verdicts, pairs = compared(domains, seed, job)
+        results, pairs = compared(domains, seed, job)
     names = source.names or target.names or range(domains[0].layout.width)
-    named = [(names[place], own) for place, own in verdicts.items()] + absent
+    named = [(names[place], own) for place, own in results.items()] + absent
     columns = sorted((_change(*own) for own in named), key=lambda own: (not own.moved, -own.distance))
     return Changes(
         [own.column for own in columns if own.moved],
@@ -202,15 +202,13 @@ def compare(
     )
 
 
-def _change(name: Any, verdict: Verdict) -> Change:
-    kind, size, distance, test, gain, offset = verdict.finding
-    kind = kind if verdict.moved or kind == "absent" else "none"
-    return Change(
-        name, verdict.moved, kind, size, float(distance), gain, offset, verdict.missing, test.pvalue
-    )
+def _change(name: Any, result: ColumnResult) -> Change:
+    kind, size, distance, test, gain, offset = result.finding
+    kind = kind if result.moved or kind == "absent" else "none"
+    return Change(name, result.moved, kind, size, float(distance), gain, offset, result.missing, test.pvalue)
 
 
-def _shared_columns(source: Held, target: Held) -> tuple[Held, Held, list[tuple[Any, Verdict]]]:
+def _shared_columns(source: Held, target: Held) -> tuple[Held, Held, list[tuple[Any, ColumnResult]]]:
     """Two frames in memory cut to the columns that both have, and the verdicts on the others."""
     shared = set(source.columns or ()) & set(target.columns or ())
     with suppress(ValueError):
@@ -222,15 +220,15 @@ def _shared_columns(source: Held, target: Held) -> tuple[Held, Held, list[tuple[
         return source, target, []
     cut, absent = [], []
     for held, sign in ((source, 1.0), (target, -1.0)):
-        places = [place for place, name in enumerate(held.data.names) if str(name) in shared]
-        names = tuple(held.data.names[place] for place in places)
-        frame = held.data.frame[:, places]
+        indices = [place for place, name in enumerate(held.data.names) if str(name) in shared]
+        names = tuple(held.data.names[place] for place in indices)
+        frame = held.data.frame[:, indices]
         frame = (
-            frame.rename(dict(zip(frame.columns, range(len(places)), strict=True)))
+            frame.rename(dict(zip(frame.columns, range(len(indices)), strict=True)))
             if held.index is not None
             else frame
         )
         cut.append(replace(held, data=FrameReader(frame, names, held.data.name), names=names))
-        verdict = ABSENT._replace(finding=ABSENT.finding._replace(size=sign), missing=sign)
-        absent += [(name, verdict) for name in held.data.names if str(name) not in shared]
+        result = ABSENT._replace(finding=ABSENT.finding._replace(size=sign), missing=sign)
+        absent += [(name, result) for name in held.data.names if str(name) not in shared]
     return cut[0], cut[1], absent

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._learning.classifier import ClassifierFit
-from .._learning.heads import log_softmax
-from .._learning.predictor import Classes, Domain
-from .._operators.ops import Ops
 from .._inputs import foreign, tensors
 from .._inputs.labels import accuracy, places_among, read_classes
 from .._inputs.opening import with_weights
 from .._inputs.rows import Rows
+from .._learning.classifier import ClassifierFit
+from .._learning.heads import log_softmax
+from .._learning.predictor import Classes, Domain
+from .._operators.ops import Ops
 from .._runtime import checks
 from .._solvers.request import Request
 from .._typing import Array, Data
@@ -95,23 +95,23 @@ class AlignedClassifier(Learner):
     ) -> ClassifierFit:
         source, target = request.domains
         classes, labels = read_classes(y_source, source, "y_source")
-        places = np.flatnonzero(np.bincount(labels, source.weights))  # a class of no weight is in no source
-        if len(places) < len(classes):
-            labels = np.minimum(np.searchsorted(places, labels), len(places) - 1)
+        indices = np.flatnonzero(np.bincount(labels, source.weights))  # a class of no weight is in no source
+        if len(indices) < len(classes):
+            labels = np.minimum(np.searchsorted(indices, labels), len(indices) - 1)
         if labelled is not None:
             places_among(classes, y_labelled, labelled, "y_labelled")  # refuses another kind of label
             own, own_labels = read_classes(y_labelled, labelled, "y_labelled")
             _refuse_unlabelled(own, classes)
             if not set(own) <= set(classes):
                 before, classes = classes, np.union1d(classes, own)
-                places = classes.searchsorted(before)[places]
+                indices = classes.searchsorted(before)[indices]
             labelled = replace(labelled, labels=_places(classes, own)[own_labels]) if labelled.count else None
         return ClassifierFit(
             request=replace(request, domains=[replace(source, labels=labels), target]),
             labelled=labelled,
-            outputs=len(places),
+            outputs=len(indices),
             classes=classes,
-            places=places,
+            class_indices=indices,
             known_mix=_known_mix(self.target_mix, classes),
             method=checks.one_of(self.method, "method", ("kot", "kwc")),
             refine=checks.flag(self.refine, "refine"),
@@ -140,17 +140,17 @@ class AlignedClassifier(Learner):
         """The likeliest label of each row, (rows,). Takes the arguments of `predict_proba`."""
         (rows, own), classes = self._open(X, domain), self._classes.labels
         if rows.is_remote:
-            places = self._from_logits(rows, own, _likeliest, width=1)[:, 0].astype(np.intp)
-            return places.map_blocks(classes.take, meta=classes[:0])
+            indices = self._from_logits(rows, own, _likeliest, width=1)[:, 0].astype(np.intp)
+            return indices.map_blocks(classes.take, meta=classes[:0])
         labels = self._picked(classes, rows, own)
-        return labels if rows.home is None else tensors.delivered(labels, rows.home)
+        return labels if rows.device_name is None else tensors.delivered(labels, rows.device_name)
 
     def score(self, X: Data, y: Data, domain: Data = "target", *, sample_weight: Data = None) -> float:
         """The share of rows, by weight if given, for which `predict` gives `y`."""
         (rows, own), classes = self._open(X, domain), self._classes.labels
         weights = with_weights(rows, sample_weight, "sample_weight").weights
-        places = np.arange(len(classes), dtype=np.min_scalar_type(len(classes)))
-        return accuracy(self._picked(places, rows.streamed(), own), y, rows, weights, classes)
+        indices = np.arange(len(classes), dtype=np.min_scalar_type(len(classes)))
+        return accuracy(self._picked(indices, rows.streamed(), own), y, rows, weights, classes)
 
     def transform(self, X: Data, domain: Data = "target") -> Data:
         """The coordinates on the target's principal axes, (rows, axes), to which source rows are mapped."""
@@ -162,9 +162,9 @@ class AlignedClassifier(Learner):
 
     def _picked(self, choices: Array, rows: Rows, own: Domain) -> Array:
         """For each row, the choice that stands for its likeliest class."""
-        if rows.count <= _AT_ONCE or rows.home is not None:
-            places = foreign.as_numpy(self._from_logits(rows, own, _likeliest, width=1))
-            return choices[places[:, 0].astype(np.intp)]
+        if rows.count <= _AT_ONCE or rows.device_name is not None:
+            indices = foreign.as_numpy(self._from_logits(rows, own, _likeliest, width=1))
+            return choices[indices[:, 0].astype(np.intp)]
         out = _Picks(choices, np.empty(rows.count, choices.dtype))
         self._from_logits(rows, own, _likeliest, width=1, out=out)
         return out.picked
@@ -176,8 +176,8 @@ class _Picks(NamedTuple):
     choices: Array
     picked: Array
 
-    def __setitem__(self, part: slice, places: Array) -> None:
-        self.picked[part] = self.choices[places[:, 0].astype(np.intp)]
+    def __setitem__(self, part: slice, indices: Array) -> None:
+        self.picked[part] = self.choices[indices[:, 0].astype(np.intp)]
 
 
 def _places(classes: Array, labels: Data) -> Array:

@@ -13,16 +13,16 @@ from .._correcting.fitting import fitted_groups
 from .._correcting.reporting import group_report, joined_report
 from .._correcting.stored import ByGroup, Correction, Group
 from .._correcting.tables import LINEAR
-from .._io.files import for_pickle, from_pickle, write_model
-from .._learning.report import Report
 from .._inputs import foreign
 from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import read_groups
 from .._inputs.opening import open_tables
 from .._inputs.rows import Layout, Rows
+from .._io.files import for_pickle, from_pickle, write_model
+from .._learning.report import Report
 from .._runtime import checks
 from .._runtime.errors import NotFittedError, warn
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._solvers.request import Setup
 from .._typing import Array, Data, Progress
@@ -31,7 +31,9 @@ from .same_container import like
 from .settings import DEFAULT_MEMORY
 
 _LEAST_ROWS, _LEAST_PAIRS = 5, 3
-_STEPS = Need(corrected_chunks=2**23)  # the steps make a few copies of a chunk, which takes up to 1 MB
+_STEPS = MemoryEstimate(
+    corrected_chunks=2**23
+)  # the steps make a few copies of a chunk, which takes up to 1 MB
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -141,7 +143,10 @@ class Corrector:
             names, rows = _grouped(rows, domain, "domain")
         groups = tuple(map(self._group, names)) or fitted.groups[:1]
         moved = np.unique(np.concatenate([group.moved for group in groups]))
-        with job, job.holding(_STEPS + Need(row_numbers=10 * rows.count * (rows.groups is not None))):
+        with (
+            job,
+            job.holding(_STEPS + MemoryEstimate(row_numbers=10 * rows.count * (rows.groups is not None))),
+        ):
             return like(X, table, replace(rows, step=ByGroup(groups)), moved, job)
 
     def _lazily(self, query: Data, domain: Data) -> Data:
@@ -213,7 +218,7 @@ def _listed(columns: Any) -> list[Any]:
 
 def _places(columns: list[Any], layout: Layout) -> Array:
     """A name comes before a position, since a frame's names may be numbers."""
-    places, names = [], layout.columns or ()
+    indices, names = [], layout.columns or ()
     for column in columns:
         found = [place for place, name in enumerate(names) if name == str(column)]
         if not found and not (type(column) is int and -layout.width <= column < layout.width):
@@ -221,15 +226,15 @@ def _places(columns: list[Any], layout: Layout) -> Array:
             raise ValueError(
                 f"columns has {column!r}, but the tables have {layout.width} columns, and {known}"
             )
-        places += found or [column % layout.width]
-    return np.array(places, np.intp)
+        indices += found or [column % layout.width]
+    return np.array(indices, np.intp)
 
 
 def _grouped(rows: Rows, groups: Data, argument: str) -> tuple[tuple[Any, ...], Rows]:
     """The groups' names, and the rows with each one's place among those."""
-    found, places = read_groups(groups, rows, argument)
+    found, indices = read_groups(groups, rows, argument)
     names = tuple(found if found.dtype.kind in "mM" else found.tolist())
-    return names, replace(rows, groups=places.astype(np.min_scalar_type(len(names))))
+    return names, replace(rows, groups=indices.astype(np.min_scalar_type(len(names))))
 
 
 def _require_rows(source: Rows, target: Rows, names: tuple[Any, ...], least: int) -> None:

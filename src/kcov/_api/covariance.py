@@ -15,7 +15,7 @@ from .._typing import Array, Data
 from .growing import with_batch
 from .locks import lock_of
 from .model import Model
-from .settings import pose, recipe_of
+from .settings import recipe_of, validate_request
 
 
 @dataclass(eq=False, repr=False)
@@ -115,7 +115,7 @@ class KernelCovariance(Model[Alignment]):
         return self._transformed(fitted.target.map, fitted.setup.open(X, "X"), out)
 
     def _fit(self, X: Data, weights: Data | None, outputs: bool) -> list[Data]:
-        recipe, request = self._recipe(), pose(self, {"X": X}, {"sample_weight": weights})
+        recipe, request = self._recipe(), validate_request(self, {"X": X}, {"sample_weight": weights})
         request = replace(request, wants_scores=outputs)
         self._state, results = fit_alignment(request, recipe, None, resumable=self.solver == "landmarks")
         return list(map(self._framed, results, request.domains))

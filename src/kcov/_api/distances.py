@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
+from .._inputs.opening import open_together
+from .._inputs.rows import Rows
 from .._methods.discrepancy import mean_discrepancy
 from .._methods.distances import squared_gaps
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Kernel
-from .._operators.survey import require_two_rows
-from .._inputs.opening import open_together
-from .._inputs.rows import Rows
+from .._operators.validation import require_two_rows
 from .._runtime import checks
 from .._typing import Data, KernelFunction
 from .settings import DEFAULT_MEMORY, job_for

@@ -3,25 +3,25 @@
 from dataclasses import replace
 from typing import Any
 
+from .._inputs.opening import with_weights
+from .._inputs.rows import Rows, rows_of
 from .._methods.adding import with_domain
 from .._methods.alignment import Alignment
 from .._methods.recipe import Recipe, place_of, plain_name
 from .._methods.stream import Part, Stream
 from .._methods.streaming import fed
-from .._inputs.opening import with_weights
-from .._inputs.rows import Rows, rows_of
 from .._runtime import checks
 from .._solvers.choice import chosen_solver
 from .._solvers.request import Request
 from .._typing import Data
-from .settings import pose
+from .settings import validate_request
 
 
 def with_batch(model: Any, recipe: Recipe, X: Data, domain: object, weights: Data | None) -> Stream:
     if model.solver == "exact":
         raise ValueError('partial_fit needs the landmark solver, but solver is "exact"')
     if model._state is None:
-        request = pose(model, {"X": X}, {"sample_weight": weights})
+        request = validate_request(model, {"X": X}, {"sample_weight": weights})
         parts = tuple(map(Part, ("source", "target") if recipe.aligns else ("target",)))
         count = request.landmarks.count if isinstance(request.landmarks, Rows) else request.landmarks
         setup = replace(request.setup(request.kernel), solver="landmarks")

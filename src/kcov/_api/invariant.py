@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.labels import read_groups
+from .._inputs.rows import Layout, Rows, rows_of
+from .._inputs.tensors import blank, delivered
 from .._io.files import for_pickle, from_pickle
 from .._io.format1 import plain_blocks  # keep
 from .._methods.alignment import Alignment, Domain
@@ -18,12 +21,9 @@ from .._operators.groups import write_by_group
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import fill_matrix
-from .._inputs.labels import read_groups
-from .._inputs.rows import Layout, Rows, rows_of
-from .._inputs.tensors import blank, delivered
 from .._runtime import checks, planner
 from .._runtime.errors import BudgetError
-from .._runtime.needs import Need, in_turn
+from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._solvers.stored import StoredCovariance
 from .._typing import Array, Data
@@ -71,21 +71,25 @@ class InvariantKernel:
     """
 
     _codes: Array | None = None  # each source row's place among the domains, if they have names
-    _home: str | None = None  # the PyTorch device that the rows came on
+    _device_name: str | None = None  # the PyTorch device that the rows came on
 
     def __init__(self, fitted: Alignment, source: Rows, target: Rows, groups: Data, job: Job) -> None:
         if groups is None and fitted.domains[0].name == "source":
             source = replace(source, translation=fitted.domains[0].translation)
         else:
             self._codes = source_codes(fitted, groups, source)
-        tiles = tiles_need(fitted, source, target)
+        tiles = tiles_memory(fitted, source, target)
         least = in_turn(tiles, *(planner.snapshot_of(rows, rows.count) for rows in (source, target)))
         if least.size > job.spare:  # then quote enough for the blocks that come from coordinates
             for_ts = len(fitted.variances) * (source.count + target.count)
             for_ss = _widest(fitted) * source.count * (4 * source.count**2 <= LARGEST_BLOCK)
-            coordinates = Need(coordinates=8 * max(for_ts, for_ss))
+            coordinates = MemoryEstimate(coordinates=8 * max(for_ts, for_ss))
             job.require(in_turn(least, tiles + coordinates), "the invariant kernel")
-        self._fitted, self._idle_job, self._home = fitted, job, source.home or target.home
+        self._fitted, self._idle_job, self._device_name = (
+            fitted,
+            job,
+            source.device_name or target.device_name,
+        )
         self._source, self._target = snapshot(source), snapshot(target)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -131,9 +135,9 @@ class InvariantKernel:
             own = towards_mean.on(support, job)[:, 0]
             halves = towards_mean.values(rows, job)[:, 0] - mean @ own / 2
             kernel = fitted.setup.kernel if self._dtype == np.float32 else support.kernel
-            block = blank((rows.count, rows.count), self._dtype, self._home, job)
+            block = blank((rows.count, rows.count), self._dtype, self._device_name, job)
             fill_matrix(kernel, rows, None, job, block, less=halves)
-        return delivered(block, self._home)
+        return delivered(block, self._device_name)
 
     def _job_for(self, name: str, first: Rows, second: Rows) -> Job:
         size = first.count * second.count * self._dtype.itemsize
@@ -159,22 +163,22 @@ class InvariantKernel:
         need = planner.stored_covariances(
             source.support.count, fitted.target.support.count, self._source.count
         )
-        need += tiles_need(fitted, self._source, self._target)
+        need += tiles_memory(fitted, self._source, self._target)
         job.require(need, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
         return untruncated_kwc(_stored(source, job), _stored(fitted.target, job), fitted.rho).base
 
     def _coordinates(
         self, map_of: Callable[[Domain], KernelMap], beside: int, job: Job
-    ) -> tuple[Array, Need]:
+    ) -> tuple[Array, MemoryEstimate]:
         """The source's coordinates, (rows, columns), and their memory with that of `beside` more rows."""
-        out, size = np.empty((0, 1)), Need()
+        out, size = np.empty((0, 1)), MemoryEstimate()
         for code in [0] if self._codes is None or not len(self._codes) else np.unique(self._codes):
             source = self._fitted.domains[code]
             with job.holding(size):
                 scoring = map_of(source)
-            size = Need(coordinates=8 * scoring.columns * (self._source.count + beside))
+            size = MemoryEstimate(coordinates=8 * scoring.columns * (self._source.count + beside))
             job.require(
-                size + tiles_need(self._fitted, self._source, self._target),
+                size + tiles_memory(self._fitted, self._source, self._target),
                 "the coordinates behind this block",
                 "pass fewer rows",
             )
@@ -195,7 +199,7 @@ class InvariantKernel:
         right, size = self._coordinates(map_of, 0 if target_map is None else self._target.count, job)
         with job.holding(size):
             left = right if target_map is None else target_map.values(self._target, job, _STAGE)
-        block = blank((len(left), len(right)), self._dtype, self._home, job)
+        block = blank((len(left), len(right)), self._dtype, self._device_name, job)
         if job.device is not None:
             layout = Layout("dense", right.shape[1], None, single=False, nonnegative=False)
             first, second = (rows_of(side, "the coordinates", layout) for side in (left, right))
@@ -211,7 +215,7 @@ class InvariantKernel:
                 block[: part.start, part], block[part, part] = strip.T, left[part] @ left[part].T
 
         job.split(len(left), fill, 1 + 8 * block.size * job.threads // min(2**24, job.spare - size.size))
-        return delivered(block, self._home)
+        return delivered(block, self._device_name)
 
 
 def _stored(domain: Domain, job: Job) -> StoredCovariance:
@@ -223,8 +227,8 @@ def _widest(fitted: Alignment) -> int:
     return max((domain.untruncated or domain.map).columns for domain in fitted.domains)
 
 
-def tiles_need(fitted: Alignment, source: Rows, target: Rows) -> Need:
+def tiles_memory(fitted: Alignment, source: Rows, target: Rows) -> MemoryEstimate:
     stored = sum(domain.support.count for domain in fitted.domains)
-    return 2 * planner.product(source, target, _widest(fitted)) + Need(
+    return 2 * planner.product(source, target, _widest(fitted)) + MemoryEstimate(
         tiles=2**22, mean_embedding=64 * stored
     )

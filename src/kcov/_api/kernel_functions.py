@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._operators.bandwidth import checked_kernel, settle
-from .._operators.kernels import Kernel
-from .._operators.outputs import prepare_out
-from .._operators.products import fill_matrix, multiply
-from .._operators.summary import summarise
 from .._inputs import foreign, tensors
 from .._inputs.labels import warn_if_reordered
 from .._inputs.opening import open_together, open_vectors
 from .._inputs.rows import Rows
+from .._operators.bandwidth import checked_kernel, resolve
+from .._operators.kernels import Kernel
+from .._operators.outputs import prepare_out
+from .._operators.products import fill_matrix, multiply
+from .._operators.summary import summarise
 from .._runtime import planner
-from .._runtime.needs import Need, together
+from .._runtime.memory import MemoryEstimate, together
 from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
 from .settings import DEFAULT_MEMORY, job_for
@@ -60,12 +60,12 @@ def kernel_matrix(
     """
     asked = checked_kernel(kernel, gamma, degree, coef0)
     opened = open_together({"A": A} if B is None else {"A": A, "B": B}, kernel)
-    shape, home = (opened[0].count, opened[-1].count), opened[0].home or opened[-1].home
+    shape, device_name = (opened[0].count, opened[-1].count), opened[0].device_name or opened[-1].device_name
     job = job_for(kernel, opened, device, max_memory, n_threads, progress)
     with job, _at_hand(opened, planner.product(opened[0], opened[-1], 0), job) as sides:
         job.require(planner.product(sides[0], sides[-1], 0), "the tiles of this matrix")
         if out is None:
-            result = tensors.blank(shape, sides[0].result_dtype, home, job)
+            result = tensors.blank(shape, sides[0].result_dtype, device_name, job)
         elif isinstance(out, np.ndarray) or foreign.is_tensor(out):
             result = prepare_out(out, shape, sides, job)
         else:
@@ -73,9 +73,9 @@ def kernel_matrix(
                 f"out must be a NumPy array, memory map or tensor, but is a {type(out).__name__}"
             )
         if all(shape):
-            settled = _settled(asked, sides, result.itemsize == 4, job)
-            fill_matrix(settled, sides[0], None if B is None else sides[1], job, result)
-    return tensors.delivered(result, home) if out is None else out
+            resolved = _resolved(asked, sides, result.itemsize == 4, job)
+            fill_matrix(resolved, sides[0], None if B is None else sides[1], job, result)
+    return tensors.delivered(result, device_name) if out is None else out
 
 
 def kernel_matmul(
@@ -125,21 +125,21 @@ def kernel_matmul(
     warn_if_reordered(V, opened[-1], "V")
     shape, dtype = (opened[0].count, *shape[1:]), np.result_type(opened[0].result_dtype, table.result_dtype)
     job = job_for(kernel, [*opened, table], device, max_memory, n_threads, progress)
-    home = opened[0].home or opened[-1].home or table.home
+    device_name = opened[0].device_name or opened[-1].device_name or table.device_name
     if not (all(shape) and table.count):
-        return tensors.delivered(np.zeros(shape, dtype), home)
+        return tensors.delivered(np.zeros(shape, dtype), device_name)
     tiles = planner.product(opened[0], opened[-1], table.layout.width)
     with job, _at_hand([*opened, table], tiles, job) as (*sides, vectors):
         job.require(planner.product(sides[0], sides[-1], table.layout.width), "the tiles of this product")
-        out = tensors.blank((shape[0], table.layout.width), dtype, home, job)
+        out = tensors.blank((shape[0], table.layout.width), dtype, device_name, job)
         out[...] = 0
-        settled = _settled(asked, sides, dtype == np.float32, job)
-        multiply(settled, sides[0], sides[-1], vectors, job, out, "kernel product")
-    return tensors.delivered(out.reshape(shape), home)
+        resolved = _resolved(asked, sides, dtype == np.float32, job)
+        multiply(resolved, sides[0], sides[-1], vectors, job, out, "kernel product")
+    return tensors.delivered(out.reshape(shape), device_name)
 
 
 @contextmanager
-def _at_hand(arguments: list[Rows], tiles: Need, job: Job) -> Iterator[list[Rows]]:
+def _at_hand(arguments: list[Rows], tiles: MemoryEstimate, job: Job) -> Iterator[list[Rows]]:
     """The arguments as local rows: a Dask array computed once if it is small, else block by block."""
     copies = together(planner.copy_of(rows) for rows in arguments if rows.is_remote)
     if copies.size <= (job.spare - tiles.size) // 8:
@@ -149,10 +149,10 @@ def _at_hand(arguments: list[Rows], tiles: Need, job: Job) -> Iterator[list[Rows
         yield [rows.streamed() for rows in arguments]
 
 
-def _settled(kernel: Kernel, sides: list[Rows], single: bool, job: Job) -> Kernel:
+def _resolved(kernel: Kernel, sides: list[Rows], single: bool, job: Job) -> Kernel:
     if callable(kernel.function):
         return kernel
-    kernel = settle(kernel, sides, [summarise(rows, job) for rows in sides], 0, job)
+    kernel = resolve(kernel, sides, [summarise(rows, job) for rows in sides], 0, job)
     if kernel.function == "linear":
         kernel = replace(kernel, centre=None, centre_columns=None)
     return kernel if single else kernel.in_double()

@@ -6,6 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from .._inputs.labels import read_groups
+from .._inputs.opening import open_like, open_tables
+from .._inputs.rows import Rows
 from .._learning.fitting import Fit
 from .._learning.hypotheses import CORRECTIONS
 from .._learning.predictor import Domain, Function, Predictor
@@ -13,16 +16,13 @@ from .._learning.report import Report
 from .._learning.ridge import EXACT_ROWS, landmarks_for
 from .._learning.weights import slopes_of
 from .._methods.recipe import plain_name
-from .._operators.survey import require_two_rows
-from .._inputs.labels import read_groups
-from .._inputs.opening import open_like, open_tables
-from .._inputs.rows import Rows
+from .._operators.validation import require_two_rows
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._solvers.request import Request
 from .._typing import Data, KernelFunction, Result
 from .model import Model
-from .settings import SETTINGS_DOC, pose, with_settings
+from .settings import SETTINGS_DOC, validate_request, with_settings
 
 LEARNER_DOC = f"""\
 correction : {{"auto", "none", "centre", "standardise"}}, default "auto"
@@ -85,7 +85,7 @@ class Learner(Model[Predictor]):
             Target rows whose answer is known. A class that no source has joins `classes_`.
         """
         weights = {"source_weight": source_weight, "target_weight": target_weight}
-        fit = self._posed(X_source, y_source, X_target, weights, source_groups, X_labelled, y_labelled)
+        fit = self._prepared_fit(X_source, y_source, X_target, weights, source_groups, X_labelled, y_labelled)
         with fit.request.job:
             state, caution = fit.run(slopes_of(self._role))
         if caution is not None:
@@ -93,7 +93,7 @@ class Learner(Model[Predictor]):
         self._state = state
         return self
 
-    def _posed(
+    def _prepared_fit(
         self,
         X_source: Data,
         y_source: Data,
@@ -107,12 +107,14 @@ class Learner(Model[Predictor]):
         if (X_labelled is None) != (y_labelled is None):
             given, missing = ("X_labelled", "y_labelled")[:: 1 if y_labelled is None else -1]
             raise ValueError(f"{given} is given without {missing}: pass both or neither")
-        correction, settled = checks.one_of(self.correction, "correction", CORRECTIONS), copy.copy(self)
+        correction, resolved = checks.one_of(self.correction, "correction", CORRECTIONS), copy.copy(self)
         if auto := _is_auto(self.kernel):
-            settled.kernel = "rbf" if self.gamma is None else self._kernel_of_gamma
+            resolved.kernel = "rbf" if self.gamma is None else self._kernel_of_gamma
         if _is_auto(self.landmarks):
-            settled.landmarks = 1
-        request = pose(settled, {"X_source": X_source, "X_target": X_target}, weights, open_tables)
+            resolved.landmarks = 1
+        request = validate_request(
+            resolved, {"X_source": X_source, "X_target": X_target}, weights, open_tables
+        )
         (source, target), names = request.domains, ()
         if source_groups is not None:
             found, groups = read_groups(source_groups, source, "source_groups")

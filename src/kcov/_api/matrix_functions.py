@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._linalg.lapack import all_pairs, top_pairs
-from .._linalg.symmetric import leading_signs, power, transport
 from .._inputs.holding import unwrap
 from .._inputs.names import column_order
 from .._inputs.opening import finite_array
+from .._linalg.lapack import all_pairs, top_pairs
+from .._linalg.symmetric import leading_signs, power, transport
 from .._runtime import checks
 from .._typing import Array, Data
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from .._inputs.rows import Rows
 from .._io.codec import Fitted
 from .._io.files import for_pickle, from_pickle, write_model
 from .._methods.stream import Stream
 from .._methods.streaming import solved
 from .._operators.maps import KernelMap
 from .._operators.outputs import apply_map
-from .._inputs.rows import Rows
 from .._runtime import checks
 from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job

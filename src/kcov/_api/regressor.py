@@ -7,26 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from .._learning.predictor import Function, steps_need
-from .._learning.regressor import RegressorFit
-from .._learning.steps import Steps, stepped, through
-from .._operators.ops import Ops
-from .._operators.rowwise import RowInfo, map_rows, sum_rows
 from .._inputs import chunks, tensors
 from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import read_targets
 from .._inputs.opening import is_sparse, with_weights
 from .._inputs.rows import Rows
+from .._learning.predictor import Function, steps_memory
+from .._learning.regressor import RegressorFit
+from .._learning.steps import Steps, stepped, through
+from .._operators.ops import Ops
+from .._operators.rowwise import RowInfo, map_rows, sum_rows
 from .._runtime import checks
 from .._runtime.errors import warn
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk
+from .._runtime.tiling import ChunkPlan
 from .._solvers.request import Request
 from .._typing import Array, Chunk, Data
 from .learner import Learner, stored
 
-READ_AHEAD = Need(rows_read_ahead=8_000_000)  # with less, a file or a frame would be read row by row
+READ_AHEAD = MemoryEstimate(
+    rows_read_ahead=8_000_000
+)  # with less, a file or a frame would be read row by row
 _PIECE_ENTRY = 24  # bytes: a value and its column, in its piece and while the pieces are joined
 
 
@@ -115,7 +117,7 @@ class AlignedRegressor(Learner):
                 f"(X_labelled), and the fit had {count}"
             )
         reach = errors[min(_conformal_rank(len(errors), level), len(errors)) - 1]
-        reach = tensors.delivered(reach.astype(rows.result_dtype), rows.home)
+        reach = tensors.delivered(reach.astype(rows.result_dtype), rows.device_name)
         high = predicted + reach
         predicted -= reach
         return predicted, high
@@ -177,11 +179,13 @@ def corrected_rows(rows: Rows, steps: Steps, job: Job) -> Data:
     """The rows after the steps, in their own storage."""
     if rows.layout.storage == "sparse" and rows.count:
         return rows.map(partial(_sparse_rows, steps), rows.layout.width, job)
-    return map_rows(rows, job, partial(through, steps), rows.layout.width, steps_need(rows, steps))
+    return map_rows(rows, job, partial(through, steps), rows.layout.width, steps_memory(rows, steps))
 
 
 def _sparse_rows(steps: Steps, rows: Rows, job: Job) -> Chunk:
-    walk = Walk(stepped(rows, steps))
-    with job.holding(Need(pieces_of_the_result=_PIECE_ENTRY * rows.entries(rows.count))):
-        job.require(walk.least() + READ_AHEAD, f"the tiles of {rows.name}")
-        return chunks.concatenate([chunk.astype(rows.result_dtype) for chunk in walk.plan(job, 0).chunks()])
+    chunk_plan = ChunkPlan(stepped(rows, steps))
+    with job.holding(MemoryEstimate(pieces_of_the_result=_PIECE_ENTRY * rows.entries(rows.count))):
+        job.require(chunk_plan.least() + READ_AHEAD, f"the tiles of {rows.name}")
+        return chunks.concatenate(
+            [chunk.astype(rows.result_dtype) for chunk in chunk_plan.plan(job, 0).chunks()]
+        )

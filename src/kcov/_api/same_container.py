@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._operators.rowwise import map_rows
 from .._inputs import chunks, foreign
 from .._inputs.encoding import has_other_columns
 from .._inputs.holding import Held
 from .._inputs.opening import is_sparse, open_like
 from .._inputs.readers import ListReader
 from .._inputs.rows import Rows
-from .._runtime.needs import Need
+from .._operators.rowwise import map_rows
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._typing import Array, Data
 from .regressor import READ_AHEAD, corrected_rows
@@ -27,21 +27,31 @@ def like(X: Data, table: Held, rows: Rows, moved: Array, job: Job) -> Data:
     Arrays and frames are copied and only those columns written, so that no other cell is ever converted.
     """
     rows = replace(rows, layout=replace(rows.layout, storage="dense"))
-    places = moved if rows.column_order is None else rows.column_order[moved]
+    indices = moved if rows.column_order is None else rows.column_order[moved]
 
     def write(columns: list[Array]) -> None:
         out = _Columns(columns)
         job.require(READ_AHEAD, "the correction of X")
-        map_rows(rows, job, lambda chunk, _: chunk[:, moved], len(moved), Need(), stage="correcting", out=out)
+        map_rows(
+            rows,
+            job,
+            lambda chunk, _: chunk[:, moved],
+            len(moved),
+            MemoryEstimate(),
+            stage="correcting",
+            out=out,
+        )
 
     if foreign.is_instance(X, "pandas", "DataFrame"):
-        return _pandas(X, places.tolist(), write)
+        return _pandas(X, indices.tolist(), write)
     if hasattr(table.data, "frame"):
-        return _frame(X, table, places.tolist(), write)
+        return _frame(X, table, indices.tolist(), write)
     if isinstance(X, np.ndarray):
-        return _array(X, places, write)
+        return _array(X, indices, write)
     if isinstance(X, list | tuple) and (has_other_columns(table.data) or rows.layout.is_encoded):
-        return _array(table.data.whole() if isinstance(table.data, ListReader) else table.data, places, write)
+        return _array(
+            table.data.whole() if isinstance(table.data, ListReader) else table.data, indices, write
+        )
     # What is left holds only numbers. As they are, those pass through float64 unchanged.
     layout = replace(rows.layout, categories=(), left_out=(), single=True)
     layout = replace(layout, storage="sparse" if is_sparse(table.data) else "dense")
@@ -64,20 +74,20 @@ class _Columns:
             np.copyto(column[rows], own, where=~np.isnan(own))
 
 
-def _array(X: Array, places: Array, write: Callable[[list[Array]], None]) -> Array:
-    widens = len(places) and X.dtype.kind not in "fO"
+def _array(X: Array, indices: Array, write: Callable[[list[Array]], None]) -> Array:
+    widens = len(indices) and X.dtype.kind not in "fO"
     if widens and X.dtype.kind in "iu" and X.size and max(int(X.max()), -int(X.min())) > _EXACT_INTEGERS:
         raise ValueError("X has integers beyond 2**53, which an array of floats would round: pass a frame")
     out = X.astype(np.float64 if widens else X.dtype, subok=not isinstance(X, np.memmap))
-    write([np.asarray(out)[:, place] for place in places])
+    write([np.asarray(out)[:, place] for place in indices])
     return out
 
 
-def _pandas(X: Data, places: list[int], write: Callable[[list[Array]], None]) -> Data:
+def _pandas(X: Data, indices: list[int], write: Callable[[list[Array]], None]) -> Data:
     import pandas as pd  # type: ignore[import-untyped]
 
-    types: dict[int, Any] = dict.fromkeys(places, np.dtype(np.float64))
-    for place, dtype in zip(places, X.dtypes.iloc[places], strict=True):
+    types: dict[int, Any] = dict.fromkeys(indices, np.dtype(np.float64))
+    for place, dtype in zip(indices, X.dtypes.iloc[indices], strict=True):
         if dtype.kind == "f":
             types[place] = dtype
         elif dtype.kind in "iub" and not isinstance(dtype, np.dtype):
@@ -97,13 +107,13 @@ def _pandas(X: Data, places: list[int], write: Callable[[list[Array]], None]) ->
     return out
 
 
-def _frame(X: Data, table: Held, places: list[int], write: Callable[[list[Array]], None]) -> Data:
+def _frame(X: Data, table: Held, indices: list[int], write: Callable[[list[Array]], None]) -> Data:
     """Of Polars or Arrow, whose columns are never written to, and so can be shared."""
     import narwhals.stable.v2 as nw
 
     is_arrow = foreign.is_instance(X, "pyarrow", "Table", "RecordBatch")
     frame: Any = nw.from_arrow(X, backend="pyarrow") if is_arrow else nw.from_native(X)
-    old = [frame.get_column(table.data.names[place]) for place in places]
+    old = [frame.get_column(table.data.names[place]) for place in indices]
     values = [np.full(len(frame), np.nan, "f4" if own.dtype == nw.Float32 else "f8") for own in old]
     write(values)
     new = [

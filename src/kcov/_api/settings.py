@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.opening import open_like, open_together, with_weights
+from .._inputs.rows import Rows
 from .._methods.offsets import centres_by_default
 from .._methods.recipe import Recipe
 from .._operators.bandwidth import checked_kernel
 from .._operators.copies import snapshot
 from .._operators.placement import chosen_device
-from .._inputs.opening import open_like, open_together, with_weights
-from .._inputs.rows import Rows
 from .._runtime import checks
 from .._runtime.resources import Job
 from .._solvers.choice import chosen_solver
@@ -71,7 +71,9 @@ def job_for(
     return Job(max_memory, threads, progress, chosen_device(device, kernel, inputs))
 
 
-def pose(model: Any, data: dict[str, Data], weights: dict[str, Data], opener: Any = open_together) -> Request:
+def validate_request(
+    model: Any, data: dict[str, Data], weights: dict[str, Data], opener: Any = open_together
+) -> Request:
     """A request with the model's checked settings and its opened domains, the target last."""
     kernel = checked_kernel(model.kernel, model.gamma, model.degree, model.coef0)
     solver = checks.one_of(model.solver, "solver", ("auto", "exact", "landmarks"))

@@ -53,8 +53,8 @@ class TorchDevice:
         library = torch.backends.cuda if self._is_gpu else torch.backends.mkldnn
         return _torch_type(dtype) if library.matmul.fp32_precision in ("none", "ieee") else torch.float64
 
-    def empty(self, shape: tuple[int, ...], dtype: Any, home: str | None = None) -> Tensor:
-        return torch.empty(shape, dtype=_torch_type(dtype), device=home or self.place)
+    def empty(self, shape: tuple[int, ...], dtype: Any, device_name: str | None = None) -> Tensor:
+        return torch.empty(shape, dtype=_torch_type(dtype), device=device_name or self.place)
 
     def put(self, values: Data, dtype: Any = None) -> Tensor:
         dtype = _torch_type(values.dtype if dtype is None else dtype)

@@ -67,8 +67,8 @@ def wasserstein(first: Array, second: Array) -> float:
 
 def ranks(values: Array) -> Array:
     """From -1 to 1, with equal values at their mean."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (2 * np.cumsum(counts) - counts)[places] / len(values) - 1
+    _, indices, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (2 * np.cumsum(counts) - counts)[indices] / len(values) - 1
 
 
 def _scores(values: Array) -> Iterator[Array]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from .._learning.steps import block_of, through
 from .._inputs.rows import Rows, rows_of
-from .._runtime.needs import Need, in_turn
+from .._learning.steps import block_of, through
+from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array
 from . import tables
@@ -32,7 +32,7 @@ _PAIRED_COLUMNS, _PAIRED_ROWS, _LISTED_PAIRS, _LEAST_CORRELATION = 1024, 4096, 2
 _CERTAIN = Test(0.0, 0.0)
 
 
-class Verdict(NamedTuple):
+class ColumnResult(NamedTuple):
     """On one column."""
 
     finding: Finding  # the largest that is beyond chance, or else that on its values
@@ -42,50 +42,57 @@ class Verdict(NamedTuple):
     keeps_ranks: bool = False  # whether it holds numbers that at most a line moved
 
 
-ABSENT = Verdict(Finding("absent", 1.0, PER_SHARE, _CERTAIN), moved=True, missing=1.0)
+ABSENT = ColumnResult(Finding("absent", 1.0, PER_SHARE, _CERTAIN), moved=True, missing=1.0)
 
 
 def compared(
     domains: list[Rows], seed: int, job: Job
-) -> tuple[dict[int, Verdict], list[tuple[int, int, float, float]]]:
+) -> tuple[dict[int, ColumnResult], list[tuple[int, int, float, float]]]:
     """The verdict on each column, and the pairs of columns whose correlation changed, with its two values."""
     domains = tables.stored_by_zeros(domains)
     size = min(map(tables.sample_size, domains))
-    held, sampling = tables.sampling_needs(domains, size)
-    job.require(held + in_turn(sampling, *_working_needs(domains, size)), "the comparison")
+    held, sampling = tables.sampling_memory(domains, size)
+    job.require(held + in_turn(sampling, *_working_memory(domains, size)), "the comparison")
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
-    places = [tables.sample_places(rows, size, seed) for rows in domains]
-    samples, layout = list(map(tables.sample_at, domains, places)), domains[0].layout
+    indices = [tables.sample_places(rows, size, seed) for rows in domains]
+    samples, layout = list(map(tables.sample_at, domains, indices)), domains[0].layout
     if layout.storage == "dense":
         used = np.setdiff1d(np.arange(layout.width), layout.left_out).astype(np.intp)
     else:
         filled = np.concatenate([rows.data.indices[rows.data.data != 0] for rows in samples])
         used, counts = np.unique(filled, return_counts=True)
         used = used[counts >= _LEAST_FILLED]
-    verdicts: dict[int, Verdict] = {}
+    results: dict[int, ColumnResult] = {}
     for start in range(0, len(used), _BLOCK):
         block = used[start : start + _BLOCK]
-        verdicts.update(
-            zip(block.tolist(), _verdicts(samples, places, block, _FALSE_ALARMS / len(used)), strict=True)
+        results.update(
+            zip(
+                block.tolist(),
+                _column_results(samples, indices, block, _FALSE_ALARMS / len(used)),
+                strict=True,
+            )
         )
-        job.report("comparing columns", len(verdicts), len(used))
-    steady = np.array([column for column, own in verdicts.items() if own.keeps_ranks], np.intp)
-    return verdicts, _changed_pairs(samples, _evenly(steady, _PAIRED_COLUMNS), seed)
+        job.report("comparing columns", len(results), len(used))
+    steady = np.array([column for column, own in results.items() if own.keeps_ranks], np.intp)
+    return results, _changed_pairs(samples, _evenly(steady, _PAIRED_COLUMNS), seed)
 
 
-def _working_needs(domains: list[Rows], size: int) -> list[Need]:
+def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
     rows, width = sum(min(size, own.count) for own in domains), domains[0].layout.width
     paired = min(width, _PAIRED_COLUMNS)
-    reading = Need(
+    reading = MemoryEstimate(
         tiles=2**21,
         sparse_entries=24
         * sum(own.entries(size) for own in domains)
         * (domains[0].layout.storage == "sparse"),
     )
     return [
-        reading + Need(sampled_columns=rows * (48 * min(width, _BLOCK) + 200)),
-        reading + Need(ranked_columns=32 * min(rows, 2 * _PAIRED_ROWS) * paired, correlations=96 * paired**2),
+        reading + MemoryEstimate(sampled_columns=rows * (48 * min(width, _BLOCK) + 200)),
+        reading
+        + MemoryEstimate(
+            ranked_columns=32 * min(rows, 2 * _PAIRED_ROWS) * paired, correlations=96 * paired**2
+        ),
     ]
 
 
@@ -93,23 +100,25 @@ def _evenly(items: Array, most: int) -> Array:
     return items if len(items) <= most else items[np.linspace(0, len(items) - 1, most).astype(np.intp)]
 
 
-def _verdicts(samples: list[Rows], places: list[Array], block: Array, level: float) -> Iterator[Verdict]:
+def _column_results(
+    samples: list[Rows], indices: list[Array], block: Array, level: float
+) -> Iterator[ColumnResult]:
     layout = samples[0].layout
     categories = tuple(layout.categories[column] for column in block) if layout.categories else ()
     layout = replace(
         layout, storage="dense", width=len(block), columns=None, categories=categories, left_out=()
     )
     sides = [rows_of(block_of(rows.data, block), rows.name, layout) for rows in samples]
-    columns = tables.typed(sides, [0 * own for own in places])  # a counter is compared as any column is
+    columns = tables.typed(sides, [0 * own for own in indices])  # a counter is compared as any column is
     reasons = {note.column: note.kind for note in columns.left_out}
-    tamed = [through(columns.tame, rows.data) for rows in sides]
+    winsorised = [through(columns.winsorise, rows.data) for rows in sides]
     for place in range(len(block)):
-        gaps = [np.isnan(own[:, place]) for own in tamed]
-        values = [own[~missing, place] for own, missing in zip(tamed, gaps, strict=True)]
+        gaps = [np.isnan(own[:, place]) for own in winsorised]
+        values = [own[~missing, place] for own, missing in zip(winsorised, gaps, strict=True)]
         missing = of_gaps(gaps[0], gaps[1], level)
         if reasons.get(place) == "absent":
             finding = missing._replace(kind="absent", test=_CERTAIN)
-            yield Verdict(finding, bool(missing.size), missing.size)
+            yield ColumnResult(finding, bool(missing.size), missing.size)
             continue
         is_category = bool(categories) and categories[place] is not None
         is_number = place in columns.movable or (place in reasons and not is_category)
@@ -123,7 +132,7 @@ def _verdicts(samples: list[Rows], places: list[Array], block: Array, level: flo
         sure = [own for own in large if own.test.pvalue < level / len(findings)]
         hidden = not sure and any(own.test.if_shuffled < level / len(findings) for own in large)
         keeps_ranks = not is_category and all(own.kind in ("offset", "gain") for own in sure)
-        yield Verdict(
+        yield ColumnResult(
             max(sure or [finding], key=lambda own: own.distance),
             bool(sure),
             missing.size,

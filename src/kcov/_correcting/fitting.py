@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._learning.changes import largest_changes
 from .._learning.columns import Columns
 from .._learning.corrections import Gaps
 from .._learning.hypotheses import NOTHING, Hypothesis
 from .._learning.report import LOW_TRUST, Diagnostics
 from .._learning.steps import block_of, through
-from .._inputs.rows import Rows
-from .._runtime.needs import Need, in_turn
+from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array
 from . import tables
 from .paired import transfer
 from .stored import Group
-from .unpaired import PILOT_ROWS, Unpaired
+from .unpaired import SUBSAMPLE_ROWS, Unpaired
 from .weighing import blended, disagreements, fitted_slopes
 
 _MOST_UNKNOWN = 0.5  # a larger share of rows like no source row gets a warning
@@ -32,16 +32,16 @@ def fitted_groups(
     """The correction of each group, and its warning or "". Only `allowed` columns may move."""
     source, target = domains = tables.stored_by_zeros([source, target])
     size = min(map(tables.sample_size, domains))
-    samples, sampling = tables.sampling_needs(domains, size)
-    held = samples + Need(row_numbers=26 * target.count * (target.groups is not None))
-    job.require(held + in_turn(sampling, _working_need(domains, size)), "the fit")
+    samples, sampling = tables.sampling_memory(domains, size)
+    held = samples + MemoryEstimate(row_numbers=26 * target.count * (target.groups is not None))
+    job.require(held + in_turn(sampling, _working_memory(domains, size)), "the fit")
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
         for own in _group_places(target, size, seed):
-            places = [own if paired else tables.sample_places(source, size, seed), own]
+            indices = [own if paired else tables.sample_places(source, size, seed), own]
             # Standards often come in ascending order, which must not make a column a counter of the rows.
-            numbers = [0 * own] * 2 if paired else places
-            columns = tables.typed(list(map(tables.sample_at, domains, places)), numbers)
+            numbers = [0 * own] * 2 if paired else indices
+            columns = tables.typed(list(map(tables.sample_at, domains, indices)), numbers)
             free = columns.movable if allowed is None else np.intersect1d(columns.movable, allowed)
             if not len(free):
                 yield Group((), _diagnostics(columns, {NOTHING.name: 1.0}, 1.0, 0.0)), ""
@@ -54,25 +54,25 @@ def _group_places(target: Rows, size: int, seed: int) -> Iterator[Array]:
         yield tables.sample_places(target, size, seed)
         return
     for number in range(int(target.groups.max()) + 1):
-        places = np.flatnonzero(target.groups == number)
-        yield places[tables.sample_places(replace(target.take(places), groups=None), size, seed)]
+        indices = np.flatnonzero(target.groups == number)
+        yield indices[tables.sample_places(replace(target.take(indices), groups=None), size, seed)]
 
 
-def _working_need(domains: list[Rows], size: int) -> Need:
+def _working_memory(domains: list[Rows], size: int) -> MemoryEstimate:
     rows = sum(min(size, own.count) for own in domains)
     levels = sum(min(len(own), 128) for own in domains[0].layout.categories if own)
     width = min(domains[0].layout.width, sum(map(tables.filled_width, domains))) + levels
-    return Need(
+    return MemoryEstimate(
         sampled_columns=64 * rows * width + 3000 * width,
         coordinates=rows * (40 * min(width, 64) + 800),
-        pilot_matrices=56 * min(rows, PILOT_ROWS + 24) ** 2,
+        subsample_matrices=56 * min(rows, SUBSAMPLE_ROWS + 24) ** 2,
         tiles=2**22,
     )
 
 
 def _from_pairs(columns: Columns, allowed: Array) -> tuple[Group, str]:
     source, target = (
-        block_of(through(columns.tame, rows.data), columns.movable)
+        block_of(through(columns.winsorise, rows.data), columns.movable)
         for rows in (columns.source, columns.target)
     )
     steps, agreement = transfer(source, target, columns.movable, allowed)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._inputs import chunks
 from .._learning.report import Diagnostics
 from .._learning.steps import HOST, Affine, _OnColumns
 from .._operators.ops import Ops
-from .._inputs import chunks
 from .._solvers.request import Setup
 from .._typing import Array, Chunk, Data
 
@@ -28,7 +28,7 @@ class Mixing(_OnColumns):
         )
         return out
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         shaped = self.centre.shape == self.columns.shape == self.left.shape[:-1]
         shaped = shaped and self.right.shape == (*self.left.shape[1:], *self.outputs.shape)
         return shaped and self.right.ndim == 2 and bool(np.isin(self.outputs, self.columns).all())
@@ -59,7 +59,7 @@ class Correction:
     names: Data  # of the groups, as a tuple; empty without target_groups
     groups: tuple[Group, ...]
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         columns, width = (
             [step.columns for group in self.groups for step in group.steps],
             self.setup.layout.width,
@@ -85,6 +85,6 @@ class ByGroup:
     def __call__(self, chunk: Chunk, groups: Array | None, ops: Ops | None = None) -> Chunk:
         if groups is None or not len(groups):
             return self.groups[0](chunk)
-        places = {number: np.flatnonzero(groups == number) for number in np.unique(groups)}
-        parts = chunks.concatenate([self.groups[number](chunk[own]) for number, own in places.items()])
-        return parts[np.argsort(np.concatenate(list(places.values())))]
+        indices = {number: np.flatnonzero(groups == number) for number in np.unique(groups)}
+        parts = chunks.concatenate([self.groups[number](chunk[own]) for number, own in indices.items()])
+        return parts[np.argsort(np.concatenate(list(indices.values())))]

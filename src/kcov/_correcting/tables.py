@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._learning.columns import Columns, is_mostly_zero
 from .._learning.sampling import in_memory, stratified, subset
 from .._operators.kernels import Kernel
-from .._operators.rowwise import row_walk, sum_rows
-from .._inputs.rows import Rows
+from .._operators.rowwise import row_plan, sum_rows
 from .._runtime import planner
-from .._runtime.needs import Need, in_turn, together
+from .._runtime.memory import MemoryEstimate, in_turn, together
 from .._runtime.resources import Job
 from .._typing import Array
 
@@ -34,18 +34,18 @@ def filled_width(rows: Rows) -> int:
     return max(1, min(rows.layout.width, 2 * rows.entries(rows.count) // rows.count))
 
 
-def sampling_needs(domains: Sequence[Rows], size: int) -> tuple[Need, Need]:
+def sampling_memory(domains: Sequence[Rows], size: int) -> tuple[MemoryEstimate, MemoryEstimate]:
     """What samples of this size hold, and what checking all the rows and drawing those takes beside that."""
     samples = [rows.distinct_sample(size, 0) for rows in domains]
-    priorities = Need(priorities=80 * min(max(rows.count for rows in domains), 2**16 + size))
+    priorities = MemoryEstimate(priorities=80 * min(max(rows.count for rows in domains), 2**16 + size))
     stages = [planner.snapshot_of(rows, rows.count) + priorities for rows in samples]
-    stages += [row_walk(rows, 0, Need()).least() for rows in domains]
+    stages += [row_plan(rows, 0, MemoryEstimate()).least() for rows in domains]
     return together(map(planner.copy_of, samples)), in_turn(*stages)
 
 
 def refuse_bad_cells(domains: Sequence[Rows], job: Job) -> None:
     for rows in domains:
-        sum_rows(rows, job, lambda *_: (), 0, Need(), stage=f"reading {rows.name}")
+        sum_rows(rows, job, lambda *_: (), 0, MemoryEstimate(), stage=f"reading {rows.name}")
 
 
 def sample_places(rows: Rows, size: int, seed: int) -> Array:
@@ -53,11 +53,11 @@ def sample_places(rows: Rows, size: int, seed: int) -> Array:
     return stratified(rows, size, np.random.default_rng(seed))[0]
 
 
-def sample_at(rows: Rows, places: Array) -> Rows:
-    return replace(in_memory(subset(rows, places)), groups=None)
+def sample_at(rows: Rows, indices: Array) -> Rows:
+    return replace(in_memory(subset(rows, indices)), groups=None)
 
 
-def typed(samples: Sequence[Rows], places: Sequence[Array]) -> Columns:
+def typed(samples: Sequence[Rows], indices: Sequence[Array]) -> Columns:
     """The types of the columns of two samples, which were drawn at these places."""
     source, target = samples
-    return Columns.of(LINEAR, source, target, list(places), source.layout.storage == "sparse")
+    return Columns.of(LINEAR, source, target, list(indices), source.layout.storage == "sparse")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._inputs.rows import Layout, Rows, rows_of
 from .._learning.columns import Columns
 from .._learning.corrections import ColumnMoments, Gaps
 from .._learning.distances import Metric
@@ -14,7 +15,6 @@ from .._learning.evidence import Placement, Reference
 from .._learning.hypotheses import FEW_COLUMNS, GAINS, NOTHING, Hypothesis
 from .._learning.priors import total_variation
 from .._learning.steps import Affine, appended, block_of, through
-from .._inputs.rows import Layout, Rows, rows_of
 from .._runtime.resources import Job
 from .._typing import Array
 from .clusters import Clusters, projection
@@ -22,7 +22,7 @@ from .lines import discoveries, plainest_line
 from .serial import variance_inflation
 from .tables import LINEAR
 
-PILOT_ROWS = 400
+SUBSAMPLE_ROWS = 400
 _WITHIN_NOISE = np.log(2)  # the misfit of a squared MMD as large as its noise
 _SURE = 2.0  # standard errors
 
@@ -59,11 +59,13 @@ class Unpaired:
 
     def __init__(self, columns: Columns, seed: int, job: Job) -> None:
         self.columns, self._job, self._random = columns, job, np.random.default_rng(seed)
-        self._tamed = [through(columns.tame, rows.data) for rows in (columns.source, columns.target)]
-        viewed = self._viewed(self._tamed[0])
-        self._axes, self._target = projection(viewed, self._random), self._viewed(self._tamed[1])
+        self._winsorised = [
+            through(columns.winsorise, rows.data) for rows in (columns.source, columns.target)
+        ]
+        viewed = self._viewed(self._winsorised[0])
+        self._axes, self._target = projection(viewed, self._random), self._viewed(self._winsorised[1])
         self.clusters = Clusters.of(viewed @ self._axes, self._random)
-        values = [block_of(own, columns.movable) for own in self._tamed]
+        values = [block_of(own, columns.movable) for own in self._winsorised]
         samples = replace(columns.source, labels=self.clusters.labels), columns.target
         self._moments = [ColumnMoments.of(columns.movable, *own) for own in zip(values, samples, strict=True)]
         self._values, self._counts = values[1], [(~np.isnan(own)).sum(axis=0) for own in values]
@@ -71,20 +73,20 @@ class Unpaired:
         self._plain = self._target @ self._axes
         self._placed: dict[bytes, Placement] = {}
 
-    def _viewed(self, tamed: Array) -> Array:
+    def _viewed(self, winsorised: Array) -> Array:
         view, width = self.columns.standardised, self.columns.source.layout.width
         return block_of(
-            through(view, tamed), np.append(self.columns.numeric, width + np.arange(appended(view)))
+            through(view, winsorised), np.append(self.columns.numeric, width + np.arange(appended(view)))
         )
 
     def _points(self, step: Affine) -> Array:
         """The target's coordinates after a step, which changes only its own columns' part in them."""
         own = self._values[:, self.columns.movable.searchsorted(step.columns)]
-        places = self.columns.numeric.searchsorted(step.columns)
-        scale = self.columns.standardised[0].scale[0, places]  # type: ignore[union-attr]
+        indices = self.columns.numeric.searchsorted(step.columns)
+        scale = self.columns.standardised[0].scale[0, indices]  # type: ignore[union-attr]
         change = own * (step.scale - 1) + step.shift
         change[np.isnan(change)] = 0
-        return self._plain + change @ (scale[:, None] * self._axes[places])
+        return self._plain + change @ (scale[:, None] * self._axes[indices])
 
     def gaps(self, mix: Array) -> Gaps:
         return Gaps.between(self._moments[0], mix, self._moments[1])
@@ -147,10 +149,10 @@ class Unpaired:
         return needed(found)
 
     @cached_property
-    def _pilots(self) -> list[Array]:
+    def _subsamples(self) -> list[Array]:
         """Places among the samples. Every cluster has a row in the source's."""
         source, target = (
-            self._random.permutation(len(own))[:PILOT_ROWS] for own in (self.clusters.points, self._plain)
+            self._random.permutation(len(own))[:SUBSAMPLE_ROWS] for own in (self.clusters.points, self._plain)
         )
         return [np.union1d(source, np.unique(self.clusters.labels, return_index=True)[1]), target]
 
@@ -160,13 +162,13 @@ class Unpaired:
 
     @cached_property
     def _reference(self) -> Reference:
-        places = self._pilots[0]
-        rows = replace(self._as_rows(self.clusters.points[places]), labels=self.clusters.labels[places])
+        indices = self._subsamples[0]
+        rows = replace(self._as_rows(self.clusters.points[indices]), labels=self.clusters.labels[indices])
         return Reference(Metric(LINEAR, self._job), rows, rows.shares())
 
     def _place(self, step: Affine) -> Placement:
         if (key := step.columns.tobytes() + step.shift.tobytes() + step.scale.tobytes()) not in self._placed:
-            self._placed[key] = self._reference.place(self._as_rows(self._points(step)[self._pilots[1]]))
+            self._placed[key] = self._reference.place(self._as_rows(self._points(step)[self._subsamples[1]]))
         return self._placed[key]
 
     def unknown_share(self, step: Affine) -> float:

@@ -104,18 +104,18 @@ def as_floats(values: Data, name: str, advice: str = "") -> Array:
 def checked_csr(matrix: Data, name: str) -> Chunk:
     """A CSR array, which shares a CSR input's memory and is a copy of any other format."""
     matrix = matrix if matrix.format in ("csr", "csc", "bsr", "coo") else matrix.tocsr()
-    require_sound(matrix, name)
+    require_valid(matrix, name)
     return sp.csr_array(matrix)
 
 
-def require_sound(matrix: Data, name: str) -> None:
+def require_valid(matrix: Data, name: str) -> None:
     """Refuses index arrays that are out of range or order, which SciPy's converters would trust."""
     if matrix.format in ("csr", "csc", "bsr"):
         major, minor = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
         if matrix.format == "bsr":
             major, minor = major // matrix.blocksize[0], minor // matrix.blocksize[1]
         starts = matrix.indptr
-        sound = (
+        valid = (
             starts.shape == (major + 1,)
             and starts.dtype.kind == "i"
             and starts[0] == 0
@@ -124,9 +124,9 @@ def require_sound(matrix: Data, name: str) -> None:
             and _within(matrix.indices[: starts[-1]], minor)
         )
     else:
-        sound = len(matrix.row) == len(matrix.col) == len(matrix.data)
-        sound = sound and _within(matrix.row, matrix.shape[0]) and _within(matrix.col, matrix.shape[1])
-    if not sound:
+        valid = len(matrix.row) == len(matrix.col) == len(matrix.data)
+        valid = valid and _within(matrix.row, matrix.shape[0]) and _within(matrix.col, matrix.shape[1])
+    if not valid:
         raise ValueError(
             f"{name} is a malformed {matrix.format.upper()} matrix: "
             "its index arrays are out of range, out of order or of the wrong length"

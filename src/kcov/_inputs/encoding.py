@@ -36,14 +36,14 @@ class _Census:
     count: int = 0  # of the cells that are not missing
 
     @property
-    def is_settled(self) -> bool:
+    def is_resolved(self) -> bool:
         return len(self.levels) > MOST_LEVELS or self.examples.keys() not in (set(), {NUMBERS}, {TEXT})
 
     def add(self, column: Data, categorical: bool) -> None:
         values, indices = factorize(column)
         self.examples = {kind: values[index] for kind, index in kinds_of(values).items()} | self.examples
         self.count += int(np.count_nonzero(indices >= 0))
-        if not self.is_settled and (categorical or TEXT in self.examples):
+        if not self.is_resolved and (categorical or TEXT in self.examples):
             self.levels.update(as_levels(values))
 
 
@@ -55,9 +55,9 @@ def with_encoding(layout: Layout, tables: Mapping[str, Held], orders: Mapping[st
     own = {name: np.arange(layout.width) if order is None else order for name, order in orders.items()}
     others, declared = set[int](), dict[str, set[int]]()
     for name, reader in readers.items():
-        places = np.argsort(own[name])
-        others.update(places[list(reader.others)].tolist())
-        declared[name] = set(places[list(reader.categorical)].tolist())
+        indices = np.argsort(own[name])
+        others.update(indices[list(reader.others)].tolist())
+        declared[name] = set(indices[list(reader.categorical)].tolist())
     categorical = set[int]().union(*declared.values())
     found = {
         name: _take_census(table, name, {place: int(own[name][place]) for place in others}, categorical)
@@ -70,7 +70,7 @@ def with_encoding(layout: Layout, tables: Mapping[str, Held], orders: Mapping[st
         kind = _common_kind(layout.column_name(place), censuses)
         levels = set[Any]().union(*(census.levels for census in censuses.values())) - _INFINITE
         excess = _excess_of_levels(censuses.values(), len(levels))
-        is_declared = any(place in places and censuses[name].count for name, places in declared.items())
+        is_declared = any(place in indices and censuses[name].count for name, indices in declared.items())
         if kind == DATES or (kind == TEXT and excess):
             left_out[place] = "dates or times" if kind == DATES else excess
         elif kind != NUMBERS or (is_declared and not excess):
@@ -87,19 +87,21 @@ def has_other_columns(table: Data) -> bool:
     return bool(table.others) if isinstance(table, ColumnsReader) else table.dtype.kind not in "biuf"
 
 
-def _take_census(table: Held, name: str, places: dict[int, int], categorical: set[int]) -> dict[int, _Census]:
-    """A census for each key of `places`, whose values are the table's own column numbers."""
-    reader, censuses = by_columns(table.data, name), {place: _Census() for place in places}
+def _take_census(
+    table: Held, name: str, indices: dict[int, int], categorical: set[int]
+) -> dict[int, _Census]:
+    """A census for each key of `indices`, whose values are the table's own column numbers."""
+    reader, censuses = by_columns(table.data, name), {place: _Census() for place in indices}
     part, step = slice(None) if table.part is None else table.part, band_rows(reader.shape[1])
     rows: Any = range(reader.shape[0])[part] if isinstance(part, slice) else part
     for start in range(0, len(rows), step):
-        if all(census.is_settled for census in censuses.values()):
+        if all(census.is_resolved for census in censuses.values()):
             break
         band = rows[start : start + step]
         for piece in reader.pieces(slice(band.start, band.stop) if isinstance(band, range) else band):
             for place, census in censuses.items():
-                if not census.is_settled:
-                    census.add(reader.column(piece, places[place]), place in categorical)
+                if not census.is_resolved:
+                    census.add(reader.column(piece, indices[place]), place in categorical)
     return censuses
 
 

@@ -31,11 +31,11 @@ class FrameReader(ColumnsReader):
         native, alike = frame.to_native(), defaultdict[Any, list[int]](list)
         for place, stored in enumerate(native.dtypes if hasattr(native, "dtypes") else native.schema.types):
             alike[stored].append(place)
-        kinds = [frame.get_column(frame.columns[places[0]]).dtype for places in alike.values()]
+        kinds = [frame.get_column(frame.columns[indices[0]]).dtype for indices in alike.values()]
         by_kind = list(zip(kinds, alike.values(), strict=True))
 
         def places_of(test: Callable[[Any], bool]) -> list[int]:
-            return sorted(place for kind, places in by_kind if test(kind) for place in places)
+            return sorted(place for kind, indices in by_kind if test(kind) for place in indices)
 
         self._wide_integers = places_of(lambda kind: kind in (nw.Int128, nw.UInt128))
         self.frame = self._without_wide_integers(frame)
@@ -56,8 +56,8 @@ class FrameReader(ColumnsReader):
 
     def _without_wide_integers(self, frame: Any) -> Any:
         """The frame with floats for integers of 128 bits, which NumPy lacks."""
-        places = self._wide_integers
-        return frame.with_columns(nw.nth(places).cast(nw.Float64)) if places else frame
+        indices = self._wide_integers
+        return frame.with_columns(nw.nth(indices).cast(nw.Float64)) if indices else frame
 
     @property
     def native(self) -> Data:
@@ -101,8 +101,8 @@ class FrameReader(ColumnsReader):
         native = self.native
         columns = native.columns if self.frame.implementation.is_pyarrow() else []
         if self._is_pandas:
-            places = (p for p, kind in native.dtypes.items() if getattr(kind, "storage", "") == "pyarrow")
-            columns = [native[place].array.__arrow_array__() for place in places]
+            indices = (p for p, kind in native.dtypes.items() if getattr(kind, "storage", "") == "pyarrow")
+            columns = [native[place].array.__arrow_array__() for place in indices]
         return sorted({end for column in columns for end in accumulate(map(len, column.chunks))})
 
     def numbers(self, piece: Any) -> Array:

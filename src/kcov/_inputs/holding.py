@@ -30,7 +30,7 @@ class Held:
     names: tuple[Any, ...] | None = None  # of the columns
     index: Data = None
     part: slice | Array | None = None  # only these ascending rows count; messages then speak of X
-    home: str | None = None  # the PyTorch device that it came on
+    device_name: str | None = None  # the PyTorch device that it came on
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -53,7 +53,7 @@ def unwrap(data: Data, name: str) -> Held:
         names = tuple(names) if names is not None and names.dtype.kind not in "mM" else None
         return Held(data.data if data.chunks else data.variable, names, index)
     if foreign.is_tensor(data):
-        return Held(_viewed(data.detach(), name), home=tensors.home_of(data))
+        return Held(_viewed(data.detach(), name), device_name=tensors.device_of(data))
     if foreign.is_dask(data):
         return Held(data)
     # Python objects are in memory already, and cannot go to a file.
@@ -108,7 +108,7 @@ def as_table(held: Held, name: str, any_cells: bool = False) -> Held:
     """`held` with a 2-D NumPy, CSR or Dask array or a `Reader`, of numbers unless `any_cells` is set."""
     data = held.data
     if isinstance(data, list | tuple) and data:
-        held = replace(held, home=tensors.home_of(data[0]))
+        held = replace(held, device_name=tensors.device_of(data[0]))
     if foreign.is_dask(data) and not foreign.is_dask_array(data):
         raise ValueError(f"{name} is a Dask frame: pass {name}.to_dask_array(lengths=True)")
     if foreign.is_dask(data) and not hasattr(data, "to_delayed"):

@@ -38,8 +38,8 @@ def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     """The sorted distinct values, and each row's index among them, (rows,)."""
     codes, numbered = np.empty(rows.count, np.intp), dict[Any, int]()
     dtypes = set()
-    for part, distinct, places in _numbered_pieces(y, rows, name):
-        codes[part] = np.array([numbered.setdefault(value, len(numbered)) for value in distinct])[places]
+    for part, distinct, indices in _numbered_pieces(y, rows, name):
+        codes[part] = np.array([numbered.setdefault(value, len(numbered)) for value in distinct])[indices]
         dtypes.add(distinct.dtype)
     values = list(numbered)
     try:
@@ -57,9 +57,9 @@ def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
 def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
     """Each label's index in `classes`, or -1, (rows,)."""
     codes, known = np.empty(rows.count, np.intp), {label: place for place, label in enumerate(classes)}
-    for part, distinct, places in _numbered_pieces(y, rows, name):
+    for part, distinct, indices in _numbered_pieces(y, rows, name):
         _require_same_kind(distinct, classes, name)
-        codes[part] = np.array([known.get(label, -1) for label in distinct])[places]
+        codes[part] = np.array([known.get(label, -1) for label in distinct])[indices]
     return codes
 
 
@@ -70,10 +70,10 @@ def accuracy(
     if not rows.count:
         raise ValueError(f"{rows.name} has no rows to score")
     predicted, right = foreign.as_numpy(predicted), 0.0
-    for part, distinct, places in _numbered_pieces(y, rows, "y"):
+    for part, distinct, indices in _numbered_pieces(y, rows, "y"):
         labels = predicted[part] if classes is None else classes[predicted[part]]
         _require_same_kind(distinct, labels[:1], "y")
-        hits = labels == distinct[places]
+        hits = labels == distinct[indices]
         right += hits.sum() if weights is None else hits @ weights[part]
     return float(right / (rows.count if weights is None else weights.sum()))
 
@@ -88,16 +88,16 @@ def read_targets(y: Data, rows: Rows, name: str) -> Array:
     return values
 
 
-def require_given(y: Array, places: Array | slice, name: str) -> None:
-    """Refuses a missing value in the rows at `places`. The others may hold anything."""
-    part = y[places]
+def require_given(y: Array, indices: Array | slice, name: str) -> None:
+    """Refuses a missing value in the rows at `indices`. The others may hold anything."""
+    part = y[indices]
     absent = np.ma.getmaskarray(part)
     if part.dtype.kind == "O":
         absent = absent | np.fromiter(map(chunks.is_missing, np.asarray(part).flat), bool).reshape(part.shape)
     elif part.dtype.kind in "fmM":
         absent = absent | ~np.isfinite(np.asarray(part))
     if absent.any():
-        row = np.arange(len(y))[places][np.argwhere(absent)[0, 0]]
+        row = np.arange(len(y))[indices][np.argwhere(absent)[0, 0]]
         raise ValueError(f"{name} has a missing or infinite value in row {row}")
 
 
@@ -147,17 +147,17 @@ def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Ar
         if labels.dtype.kind in "OT":
             numbered: dict[Any, int] = {}
             try:
-                places = np.array([numbered.setdefault(label, len(numbered)) for label in labels])
+                indices = np.array([numbered.setdefault(label, len(numbered)) for label in labels])
             except TypeError as error:
                 raise ValueError(f"{name} must hold one label for each row, but holds an {error}") from error
             distinct = np.fromiter(numbered, object, len(numbered))
             absent = np.fromiter(map(chunks.is_missing, distinct), bool, len(distinct))
         else:
-            distinct, places = np.unique(labels, return_inverse=True)
+            distinct, indices = np.unique(labels, return_inverse=True)
             absent = ~np.isfinite(distinct) if labels.dtype.kind in "fmM" else np.zeros(len(distinct), bool)
-        if (missing := absent[places] | np.ma.getmaskarray(piece).ravel()).any():
+        if (missing := absent[indices] | np.ma.getmaskarray(piece).ravel()).any():
             raise ValueError(f"{name} has a missing label in row {start + missing.argmax()}")
-        yield slice(start, start + len(labels)), distinct, places
+        yield slice(start, start + len(labels)), distinct, indices
 
 
 def _piece(labels: Data) -> Array:

@@ -11,10 +11,10 @@ def column_order(given: tuple[str, ...] | None, wanted: tuple[str, ...] | None, 
         return None
     if set(given) != set(wanted):
         return _order_by_value(given, wanted, name)
-    places = {column: place for place, column in enumerate(given)}
-    if not len(places) == len(given) == len(wanted):
+    indices = {column: place for place, column in enumerate(given)}
+    if not len(indices) == len(given) == len(wanted):
         raise ValueError(f"{name} has its columns in another order, and repeated names cannot be matched")
-    return np.array([places[column] for column in wanted])
+    return np.array([indices[column] for column in wanted])
 
 
 def _order_by_value(given: tuple[str, ...], wanted: tuple[str, ...], name: str) -> Array:

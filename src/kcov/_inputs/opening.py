@@ -81,7 +81,10 @@ def open_like(layout: Layout, data: Data, name: str) -> Rows:
     if (order := column_order(held.columns, layout.columns, name)) is not None:
         samples = samples[:, order]
     return _part(
-        Rows(samples, name, layout, len(samples), single=False, index=held.index, home=held.home), held.part
+        Rows(
+            samples, name, layout, len(samples), single=False, index=held.index, device_name=held.device_name
+        ),
+        held.part,
     )
 
 
@@ -92,9 +95,9 @@ def with_weights(rows: Rows, weights: Data | None, name: str) -> Rows:
     if values.size != rows.count:
         raise ValueError(f"{name} has shape {values.shape}, but {rows.name} has {rows.count} rows")
     values = values.ravel()
-    sound = np.isfinite(values) & (values >= 0)
-    if not sound.all():
-        raise ValueError(f"{name} must be finite and not negative, but is not in row {sound.argmin()}")
+    valid = np.isfinite(values) & (values >= 0)
+    if not valid.all():
+        raise ValueError(f"{name} must be finite and not negative, but is not in row {valid.argmin()}")
     if values.any() and not 1e-100 < values.max() < 1e100:
         raise ValueError(f"{name} must be rescaled: its largest value is {values.max():.3g}")
     if rows.count and not values.any():
@@ -117,7 +120,7 @@ def open_vectors(data: Data, name: str) -> tuple[Rows, tuple[int, ...]]:
     if shape[1:] == (0,):
         values = np.zeros((shape[0], 1), foreign.as_numpy(values).dtype)
     elif len(shape) == 1:
-        values = values[:, None] if foreign.is_dask(values) or held.home else ColumnReader(values)
+        values = values[:, None] if foreign.is_dask(values) or held.device_name else ColumnReader(values)
     return open_together({name: replace(held, data=values)}, None)[0], shape
 
 
@@ -182,7 +185,16 @@ def _open_table(layout: Layout, table: Held, name: str, reference: str) -> Rows:
         if order is not None:
             data = data.map_blocks(chunks.with_columns, order, meta=foreign.empty_block(data))
         return _part(DaskRows(data, name, layout, count, single, index=table.index), table.part)
-    rows = Rows(data, name, layout, count, single, column_order=order, index=table.index, home=table.home)
+    rows = Rows(
+        data,
+        name,
+        layout,
+        count,
+        single,
+        column_order=order,
+        index=table.index,
+        device_name=table.device_name,
+    )
     return _part(rows, table.part)
 
 

@@ -72,7 +72,7 @@ class Rows:
     bands: Bands | None = None
     step: Step | None = None
     groups: Array | None = None  # a number for each row, which `take` keeps
-    home: str | None = None  # the PyTorch device that the rows came on, to which their results go
+    device_name: str | None = None  # the PyTorch device that the rows came on, to which their results go
     lock: Any = field(default_factory=threading.Lock)  # not every file format can be read by two threads
 
     @property
@@ -299,7 +299,7 @@ class Rows:
 
     def blank(self, columns: int, job: Job) -> Data:
         """Room for the result of a `map`, which the passes on a GPU get as a tensor."""
-        return tensors.blank((self.count, columns), self.result_dtype, self.home, job)
+        return tensors.blank((self.count, columns), self.result_dtype, self.device_name, job)
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         return (self.read(start, start + size) for start in range(0, self.count, size))
@@ -317,7 +317,7 @@ class Rows:
         return summarise(self, job)
 
     def map(self, transform: Callable[["Rows", Job], Array], columns: int, job: Job) -> Data:
-        return tensors.delivered(transform(self, job), self.home)
+        return tensors.delivered(transform(self, job), self.device_name)
 
     def call(self, function: Callable[..., Result], samples: Sequence["Rows"], job: Job) -> Result:
         return function(*samples, job=job)

@@ -18,7 +18,7 @@ def sparse_rows(matrix: Data, name: str) -> Chunk | Reader:
     """A CSR array, or a reader of a large CSC matrix."""
     if matrix.format != "csc" or matrix.nnz <= _AT_ONCE:
         return chunks.checked_csr(matrix, name)
-    chunks.require_sound(matrix, name)
+    chunks.require_valid(matrix, name)
     return _ColumnsInMemory(matrix)
 
 
@@ -52,8 +52,8 @@ class _File:
         self._require(found.min(initial=0) >= 0 and found.max(initial=0) < self.shape[self.format == "csr"])
         return found
 
-    def _require(self, sound: object) -> None:
-        if not sound:
+    def _require(self, valid: object) -> None:
+        if not valid:
             raise ValueError(f"{self.name} is a malformed {self.format.upper()} matrix: its file is damaged")
 
 
@@ -111,13 +111,13 @@ class _StoredColumns(_Columns):
         found = [(np.empty(0, self.dtype), np.empty(0, np.int32), np.empty(0, np.int32))]
         for first, rows in self._scan():
             near = np.flatnonzero((rows >= wanted[0]) & (rows <= wanted[-1]))
-            places = wanted.searchsorted(rows[near])
-            if (kept := wanted[places] == rows[near]).any():
+            indices = wanted.searchsorted(rows[near])
+            if (kept := wanted[indices] == rows[near]).any():
                 entries = first + near[kept]
                 values = self._file.values(entries[0], entries[-1] + 1)[entries - entries[0]]
                 columns = self._file.starts.searchsorted(entries, side="right") - 1
-                found.append((values, places[kept].astype(np.int32), columns.astype(np.int32)))
-        values, places, columns = map(np.concatenate, zip(*found, strict=True))
+                found.append((values, indices[kept].astype(np.int32), columns.astype(np.int32)))
+        values, indices, columns = map(np.concatenate, zip(*found, strict=True))
         del found
-        matrix = sp.csr_array((values, (places, columns)), shape=(len(wanted), self.shape[1]))
+        matrix = sp.csr_array((values, (indices, columns)), shape=(len(wanted), self.shape[1]))
         return matrix if len(wanted) == len(positions) else matrix[repeats]

@@ -1,4 +1,4 @@
-"""Results go where their rows are. A `home` is the name of a PyTorch device, or None for the host."""
+"""Results go where their rows are. A `device_name` is the name of a PyTorch device, or None for the host."""
 
 from typing import Any
 
@@ -9,29 +9,29 @@ from .._typing import Data
 from . import foreign
 
 
-def home_of(data: Data) -> str | None:
+def device_of(data: Data) -> str | None:
     return str(data.device) if foreign.is_tensor(data) and not data.is_cpu else None
 
 
-def is_cuda(home: str | None) -> bool:
-    """Whether `home` is a CUDA device. Results go to no other kind, as Apple's has no float64."""
-    return home is not None and home.startswith("cuda")
+def is_cuda(device_name: str | None) -> bool:
+    """Whether `device_name` is a CUDA device. Results go to no other kind, as Apple's has no float64."""
+    return device_name is not None and device_name.startswith("cuda")
 
 
-def blank(shape: tuple[int, ...], dtype: Any, home: str | None, job: Job) -> Data:
+def blank(shape: tuple[int, ...], dtype: Any, device_name: str | None, job: Job) -> Data:
     """Room for a result. The host's passes get an array, which has yet to be `delivered`."""
-    if job.device is None or not is_cuda(home):
+    if job.device is None or not is_cuda(device_name):
         return np.empty(shape, dtype)
-    return job.device.empty(shape, dtype, home)
+    return job.device.empty(shape, dtype, device_name)
 
 
-def delivered(result: Data, home: str | None) -> Data:
-    """The result as a tensor on `home`, if that is a GPU. Text and dates stay in NumPy."""
-    if not (is_cuda(home) and isinstance(result, np.ndarray) and result.dtype.kind in "biuf"):
+def delivered(result: Data, device_name: str | None) -> Data:
+    """The result as a tensor on `device_name`, if that is a GPU. Text and dates stay in NumPy."""
+    if not (is_cuda(device_name) and isinstance(result, np.ndarray) and result.dtype.kind in "biuf"):
         return result
     import torch
 
-    return torch.from_numpy(np.require(result, requirements=["C", "W"])).to(home)
+    return torch.from_numpy(np.require(result, requirements=["C", "W"])).to(device_name)
 
 
 def extent(tensor: Data) -> tuple[int, int]:

@@ -21,7 +21,7 @@ _MOST_EXPANSION = 32  # kcov does not compress, but a file that was repacked sho
 
 
 class KernelArgumentError(ValueError):
-    """The file is sound, but `load` was given the wrong `kernel`."""
+    """The file is valid, but `load` was given the wrong `kernel`."""
 
 
 class Writer:

@@ -9,7 +9,7 @@ from .._typing import KernelFunction, Result
 from . import format1, format3
 from .archive import KernelArgumentError, Reader, Writer
 from .codec import FORMAT_VERSION, Fitted, decode, encode
-from .soundness import verify
+from .validation import verify
 
 
 def write_model(path: str | os.PathLike[str], name: str, settings: dict[str, Any], state: Fitted) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from .._inputs.rows import Layout
 from .._methods.alignment import Alignment, Domain
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap, Term
-from .._inputs.rows import Layout
 from .._solvers.request import Setup
 from . import format3
 

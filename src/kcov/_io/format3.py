@@ -15,7 +15,7 @@ from .._typing import Array
 from .tags import CLASSES
 
 # The constants that those releases predicted with.
-_WILD = 20  # widths of a column's bulk, beyond which a cell jumped to the bulk's end
+_OUTLIER = 20  # widths of a column's bulk, beyond which a cell jumped to the bulk's end
 _NEAREST_SOURCE_ROWS = 5
 _NEAREST_TARGET_ROWS, _FADING = 3, 0.02
 
@@ -73,7 +73,7 @@ def _steps(column_map: Any, domain: int = 0) -> Steps:
         return (affine,)
     width, at_once = np.diff(column_map.bulk, axis=0)[0], np.full(len(affine.columns), np.finfo(float).tiny)
     return Winsorise(
-        affine.columns, column_map.bulk, np.where(width > 0, _WILD * width, 1e300), at_once
+        affine.columns, column_map.bulk, np.where(width > 0, _OUTLIER * width, 1e300), at_once
     ), affine
 
 

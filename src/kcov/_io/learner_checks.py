@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.rows import Layout
 from .._learning.heads import Discriminant, Linear, NeighbourMean
 from .._learning.predictor import Classes, Domain, Function, NearestRows, Predictor, Term
 from .._learning.report import ColumnNote, Diagnostics
 from .._learning.steps import Affine, Encode, Interpolation, Winsorise, appended
-from .._inputs.rows import Layout
 from .._typing import Array
 
 
-def is_sound_part(record: Any, layout: Layout) -> bool:
+def is_valid_part(record: Any, layout: Layout) -> bool:
     """Whether a record makes sense, given that the records within it do. True for other models' records."""
     match record:
         case Affine(columns=columns):

@@ -1,11 +1,11 @@
 """The name under which each kind of record is stored. A class may be renamed or moved, and its tag never."""
 
 from .._correcting import stored
+from .._inputs.rows import Layout
 from .._learning import heads, predictor, report, steps
 from .._linalg.moments import Moments
 from .._methods import alignment, offsets, recipe, stream
 from .._operators import kernels, maps, reservoir
-from .._inputs.rows import Layout
 from .._solvers.features import Features
 from .._solvers.request import Setup
 

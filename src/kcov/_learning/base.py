@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._operators.kernels import UNIT_DIAGONAL, Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
-from .._operators.survey import survey
-from .._inputs.rows import Rows
+from .._operators.validation import validation_pass
 from .._solvers.request import Request
 from .._typing import Array
 from .columns import Columns, has_columns
-from .ridge import DualSolution, Ridge, climbed, ridge_path, targets_of
+from .ridge import DualSolution, Ridge, hill_climb, ridge_path, targets_of
 from .samples import Sampled
 from .sampling import in_memory, labels_of, stratified, subset
 from .steps import Affine, Steps, stepped
@@ -26,7 +26,7 @@ _RELEVANCE_GAIN, _WIDTH_GAIN, _PENALTY_GAIN = 0.05, 0.1, 0.015  # of the error, 
 _GAIN_PER_COLUMN = 0.25
 _LEAST_RELEVANCE = 0.02  # of the mean, so that every column is still seen
 _ROUND_OFF = 1e-13
-_WILD = 50  # times the median distance, beyond which a row does not widen the bandwidth
+_OUTLIER = 50  # times the median distance, beyond which a row does not widen the bandwidth
 
 
 class Preferences(NamedTuple):
@@ -44,7 +44,7 @@ class Preferences(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Kernel ridge regression on the pilot, under one choice of the view, the kernel and the penalty."""
+    """Kernel ridge regression on the subsample, under one choice of the view, the kernel and the penalty."""
 
     view: Steps
     kernel: Kernel
@@ -80,32 +80,36 @@ def squared_error(predicted: Array, rows: Rows) -> float:
 
 
 class Search:
-    """Trials on the source's pilot. A kernel or a gamma that the user gave is kept."""
+    """Trials on the source's subsample. A kernel or a gamma that the user gave is kept."""
 
-    def __init__(self, request: Request, pilot: Rows, outputs: int, preferences: Preferences) -> None:
-        self._request, self._pilot, self._preferences = request, pilot, preferences
-        self._targets = targets_of(labels_of(pilot), outputs)
+    def __init__(self, request: Request, subsample: Rows, outputs: int, preferences: Preferences) -> None:
+        self._request, self._subsample, self._preferences = request, subsample, preferences
+        self._targets = targets_of(labels_of(subsample), outputs)
 
     def tried(self, view: Steps, kernel: Kernel | None = None, penalty: float | None = None) -> Trial:
-        request, shares, asked = self._request, self._pilot.shares(), kernel or self._request.kernel
-        rows = in_memory(stepped(self._pilot, view))
-        kernel = survey(asked, [rows], request.seed, request.job, must_vary=False).kernel.in_double()
+        request, shares, asked = self._request, self._subsample.shares(), kernel or self._request.kernel
+        rows = in_memory(stepped(self._subsample, view))
+        kernel = validation_pass(asked, [rows], request.seed, request.job, must_vary=False).kernel.in_double()
         gram = matrix_of(kernel, rows, None, request.job)
         if asked.gamma is None and asked.function in UNIT_DIAGONAL:
             assert kernel.gamma is not None
             distances = -np.log(gram.clip(1e-300, 1))
             apart = distances[distances > _ROUND_OFF]  # discrete rows are often equal
-            typical = shares @ np.minimum(distances, _WILD * np.median(apart)) @ shares if apart.size else 1.0
+            typical = (
+                shares @ np.minimum(distances, _OUTLIER * np.median(apart)) @ shares if apart.size else 1.0
+            )
             factor = self._preferences.gamma / float(typical)
             kernel, gram = replace(kernel, gamma=kernel.gamma * factor), np.exp(-factor * distances)
         return self._solved(view, kernel, gram, penalty or self._preferences.penalty)
 
     def _solved(self, view: Steps, kernel: Kernel, gram: Array, penalty: float) -> Trial:
-        shares = self._pilot.shares()
+        shares = self._subsample.shares()
         ridges = penalty * _size(gram, shares) / (len(shares) * shares)
         solution = DualSolution(gram.copy(), self._targets, ridges, self._request.job)
         left_out = solution.left_out()
-        return Trial(view, kernel, gram, penalty, solution, left_out, squared_error(left_out, self._pilot))
+        return Trial(
+            view, kernel, gram, penalty, solution, left_out, squared_error(left_out, self._subsample)
+        )
 
     def best_view(self, columns: Columns, target: Rows) -> Trial:
         kernel = self._request.kernel
@@ -116,7 +120,7 @@ class Search:
         views = [(columns.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN), (columns.standardised, 0.0)]
         views = views[not self._preferences.tries_raw :]
         if columns.complete:
-            views.append((columns.ranked(self._pilot, target), self._preferences.ranks_margin))
+            views.append((columns.ranked(self._subsample, target), self._preferences.ranks_margin))
         return min(
             ((self.tried(view), margin) for view, margin in views), key=lambda own: own[0].error + own[1]
         )[0]
@@ -124,10 +128,12 @@ class Search:
     def with_relevance(self, trial: Trial) -> Trial:
         """With each column weighted by the typical slope along it, for as long as that helps."""
         # The slopes have seen the held-out rows, which flatters them the more, the more columns there are.
-        gain = _RELEVANCE_GAIN + _GAIN_PER_COLUMN * min(2, self._pilot.layout.width / self._pilot.count)
+        gain = _RELEVANCE_GAIN + _GAIN_PER_COLUMN * min(
+            2, self._subsample.layout.width / self._subsample.count
+        )
         for _ in range(2):
-            values = stepped(self._pilot, trial.view).read(0, self._pilot.count)
-            slopes = _typical_slopes(values - values.mean(axis=0), trial, self._pilot.shares())
+            values = stepped(self._subsample, trial.view).read(0, self._subsample.count)
+            slopes = _typical_slopes(values - values.mean(axis=0), trial, self._subsample.shares())
             weights = (
                 np.maximum(slopes / (slopes.mean() or 1), _LEAST_RELEVANCE)
                 ** self._preferences.relevance_power
@@ -144,7 +150,7 @@ class Search:
             kernel = replace(trial.kernel, gamma=trial.kernel.gamma * factor)
             return self._solved(trial.view, kernel, trial.gram**factor, trial.penalty)
 
-        return climbed(trial, lambda own: own.error, scaled, 4, _WIDTH_GAIN)
+        return hill_climb(trial, lambda own: own.error, scaled, 4, _WIDTH_GAIN)
 
     def with_penalty(self, trial: Trial) -> Trial:
         def scaled(trial: Trial, factor: float) -> Trial | None:
@@ -153,7 +159,7 @@ class Search:
                 self._solved(trial.view, trial.kernel, trial.gram, penalty) if 1e-7 < penalty < 1e3 else None
             )
 
-        return climbed(trial, lambda own: own.error, scaled, 5, _PENALTY_GAIN)
+        return hill_climb(trial, lambda own: own.error, scaled, 5, _PENALTY_GAIN)
 
 
 def _size(gram: Array, shares: Array) -> float:
@@ -181,9 +187,12 @@ def fit_base(
     outputs: int,
     preferences: Preferences,
 ) -> Base:
-    """`source` and `target`, a pilot, read as the views expect. With `auto`, the kernel is chosen too."""
-    pilot, asked, random = source.pilot, request.kernel, np.random.default_rng(request.seed)
-    search, free = Search(request, pilot, outputs, preferences), asked.gamma is None and has_columns(asked)
+    """`source` and `target`, a subsample, read as the views expect. With `auto`, the kernel is chosen too."""
+    subsample, asked, random = source.subsample, request.kernel, np.random.default_rng(request.seed)
+    search, free = (
+        Search(request, subsample, outputs, preferences),
+        asked.gamma is None and has_columns(asked),
+    )
     trial = search.best_view(columns, target)
     plain, raw = trial.view, trial.view is columns.raw
     ranked = not raw and trial.view is not columns.standardised
@@ -197,18 +206,20 @@ def fit_base(
     trial = search.with_penalty(trial)
 
     if isinstance(request.landmarks, int) and request.solver == "landmarks":
-        places = stratified(source.rows, request.landmarks, random)[0]
-        request = replace(request, landmarks=subset(source.rows, places))
-    choices = [(trial.view, trial.kernel, [trial.penalty * _size(trial.gram, pilot.shares())])]
+        indices = stratified(source.rows, request.landmarks, random)[0]
+        request = replace(request, landmarks=subset(source.rows, indices))
+    choices = [(trial.view, trial.kernel, [trial.penalty * _size(trial.gram, subsample.shares())])]
     del trial
     if auto and columns.complete:
         view = columns.raw if raw else columns.standardised
-        found = survey(Kernel("linear"), [stepped(pilot, view)], request.seed, request.job, must_vary=False)
+        found = validation_pass(
+            Kernel("linear"), [stepped(subsample, view)], request.seed, request.job, must_vary=False
+        )
         variance = found.summaries[0].variance or 1
         choices.append(
             (view, found.kernel.in_double(), [variance * own for own in preferences.linear_penalties])
         )
-    held = pilot if source.replicated else source.sample
+    held = subsample if source.replicated else source.sample
     return Base([_member(request, source, held, outputs, *own) for own in choices], held, plain, ranked, raw)
 
 
@@ -224,7 +235,7 @@ def _member(
     """The fit with the best of the penalties."""
     landmarks = request.landmarks if isinstance(request.landmarks, int) else stepped(request.landmarks, view)
     request, rows = replace(request, kernel=kernel, landmarks=landmarks), stepped(source.rows, view)
-    if source.replicated:  # a held row's twin would vouch for it, so only the pilot can score the fit
+    if source.replicated:  # a held row's twin would vouch for it, so only the subsample can score the fit
         path = ridge_path(
             replace(request, solver="exact"), stepped(held, view), outputs, np.arange(held.count)
         )
@@ -237,8 +248,8 @@ def _member(
 
     error, ridge, penalty = best = min(map(fitted, penalties), key=lambda own: own[0])
     if request.solver == "landmarks" and len(penalties) == 1 and not source.replicated:
-        # What the landmarks leave unexplained counts as noise, so the pilot's penalty is only a start.
-        error, ridge, penalty = climbed(
+        # What the landmarks leave unexplained counts as noise, so the subsample's penalty is only a start.
+        error, ridge, penalty = hill_climb(
             best, lambda own: own[0], lambda own, by: fitted(own[2] * by), 4, _PENALTY_GAIN / 5
         )
     scoring = (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from .._operators.survey import survey
+from .._operators.validation import validation_pass
 from .._solvers.choice import solve
 from .._typing import Array
 from .aligned_lda import ROUNDS, AlignedLDA, TargetEmbedding
@@ -54,7 +54,7 @@ class ClassHypotheses(Fit):
     """The source's classes are numbered among themselves, and the labelled rows' among all `classes`."""
 
     classes: Array
-    places: Array  # of the source's classes among them
+    class_indices: Array  # of the source's classes among them
     known_mix: Array | None  # over all classes, or empty for the source's
     method: str
     refine: bool
@@ -65,7 +65,7 @@ class ClassHypotheses(Fit):
         self.learn_source()
         self._calibrate()
         view, prior, shares = self.base.members[0].view, self.prior, self.target.sample.shares()
-        reference = self.refer_to(view, under_mix(self.source.pilot, prior))
+        reference = self.refer_to(view, under_mix(self.source.subsample, prior))
 
         self._plain = plain = self._scored(())
         matched = self._matched(prior)
@@ -80,7 +80,7 @@ class ClassHypotheses(Fit):
             as_it_is.coordinates,
             as_it_is.rows.shares(),
         )
-        accounts = [
+        hypotheses = [
             (NOTHING, plain, prior),
             (COLUMNS, matched, prior),
             (COVARIANCE, [self._aligned(matched)], prior),
@@ -89,8 +89,8 @@ class ClassHypotheses(Fit):
             # The closed form is timid, so the predictions under it get one turn.
             mix = self._shares(self._blended(self._matched(estimate.mix)) + np.log(estimate.mix))
             mix = (mix + _LEAST_SHARE * prior) / (1 + _LEAST_SHARE)
-            accounts.append((MIX, plain, likeliest_mix(self._blended(plain), shares, prior)))
-            accounts.append((COLUMNS_AND_MIX, self._matched(mix), mix))
+            hypotheses.append((MIX, plain, likeliest_mix(self._blended(plain), shares, prior)))
+            hypotheses.append((COLUMNS_AND_MIX, self._matched(mix), mix))
 
         spread = _variance(self._blended(plain), shares) / _variance(
             self.held.logits, under_mix(self.base.held, prior)
@@ -104,7 +104,7 @@ class ClassHypotheses(Fit):
         }
         shift["noise of the moments"] = float(np.exp(-shift["rows"] / 2))
         found = []
-        for hypothesis, members, mix in accounts:
+        for hypothesis, members, mix in hypotheses:
             if self.correction == "auto" or hypothesis.corrects == (self.correction != "none"):
                 place = (
                     corrected if hypothesis.aligns else self.placed(reference, members[0].correction + view)
@@ -130,7 +130,7 @@ class ClassHypotheses(Fit):
             HeldOut(np.tensordot(self.member_weights, each, 1), labels, shares),
         )
         if self.known_mix is not None and len(self.known_mix):
-            mix = np.maximum(self.known_mix[self.places], _LEAST_SHARE / 10 * self.prior)
+            mix = np.maximum(self.known_mix[self.class_indices], _LEAST_SHARE / 10 * self.prior)
             self.prior = mix / mix.sum()
 
     def members_under(self, correction: Steps) -> list[Function]:
@@ -167,7 +167,10 @@ class ClassHypotheses(Fit):
         if not len(movable := self.columns.movable):
             return self._plain
         if self.base.ranked and self.correction == "auto":
-            source, shares = block_of(self.source.pilot.data, movable), under_mix(self.source.pilot, mix)
+            source, shares = (
+                block_of(self.source.subsample.data, movable),
+                under_mix(self.source.subsample, mix),
+            )
             return self._scored((quantiles_matched(movable, *self._target_knots, source, shares),))
         return self._scored((self.gaps(mix).undone(gains=float(self.correction != "centre")),))
 
@@ -177,9 +180,10 @@ class ClassHypotheses(Fit):
 
     @cached_property
     def _target_knots(self) -> tuple[Array, Array]:
-        pilot = self.target.pilot
+        subsample = self.target.subsample
         return quantile_knots(
-            block_of(through(self.columns.tame, pilot.data), self.columns.movable), pilot.shares()
+            block_of(through(self.columns.winsorise, subsample.data), self.columns.movable),
+            subsample.shares(),
         )
 
     def _aligned(self, matched: list[Scored]) -> Scored:
@@ -189,15 +193,15 @@ class ClassHypotheses(Fit):
             self.base.raw and correction
         ):  # columns that share a unit have their variances aligned with the rest
             correction = (self.gaps(self.prior).undone(gains=0.0),)
-        self.embedding_steps = self.columns.tame + correction + view
+        self.embedding_steps = self.columns.winsorise + correction + view
         rows, source = stepped(sample, self.embedding_steps), stepped(self.source.sample, view)
         # Whatever suits the ridge regression, the axes take the aligners' default kernel and width.
-        kernel = survey(
+        kernel = validation_pass(
             self.request.kernel, [source, rows], self.request.seed, self.job, False
         ).kernel.in_double()
         request = axes_request(replace(self.request, kernel=kernel), self.solver, rows, self.outputs)
         if not isinstance(request.landmarks, int):
-            request = replace(request, landmarks=stepped(request.landmarks, self.columns.tame + view))
+            request = replace(request, landmarks=stepped(request.landmarks, self.columns.winsorise + view))
         axes = solve(request, lambda solver: solver(rows).axes(request.count))
         points = axes.map.values(rows, self.job) if axes.scores is None else axes.scores
         self.embedding = TargetEmbedding(replace(axes, scores=None), points, sample.shares(), self.outputs)
@@ -246,7 +250,7 @@ class ClassHypotheses(Fit):
             logits = scored.logits + prior
             labels, shares = logits.argmax(axis=1), self._shares(logits)
             swing = total_variation(shares, self.prior) * overlap
-            agreeing = (reference.labels[place.nearest] == labels[self.target.pilot_places, None]).mean(
+            agreeing = (reference.labels[place.nearest] == labels[self.target.subsample_indices, None]).mean(
                 axis=1
             )
             figures = shared | {

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._operators.products import matrix_of
-from .._operators.survey import survey
 from .._inputs.rows import joined
+from .._operators.products import matrix_of
+from .._operators.validation import validation_pass
 from .._typing import Array
 from .class_hypotheses import ClassHypotheses
-from .few_shot import class_likelihoods, taught_classes
+from .few_shot import class_likelihoods, few_shot_classes
 from .heads import Linear
 from .hypotheses import (
     Candidate,
@@ -35,7 +35,7 @@ class ClassifierFit(ClassHypotheses):
     def concluded(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Predictor, str | None]:
         shares, likelihoods = self.target.sample.shares(), None
         if self.known is not None:
-            likelihoods = class_likelihoods(candidates, self.known.pilot, self.places, self.job)
+            likelihoods = class_likelihoods(candidates, self.known.subsample, self.class_indices, self.job)
         weights, odds = slopes.weigh([own.figures for own in candidates], likelihoods)
         weights = reconciled(candidates, weights, shares)
         outlook = of_classes(candidates, weights, odds, shares, self.held)
@@ -65,10 +65,10 @@ class ClassifierFit(ClassHypotheses):
             answer, logits = self._widened(answer, NEVER), self._over_all_classes(logits, NEVER)
         else:
             axes = self.embedding.axes
-            answer, measured = taught_classes(
-                self, self._widened(answer, 0), axes, self.embedding_steps, self.places
+            answer, measured = few_shot_classes(
+                self, self._widened(answer, 0), axes, self.embedding_steps, self.class_indices
             )
-            logits, count = answer.values(self.target.sample, self.job), self.known.pilot.count
+            logits, count = answer.values(self.target.sample, self.job), self.known.subsample.count
             trust += (measured - trust) * count / (count + _LABELLED_ROWS)
             learnable = max(learnable, trust)
         answer = blend([(temperature(logits, shares, trust, self.source_prior), answer)])
@@ -83,11 +83,11 @@ class ClassifierFit(ClassHypotheses):
     def _over_all_classes(self, values: Array, others: float = 0.0) -> Array:
         """Values for the source's classes, with `others` for those that no source has."""
         out = np.full((*values.shape[:-1], len(self.classes)), others)
-        out[..., self.places] = values
+        out[..., self.class_indices] = values
         return out
 
     def _widened(self, function: Function, others: float) -> Function:
-        if len(self.places) == len(self.classes):
+        if len(self.class_indices) == len(self.classes):
             return function
         widening = Linear(self._over_all_classes(np.eye(self.outputs)), np.zeros(len(self.classes)))
         terms = tuple(replace(term, heads=(*term.heads, widening)) for term in function.terms)
@@ -97,22 +97,26 @@ class ClassifierFit(ClassHypotheses):
         steps, mapping = self.source_steps(place), self.lda.source_map
         scores = blend(zip(self.member_weights.tolist(), self.members_under(steps), strict=True))
         scores = self._widened(replace(scores, bias=np.log(self.source_prior)), NEVER)
-        aligned = Term(self.columns.tame + steps + self.base.view, self.embedding.axes.map, (mapping,))
+        aligned = Term(self.columns.winsorise + steps + self.base.view, self.embedding.axes.map, (mapping,))
         return Domain(scores, self.distance(steps), Function((aligned,), np.zeros(len(mapping.intercepts))))
 
     def _target_domain(self, scores: Function, correction: Steps, logits: Array, mix: Array) -> Domain:
         axes, distance = Term(self.embedding_steps, self.embedding.axes.map), self.distance(correction)
-        unit = float(distance.values(self.target.pilot, self.job).std())
-        claims = unclaimed(axes, self.lda, self.target.pilot_places, logits, total_variation(mix, self.prior))
+        unit = float(distance.values(self.target.subsample, self.job).std())
+        claims = unclaimed(
+            axes, self.lda, self.target.subsample_indices, logits, total_variation(mix, self.prior)
+        )
         coordinates = Function((axes,), np.zeros(self.embedding.axes.map.columns))
         return Domain(scores, blend([(1.0, distance), (unit, claims)]), coordinates)
 
     def _shift_test(self) -> tuple[float, Array]:
         """On standardised columns, so that none hides another's change by its unit."""
         view = self.even_view
-        source, target = self.source.pilot, self.target.pilot
-        both = joined([stepped(source, view), stepped(target, self.columns.tame + view)])
-        kernel = survey(self.request.kernel, [both], self.request.seed, self.job, must_vary=False).kernel
+        source, target = self.source.subsample, self.target.subsample
+        both = joined([stepped(source, view), stepped(target, self.columns.winsorise + view)])
+        kernel = validation_pass(
+            self.request.kernel, [both], self.request.seed, self.job, must_vary=False
+        ).kernel
         groups, weights = (
             np.append(labels_of(source), np.full(target.count, self.outputs)),
             np.append(source.shares(), target.shares()),

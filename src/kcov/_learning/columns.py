@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from .._operators.kernels import Kernel
 from .._inputs import chunks
 from .._inputs.rows import Rows
+from .._operators.kernels import Kernel
 from .._typing import Array, Chunk
 from .corrections import ColumnMoments, quantile_knots
 from .report import ColumnNote
@@ -49,7 +49,7 @@ class Columns:
     numeric: Array  # those that a view may scale; of mostly zero rows, only the ones that most rows fill
     movable: Array  # those of them that a correction may move: no flag, whose two values are labels
     complete: bool  # whether no other column carries numbers
-    tame: Steps = ()  # the first steps of every row
+    winsorise: Steps = ()  # the first steps of every row
     encode: Encode | None = None  # the last of every view
     left_out: tuple[ColumnNote, ...] = ()
 
@@ -77,16 +77,16 @@ class Columns:
         owners, levels = np.array(pairs, float).reshape(-1, 2).T
         encode = Encode(owners.astype(np.intp), levels, gaps, none, np.empty(0), used[~numeric])
         movable = numeric & ~flags
-        tame = _winsorise(used[numeric], [part[:, numeric] for part in values])
+        winsorise = _winsorise(used[numeric], [part[:, numeric] for part in values])
         notes = tuple(
             ColumnNote(int(c), reason) for c, reason in zip(used[~kept], reasons[~kept].tolist(), strict=True)
         )
-        return Columns(source, target, used[numeric], used[movable], not sparse, (tame,), encode, notes)
+        return Columns(source, target, used[numeric], used[movable], not sparse, (winsorise,), encode, notes)
 
     def moments(self, sample: Rows, columns: Array | None = None) -> ColumnMoments:
-        """Those of a sample's tamed columns, by default the movable ones, in each of its classes."""
+        """Those of a sample's winsorised columns, by default the movable ones, in each of its classes."""
         columns = self.movable if columns is None else columns
-        return ColumnMoments.of(columns, block_of(through(self.tame, sample.data), columns), sample)
+        return ColumnMoments.of(columns, block_of(through(self.winsorise, sample.data), columns), sample)
 
     @cached_property
     def _numeric_moments(self) -> list[tuple[Array, Array]]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._operators.kernels import Kernel
 from .._operators.products import matrix_of
-from .._operators.survey import survey
-from .._inputs.rows import Rows
+from .._operators.validation import validation_pass
 from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._typing import Array
@@ -28,7 +28,7 @@ class Metric:
         euclidean = has_columns(request.kernel) and request.kernel.function != "cosine"
         kernel = Kernel("linear") if euclidean else request.kernel
         return Metric(
-            survey(kernel, [rows], request.seed, request.job, False).kernel.in_double(), request.job
+            validation_pass(kernel, [rows], request.seed, request.job, False).kernel.in_double(), request.job
         )
 
     def squares(self, first: Rows, second: Rows | None = None) -> Array:

@@ -1,15 +1,15 @@
 """The figures by which hypotheses are weighed: how well the corrected target's rows sit among the source's.
 
-They come from distances between the pilots, need no target labels, and have no units.
+They come from distances between the subsamples, need no target labels, and have no units.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .._operators.kernels import Kernel
 from .._inputs import chunks
 from .._inputs.rows import Rows
+from .._operators.kernels import Kernel
 from .._typing import Array
 from .corrections import class_sums, classes_of
 from .distances import Metric, principal_axes
@@ -23,7 +23,7 @@ _TILTED_AXES, _LINEAR_AXES = 12, 30
 
 
 class Placement(NamedTuple):
-    """Where the target's pilot lies among the source's rows, under one correction."""
+    """Where the target's subsample lies among the source's rows, under one correction."""
 
     rows: Rows
     overlap: Array  # each source row's mean kernel value with the target
@@ -37,7 +37,7 @@ class Placement(NamedTuple):
 
 
 class Reference:
-    """The source's pilot, against which the target is judged. Distances are in units of its typical one."""
+    """The source's subsample, against which the target is judged, in units of its typical distance."""
 
     def __init__(self, metric: Metric, rows: Rows, shares: Array) -> None:
         self._metric, self.rows, self.shares, self.labels = metric, rows, shares, classes_of(rows)

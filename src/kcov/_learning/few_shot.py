@@ -8,11 +8,11 @@ import numpy as np
 import scipy
 from scipy.linalg import cho_factor, cho_solve
 
+from .._inputs.rows import Rows
 from .._operators.copies import gather
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
-from .._inputs.rows import Rows
 from .._runtime.resources import Job
 from .._solvers.covariance import Axes
 from .._typing import Array
@@ -33,24 +33,24 @@ _CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in u
 _LEAST_NOISE = 1e-6
 
 
-def class_likelihoods(candidates: list[Candidate], known: Rows, places: Array, job: Job) -> Array:
-    """Each candidate's log likelihood of the labelled rows. The source's classes are at `places`."""
-    truth = labels_of(known)[:, None] == places
+def class_likelihoods(candidates: list[Candidate], known: Rows, indices: Array, job: Job) -> Array:
+    """Each candidate's log likelihood of the labelled rows. The source's classes are at `indices`."""
+    truth = labels_of(known)[:, None] == indices
     chances = ((softmax(own.function.values(known, job)) * truth).sum(axis=1) for own in candidates)
     return np.array([np.log(own + _WRONG_LABEL).sum() for own in chances])
 
 
-def taught_classes(
-    fit: Fit, function: Function, axes: Axes, steps: Steps, places: Array
+def few_shot_classes(
+    fit: Fit, function: Function, axes: Axes, steps: Steps, indices: Array
 ) -> tuple[Function, float]:
     """The classifier's logits after its labelled rows, and their accuracy on those rows when held out.
 
-    `steps` lead to the target's `axes`, and the source's classes are at `places` among all.
+    `steps` lead to the target's `axes`, and the source's classes are at `indices` among all.
     """
     assert fit.known is not None
-    known, job, kernel = fit.known.pilot, fit.job, axes.map.kernel
+    known, job, kernel = fit.known.subsample, fit.job, axes.map.kernel
     truth, logits = targets_of(labels_of(known), len(function.bias)), function.values(known, job)
-    familiar = truth * np.isin(np.arange(truth.shape[1]), places)
+    familiar = truth * np.isin(np.arange(truth.shape[1]), indices)
     factor = scipy.special.softmax([_log_likelihood(own * logits, familiar) for own in _FACTORS]) @ _FACTORS
     function, logits = blend([(float(factor), function)]), factor * logits
     if (rest := _beyond_sample(fit, function, steps, kernel, softmax)) is not None:
@@ -153,10 +153,10 @@ class ResidualProcess:
 
     def __init__(self, fit: Fit, noise: Array) -> None:
         assert fit.known is not None
-        self._fit, self._noise, self.rows = fit, noise, fit.known.pilot
+        self._fit, self._noise, self.rows = fit, noise, fit.known.subsample
         self._kernels = []
         for member in fit.base.members:
-            gram = matrix_of(member.map.kernel, stepped(fit.source.pilot, member.view), None, fit.job)
+            gram = matrix_of(member.map.kernel, stepped(fit.source.subsample, member.view), None, fit.job)
             self._kernels.append((member, _MEMBER / (float(gram.diagonal().mean() - gram.mean()) or 1)))
 
     def _updates(self, function: Function, correction: Steps, rows: Rows) -> list[_Update]:
@@ -177,7 +177,7 @@ class ResidualProcess:
         errors = labels_of(self.rows) - candidate.function.values(self.rows, self._fit.job)
         return candidate._replace(scores=candidate.scores + errors.mean(axis=0))
 
-    def taught(self, function: Function, correction: Steps) -> tuple[Function, Array]:
+    def updated(self, function: Function, correction: Steps) -> tuple[Function, Array]:
         """The function after the labelled rows, and its held-out errors on them, (rows, outputs)."""
         fit, first = self._fit, self._fit.base.members[0]
         if (

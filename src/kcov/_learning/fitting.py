@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._operators.copies import gather
 from .._inputs.rows import Rows
-from .._runtime.needs import Need
+from .._operators.copies import gather
+from .._runtime.memory import MemoryEstimate
 from .._solvers.request import Request, Setup
 from .._typing import Array
 from .base import Member, Preferences, fit_base
@@ -62,7 +62,7 @@ class Fit:
     def concluded(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Predictor, str | None]:
         raise NotImplementedError
 
-    def planned(self) -> Need:
+    def planned(self) -> MemoryEstimate:
         """The memory that is held throughout. A fit that cannot be done is refused here."""
         self.request, self.labelled, self._sparse = stored_alike(self.request, self.labelled)
         self._placed: dict[Steps, Placement] = {}
@@ -84,10 +84,16 @@ class Fit:
                 self.request, domains=[replace(source, weights=source.shares() * factors), target]
             )
             joined = self._sample_and_join()
-        self.joined, self.source = joined, self.source.after(self.columns.tame + joined.matching)
-        pilot = stepped(self.target.pilot, self.columns.tame)
+        self.joined, self.source = joined, self.source.after(self.columns.winsorise + joined.matching)
+        subsample = stepped(self.target.subsample, self.columns.winsorise)
         self.base = fit_base(
-            self.request, self.auto_kernel, self.source, pilot, self.columns, self.outputs, self.preferences
+            self.request,
+            self.auto_kernel,
+            self.source,
+            subsample,
+            self.columns,
+            self.outputs,
+            self.preferences,
         )
 
     def _sample_and_join(self) -> Joined:
@@ -105,7 +111,7 @@ class Fit:
 
     @cached_property
     def _moments(self) -> tuple[ColumnMoments, ColumnMoments]:
-        source = replace(self.columns, tame=()).moments(self.source.sample)  # it is tamed already
+        source = replace(self.columns, winsorise=()).moments(self.source.sample)  # it is winsorised already
         return source, self.columns.moments(self.target.sample)
 
     def gaps(self, mix: Array) -> Gaps:
@@ -113,7 +119,7 @@ class Fit:
         return Gaps.between(self._moments[0], mix, self._moments[1])
 
     def term(self, member: Member, correction: Steps, weight: float = 1.0) -> Term:
-        return Term(self.columns.tame + correction + member.view, member.map, weight=weight)
+        return Term(self.columns.winsorise + correction + member.view, member.map, weight=weight)
 
     @property
     def even_view(self) -> Steps:
@@ -121,17 +127,17 @@ class Fit:
         return self.columns.standardised if self.request.kernel.gamma is None else self.columns.raw
 
     def refer_to(self, view: Steps, shares: Array) -> Reference:
-        """The source's pilot in this view, which from now on is the `reference` of evidence and novelty."""
-        rows = in_memory(stepped(self.source.pilot, view))
+        """The source's subsample in this view, now the `reference` of evidence and novelty."""
+        rows = in_memory(stepped(self.source.subsample, view))
         self.reference, self._reference_view = Reference(Metric.on(rows, self.request), rows, shares), view
         return self.reference
 
     def placed(self, reference: Reference, steps: Steps) -> Placement:
-        """The target's pilot after the steps. Those that have no column to change cost nothing more."""
+        """The target's subsample after the steps. Those that have no column to change cost nothing more."""
         steps = tuple(step for step in steps if not isinstance(step, Affine) or len(step.columns))
         if steps not in self._placed:
             self._placed[steps] = reference.place(
-                in_memory(stepped(self.target.pilot, self.columns.tame + steps))
+                in_memory(stepped(self.target.subsample, self.columns.winsorise + steps))
             )
         return self._placed[steps]
 

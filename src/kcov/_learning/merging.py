@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._operators.kernels import Kernel
 from .._operators.ops import Ops
-from .._operators.rowwise import map_rows, row_walk
-from .._inputs.rows import Rows
+from .._operators.rowwise import map_rows, row_plan
 from .._runtime import planner
-from .._runtime.needs import Need, in_turn
+from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 from .batches import MOST_AXES, MOST_CLUSTERS, Merge, fit_merge
@@ -29,10 +29,10 @@ def merged(rows: Rows, batches: int, seed: int, job: Job) -> Data:
     width = layout.width + sum(min(len(levels), 128) for levels in layout.categories if levels)
     size = max(_FEWEST_SAMPLED, min(_MOST_SAMPLED, _SAMPLED_CELLS // width)) + _SAMPLED_A_BATCH * batches
     tagged = replace(rows, step=_WithBatch(), layout=replace(layout, width=layout.width + 1))
-    per_row = Need(features=80 * width, memberships=40 * MOST_CLUSTERS)
-    held, fitting = _needs(rows, size, width, batches)
+    per_row = MemoryEstimate(features=80 * width, memberships=40 * MOST_CLUSTERS)
+    held, fitting = _memory(rows, size, width, batches)
     job.require(
-        held + in_turn(fitting, row_walk(tagged, width, per_row).least()),
+        held + in_turn(fitting, row_plan(tagged, width, per_row).least()),
         f"merging {batches} batches of {width} columns",
         "pass the leading principal components" * (width > MOST_AXES),
     )
@@ -42,21 +42,21 @@ def merged(rows: Rows, batches: int, seed: int, job: Job) -> Data:
         return map_rows(tagged, job, embedding, columns, per_row, cost=cost, stage="merging")
 
 
-def _needs(rows: Rows, size: int, width: int, batches: int) -> tuple[Need, Need]:
+def _memory(rows: Rows, size: int, width: int, batches: int) -> tuple[MemoryEstimate, MemoryEstimate]:
     """What is held throughout, and what the fit takes beside it."""
     sample, axes = rows.distinct_sample(size, 0), min(width, MOST_AXES)
     model = 8 * batches * (MOST_CLUSTERS * (width + 4) + axes**2)
-    held = Need(batch_numbers=12 * rows.count, moves=model + 8 * width * (axes + 2 * MOST_CLUSTERS))
-    fit = Need(
+    held = MemoryEstimate(batch_numbers=12 * rows.count, moves=model + 8 * width * (axes + 2 * MOST_CLUSTERS))
+    fit = MemoryEstimate(
         sampled_rows=100 * sample.count * width,
         memberships=32 * sample.count * MOST_CLUSTERS,
         moves=6 * model + 32 * batches**2,
         covariances=16 * MOST_CLUSTERS * axes**2,
     )
     reading = planner.copy_of(sample) + planner.snapshot_of(sample, sample.count)
-    return held, in_turn(Need(priorities=80 * min(rows.count, 2**16 + size)), reading, fit) + Need(
-        tiles=2**21
-    )
+    return held, in_turn(
+        MemoryEstimate(priorities=80 * min(rows.count, 2**16 + size)), reading, fit
+    ) + MemoryEstimate(tiles=2**21)
 
 
 class _WithBatch:
@@ -92,7 +92,7 @@ class _Features:
 
 @dataclass(frozen=True, eq=False)
 class _Embedding:
-    tame: Steps
+    winsorise: Steps
     features: _Features
     centre: Array
     scale: float
@@ -102,19 +102,21 @@ class _Embedding:
         """The embedding of rows that end in their batch, (rows, features)."""
         batches = ops.get(block[:, -1]).astype(np.intp)
         order = np.argsort(batches, kind="stable")
-        places, centre = ops.put(order), ops.constant(self.centre)
-        cells = block[places][:, :-1]
-        tamed = self.features(through(self.tame, cells, ops), ops)
-        values = self.merge((tamed - centre) / self.scale, batches[order], ops) * self.scale + centre
+        indices, centre = ops.put(order), ops.constant(self.centre)
+        cells = block[indices][:, :-1]
+        winsorised = self.features(through(self.winsorise, cells, ops), ops)
+        values = self.merge((winsorised - centre) / self.scale, batches[order], ops) * self.scale + centre
         out = ops.empty(tuple(values.shape), np.float64)
         # A wild cell has no say in its row's move, but keeps its value.
-        out[places] = values + ops.xp.where(ops.xp.isnan(tamed), 0.0, self.features(cells, ops) - tamed)
+        out[indices] = values + ops.xp.where(
+            ops.xp.isnan(winsorised), 0.0, self.features(cells, ops) - winsorised
+        )
         return out
 
 
-def _fitted(rows: Rows, places: Array, random: np.random.Generator, job: Job) -> _Embedding:
-    sample, layout = in_memory(rows.take(places)), rows.layout
-    columns = Columns.of(Kernel("linear"), sample, sample, [places, places], sparse=False)
+def _fitted(rows: Rows, indices: Array, random: np.random.Generator, job: Job) -> _Embedding:
+    sample, layout = in_memory(rows.take(indices)), rows.layout
+    columns = Columns.of(Kernel("linear"), sample, sample, [indices, indices], sparse=False)
     assert sample.groups is not None
     assert columns.encode is not None
     categorical = [place for place, levels in enumerate(layout.categories) if levels is not None]
@@ -125,11 +127,11 @@ def _fitted(rows: Rows, places: Array, random: np.random.Generator, job: Job) ->
     unit = float(np.median(deviations)) if len(deviations) else 1.0
     features = _Features(numeric, columns.encode.columns, columns.encode.levels, unit)
     order = np.argsort(sample.groups, kind="stable")
-    values = features(through(columns.tame, sample.data[order].astype(np.float64)))
+    values = features(through(columns.winsorise, sample.data[order].astype(np.float64)))
     centre = np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
     values -= centre
     peak = np.nanmax(abs(values), initial=0)  # squares of the cells themselves could overflow
     scale = float(peak * np.sqrt(np.nansum((values / peak) ** 2) / len(values))) if peak else 1.0
     values /= scale
     merge = fit_merge(values, sample.groups[order], random, partial(job.report, "clustering"))
-    return _Embedding(columns.tame, features, centre, scale, merge)
+    return _Embedding(columns.winsorise, features, centre, scale, merge)

@@ -16,16 +16,16 @@ _REACH = 0.03  # in cosine: a source row's pull on a target row falls by e over 
 _LEAST_PULL, _LEAST_SHARE = 0.1, 0.01  # keep the logarithms below from following noise
 
 
-def unclaimed(axes: Term, lda: AlignedLDA, places: Array, answer: Array, moved: float) -> Function:
-    """A score in deviations, with the mean 0 over the target. It keeps the target's rows at `places`.
+def unclaimed(axes: Term, lda: AlignedLDA, indices: Array, answer: Array, moved: float) -> Function:
+    """A score in deviations, with the mean 0 over the target. It keeps the target's rows at `indices`.
 
     It counts a weak best class, for the row and for the rows around it, since a new class fills a region.
     While the mix has `moved` little, it also counts a surplus there of the target over the source.
     """
     target, source_shares, mix = lda.target, lda.source_shares, lda.mix
-    logits, points = lda.scores(lda.head)[places], target.directions[-1][places]
-    shares, tops = target.shares[places] / target.shares[places].sum(), logits.max(axis=1)
-    scores = -_standardised(tops) - _standardised(answer[places].max(axis=1))
+    logits, points = lda.scores(lda.head)[indices], target.directions[-1][indices]
+    shares, tops = target.shares[indices] / target.shares[indices].sum(), logits.max(axis=1)
+    scores = -_standardised(tops) - _standardised(answer[indices].max(axis=1))
     labels = logits.argmax(axis=1)
     crowding = np.log((np.bincount(labels, shares, len(mix)) + _LEAST_SHARE) / (mix + _LEAST_SHARE))[labels]
     step = 1 + len(source_shares) // 1024

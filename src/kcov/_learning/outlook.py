@@ -18,7 +18,7 @@ _LEAST_SKILL = 0.3  # of the way from chance to no error; under it, trust falls 
 _STRAY, _UNKNOWN = 0.2, 0.7  # larger shares of rows off the source get a warning
 _ROUND_OFF = 1e-6  # of y's variance
 # The candidates' figures whose weighted means say something of the score.
-_TELLING = (
+_TRUST_EVIDENCE = (
     "rows lie off the source",
     "some rows stray from the source",
     "some mix fits",
@@ -105,7 +105,7 @@ def _outlook(
 
     unknown, stray = mean("rows lie off the source"), mean("some rows stray from the source")
     figures |= {"doubt": float(doubts.max()), "disagreement": float(np.sqrt(odds @ differences[0]))}
-    figures |= {f"mean: {name}": mean(name) for name in candidates[0].figures if name in _TELLING}
+    figures |= {f"mean: {name}": mean(name) for name in candidates[0].figures if name in _TRUST_EVIDENCE}
     hypotheses = (candidates[own].hypothesis for own in (leader, int(regrets.argmax())))
     return Outlook(figures, float(doubts.max()), float(regrets.max()), unknown, stray, *hypotheses)
 

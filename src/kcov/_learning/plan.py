@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from .._operators.kernels import Kernel
 from .._inputs.rows import Rows
+from .._operators.kernels import Kernel
 from .._runtime import planner
-from .._runtime.needs import Need, in_turn, together
+from .._runtime.memory import MemoryEstimate, in_turn, together
 from .._runtime.tiling import chunk_of
 from .._solvers.choice import least_room, require_with_advice
 from .._solvers.request import Request
 from .aligned_lda import axis_count
-from .ridge import ridge_need
-from .samples import PILOT_ROWS, SAMPLE_ROWS, sample_size
+from .ridge import ridge_memory
+from .samples import SAMPLE_ROWS, SUBSAMPLE_ROWS, sample_size
 
 _AXIS_LANDMARKS = 1024
 
@@ -35,7 +35,7 @@ def axes_request(request: Request, asked: str, sample: Rows, classes: int) -> Re
 
 def require_room(
     request: Request, asked: str, labelled: Rows | None, outputs: int, classes: int, auto: bool
-) -> Need:
+) -> MemoryEstimate:
     """What a fit holds throughout, if every stage fits. `classes` is 0 for a regression."""
     (source, target), layout = request.domains, request.target.layout
     appended = sum(min(len(levels), 128) + 1 for levels in layout.categories if levels)
@@ -45,9 +45,9 @@ def require_room(
         rows.distinct_sample(sample_size(own, classes), 0)
         for rows, own in zip((source, target), request.domains, strict=True)
     ]
-    pilots = [
+    subsamples = [
         rows.distinct_sample(max(size, 2 * classes), 0)
-        for rows, size in zip(samples, PILOT_ROWS, strict=True)
+        for rows, size in zip(samples, SUBSAMPLE_ROWS, strict=True)
     ]
     known = (
         [replace(labelled, layout=wide).distinct_sample(max(SAMPLE_ROWS, 2 * classes), 0)] if labelled else []
@@ -55,58 +55,60 @@ def require_room(
     held, sampled, paired = (
         samples[0].count,
         samples[0].count + samples[1].count,
-        pilots[0].count + pilots[1].count,
+        subsamples[0].count + subsamples[1].count,
     )
-    copies, pilot_copies = (together(map(planner.copy_of, own)) for own in (samples + known, pilots))
-    columns = min(wide.width, 64 + pilot_copies.size // (4 * paired))  # that can move
+    copies, subsample_copies = (together(map(planner.copy_of, own)) for own in (samples + known, subsamples))
+    columns = min(wide.width, 64 + subsample_copies.size // (4 * paired))  # that can move
     if layout.storage == "sparse":
-        pilot_copies += Need(copied_rows=28 * paired * columns) + together(
-            chunk_of(own, own.count) for own in pilots
+        subsample_copies += MemoryEstimate(copied_rows=28 * paired * columns) + together(
+            chunk_of(own, own.count) for own in subsamples
         )
-    resident = copies + pilot_copies + Need(
+    resident = copies + subsample_copies + MemoryEstimate(
         labels=(8 * (1 if classes else outputs) + 24) * source.count,
         weights=8 * target.count * (target.weights is not None),
         held_out_scores=32 * held * outputs,
         column_tables=8 * (400 + 4 * classes) * columns,
     )  # fmt: skip
     reading = in_turn(*(planner.snapshot_of(rows, rows.count) for rows in samples + known))
-    typing = Need(
+    typing = MemoryEstimate(
         sampled_columns=30 * sampled * columns,
         priorities=80 * min(source.count + target.count, 2**16 + sampled),
     )
     products = planner.product(samples[0], samples[1], 120)
-    search = products + 3 * pilot_copies + Need(trial_matrices=72 * pilots[0].count ** 2)
-    scores = Need(candidate_scores=8 * 20 * samples[1].count * outputs)
+    search = products + 3 * subsample_copies + MemoryEstimate(trial_matrices=72 * subsamples[0].count ** 2)
+    scores = MemoryEstimate(candidate_scores=8 * 20 * samples[1].count * outputs)
     weighing = (
         products
         + scores
-        + 5 * pilot_copies
-        + Need(trial_matrices=28 * paired**2, bootstrap_draws=8000 * paired * bool(classes))
+        + 5 * subsample_copies
+        + MemoryEstimate(trial_matrices=28 * paired**2, bootstrap_draws=8000 * paired * bool(classes))
     )
     stages = [reading, typing, search, weighing]
     if known:
         stages.append(
             products
             + scores
-            + Need(labelled_matrices=56 * known[0].count ** 2, labelled_scores=160 * known[0].count * outputs)
+            + MemoryEstimate(
+                labelled_matrices=56 * known[0].count ** 2, labelled_scores=160 * known[0].count * outputs
+            )
         )
 
-    def need(**changes: Any) -> Need:
+    def need(**changes: Any) -> MemoryEstimate:
         changed = replace(request, **changes)
         kernels = [request.kernel, *[Kernel("linear")] * auto]
-        fits = [ridge_need(replace(changed, kernel=kernel), source, outputs, held) for kernel in kernels]
+        fits = [ridge_memory(replace(changed, kernel=kernel), source, outputs, held) for kernel in kernels]
         if labelled and labelled.count > known[0].count:
             fits.append(
                 scores
-                + ridge_need(replace(changed, solver="landmarks"), labelled, outputs, 1)
-                + Need(residuals=32 * labelled.count * outputs)
+                + ridge_memory(replace(changed, solver="landmarks"), labelled, outputs, 1)
+                + MemoryEstimate(residuals=32 * labelled.count * outputs)
             )
         if classes:
             axes = min(axis_count(classes), samples[1].count)
-            embedding = scores + Need(coordinates=8 * axes * (5 * sampled + 24 * axes))
+            embedding = scores + MemoryEstimate(coordinates=8 * axes * (5 * sampled + 24 * axes))
             solving = least_room(axes_request(changed, changes.get("solver", asked), samples[1], classes))
             fits += [scores + solving + planner.copy_of(samples[1]), embedding + weighing]
-        return resident + in_turn(*stages, *fits) + Need(tiles=2**22)
+        return resident + in_turn(*stages, *fits) + MemoryEstimate(tiles=2**22)
 
     require_with_advice(request, need)
     return resident

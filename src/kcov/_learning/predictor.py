@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs import chunks
+from .._inputs.rows import Rows
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
 from .._operators.ops import Ops
 from .._operators.rowwise import map_rows
-from .._inputs import chunks
-from .._inputs.rows import Rows
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._runtime.tiling import SPARSE_ENTRY
 from .._solvers.request import Setup
@@ -75,7 +75,7 @@ class Function:
             total += term.evaluate(chunk, ops)
         return total
 
-    def cost(self, rows: Rows) -> tuple[Need, dict[str, Any]]:
+    def cost(self, rows: Rows) -> tuple[MemoryEstimate, dict[str, Any]]:
         """The memory for one row, and the other arguments that `map_rows` and `sum_rows` plan by."""
         terms = self.terms
         maps = [term.body for term in terms if isinstance(term.body, KernelMap)]
@@ -83,7 +83,7 @@ class Function:
         points = [
             len(head.points) for term in terms for head in term.heads if isinstance(head, NeighbourMean)
         ]
-        need = steps_need(rows, *(term.steps for term in terms)) + Need(
+        need = steps_memory(rows, *(term.steps for term in terms)) + MemoryEstimate(
             scores=48 * max([len(self.bias), *(scoring.columns for scoring in maps)]),
             distances=32 * max([0, *points, *(sample.count for sample in samples)]),
         )
@@ -113,12 +113,14 @@ def _evaluated(function: Function, last: Callable[[Data, Ops], Data] | None, chu
     return values if last is None else last(values, ops)
 
 
-def steps_need(rows: Rows, *chains: Steps) -> Need:
+def steps_memory(rows: Rows, *chains: Steps) -> MemoryEstimate:
     """The memory that any of these chains of steps takes for one row."""
     if rows.layout.storage == "sparse":
         filled = max([0, *(len(step.columns) for steps in chains for step in steps)])
-        return Need(changed_rows=SPARSE_ENTRY * (filled + rows.entries(16) // 16) * any(chains))
-    return Need(changed_rows=64 * (rows.layout.width + max([0, *map(appended, chains)])) * any(chains))
+        return MemoryEstimate(changed_rows=SPARSE_ENTRY * (filled + rows.entries(16) // 16) * any(chains))
+    return MemoryEstimate(
+        changed_rows=64 * (rows.layout.width + max([0, *map(appended, chains)])) * any(chains)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,7 +45,7 @@ class RegressorFit(Fit):
     def candidates(self) -> list[Candidate]:
         self.learn_source()
         gaps, columns, view = self.gaps(_ONE_CLASS), self.columns, self.even_view
-        reference = self.refer_to(view, self.source.pilot.shares())
+        reference = self.refer_to(view, self.source.subsample.shares())
         # The share of each column's offset and gain that a hypothesis undoes.
         ones = np.ones(len(gaps.columns))
         self.undone = {
@@ -55,18 +55,18 @@ class RegressorFit(Fit):
             FEW_COLUMNS: np.outer([1, 1], gaps.outlying()),
         }
         corrections = {own: (gaps.undone(*shares),) * own.corrects for own, shares in self.undone.items()}
-        places = {own: self.placed(reference, steps + view) for own, steps in corrections.items()}
-        shift = self.shift_figures(reference, places[NOTHING], places[GAINS])
+        indices = {own: self.placed(reference, steps + view) for own, steps in corrections.items()}
+        shift = self.shift_figures(reference, indices[NOTHING], indices[GAINS])
         shift["size of the gains"] = float(
             np.log(np.sum(gaps.log_gain**2) / max(1, len(gaps.columns)) + 0.01)
         )
-        source, found = block_of(self.source.pilot.data, columns.movable), []
+        source, found = block_of(self.source.subsample.data, columns.movable), []
         allowed = {"none": [NOTHING], "centre": [OFFSETS], "standardise": [GAINS]}.get(
-            self.correction, list(places)
+            self.correction, list(indices)
         )
         for hypothesis in allowed:
-            place, steps = places[hypothesis], corrections[hypothesis]
-            cells = block_of(through(columns.tame + steps, self.target.pilot.data), columns.movable)
+            place, steps = indices[hypothesis], corrections[hypothesis]
+            cells = block_of(through(columns.winsorise + steps, self.target.subsample.data), columns.movable)
             outside = (cells < np.fmin.reduce(source)) | (cells > np.fmax.reduce(source))
             figures = {
                 "some mix fits": float(np.exp(-reference.misfit(place))),
@@ -76,7 +76,7 @@ class RegressorFit(Fit):
                 "cells lie outside the source's range": float(
                     np.log(outside.sum() / max(1, outside.size) + 4 / len(source))
                 ),
-                "size of the correction": reference.displacement(place, places[NOTHING]),
+                "size of the correction": reference.displacement(place, indices[NOTHING]),
             }
             found += self._members(hypothesis, steps, figures, shift)
         return found
@@ -135,7 +135,7 @@ class RegressorFit(Fit):
 
         trust, errors = outlook.trust(slopes), np.empty((0, self.outputs))
         if process is not None:
-            answer, errors = process.taught(answer, correction)
+            answer, errors = process.updated(answer, correction)
             predicted, spread = (
                 answer.values(self.target.sample, self.job),
                 labels_of(process.rows).var(axis=0).mean(),

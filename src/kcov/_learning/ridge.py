@@ -13,16 +13,16 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
+from .._inputs import chunks
+from .._inputs.rows import Rows, rows_of
 from .._linalg.cholesky import cholesky_in_place
 from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import kernel_moments
 from .._operators.products import matrix_of, summed_products
-from .._inputs import chunks
-from .._inputs.rows import Rows, rows_of
 from .._runtime import planner
-from .._runtime.needs import Need, in_turn, together
+from .._runtime.memory import MemoryEstimate, in_turn, together
 from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._solvers.spectrum import Spectrum
@@ -99,8 +99,8 @@ def ridge_path(request: Request, rows: Rows, outputs: int, held: Array) -> Calla
     if request.solver == "landmarks":
         assert isinstance(request.landmarks, Rows)
         return _LandmarkPath(gather(kernel, [request.landmarks], job), rows, outputs, held, job)
-    places = np.flatnonzero(rows.shares())
-    rows, held = subset(rows, places), np.searchsorted(places, held)
+    indices = np.flatnonzero(rows.shares())
+    rows, held = subset(rows, indices), np.searchsorted(indices, held)
     if rows.count > DIRECT_ROWS:
         return partial(_iterated, request, rows.local(), outputs, held)
     order = np.append(np.delete(np.arange(rows.count), held), held)
@@ -116,27 +116,31 @@ def in_input_space(kernel: Kernel, rows: Rows) -> bool:
     return kernel.function == "linear" and rows.layout.storage == "dense" and fewer
 
 
-def ridge_need(request: Request, rows: Rows, outputs: int, held: int) -> Need:
+def ridge_memory(request: Request, rows: Rows, outputs: int, held: int) -> MemoryEstimate:
     """The least memory that `ridge_path` and its fits can work in."""
     linear, size = in_input_space(request.kernel, rows), rows.weighted_count
     if linear or request.solver == "landmarks":
         landmarks = request.landmarks if isinstance(request.landmarks, int) else request.landmarks.count
         size = rows.layout.width if linear else min(size, landmarks)
-        summing = planner.moment_walk(rows, size, 2 * planner.packed(rows, size)).least()
-        solving = Need(landmark_matrices=16 * size**2, held_out_rows=16 * size * held)
-        need = Need(covariance=8 * size**2) + in_turn(summing, solving + planner.product(rows, rows, 120))
+        summing = planner.moment_plan(rows, size, 2 * planner.packed(rows, size)).least()
+        solving = MemoryEstimate(landmark_matrices=16 * size**2, held_out_rows=16 * size * held)
+        need = MemoryEstimate(covariance=8 * size**2) + in_turn(
+            summing, solving + planner.product(rows, rows, 120)
+        )
     elif size > DIRECT_ROWS:
         need = in_turn(
-            together(planner.exact_fit(rows, [], outputs, "all")), Need(held_out_rows=25 * held**2)
+            together(planner.exact_fit(rows, [], outputs, "all")), MemoryEstimate(held_out_rows=25 * held**2)
         )
     else:
         copies = 2 * planner.copy_of(rows.without_zero_weights())
         need = (
-            Need(kernel_matrix=8 * (size**2 + min(size, _KEPT_ROWS) ** 2), held_out_rows=17 * held**2)
+            MemoryEstimate(
+                kernel_matrix=8 * (size**2 + min(size, _KEPT_ROWS) ** 2), held_out_rows=17 * held**2
+            )
             + copies
             + planner.product(rows, rows, 120)
         )
-    return need + Need(targets_and_coefficients=64 * (size + held) * outputs)
+    return need + MemoryEstimate(targets_and_coefficients=64 * (size + held) * outputs)
 
 
 def _gram(support: Batch, like: Rows, job: Job) -> Array:
@@ -155,7 +159,7 @@ def _direct(
     job: Job,
     penalty: float,
 ) -> Ridge:
-    with job.holding(Need(kernel_matrix=8 * support.count**2)):
+    with job.holding(MemoryEstimate(kernel_matrix=8 * support.count**2)):
         solution = DualSolution(
             _gram(support, like, job) if gram is None else gram.copy(), targets, penalty / weights, job, held
         )
@@ -186,7 +190,7 @@ class _LandmarkPath:
         )
         self._mean = sums / rows.total_weight
         self._moments = rows.reduce(partial(kernel_moments, support, None), job)
-        with job.holding(Need(covariance=8 * support.count**2)):
+        with job.holding(MemoryEstimate(covariance=8 * support.count**2)):
             self._cross = rows.reduce(partial(_cross_sums, support, self._mean), job) / rows.total_weight
             sample = in_memory(subset(rows, held))
             self._targets = targets_of(labels[held], outputs)
@@ -230,9 +234,9 @@ def _kernel_map(support: Batch, coefficients: Array, offset: Array) -> KernelMap
     if support.kernel.function != "linear":
         return KernelMap.of(support, coefficients, offset)
     if chunks.is_sparse(rows := support.rows):
-        columns, places = np.unique(rows.indices, return_inverse=True)  # all would take too much memory
+        columns, indices = np.unique(rows.indices, return_inverse=True)  # all would take too much memory
         values = (
-            sp.csr_array((rows.data, places, rows.indptr), (rows.shape[0], len(columns))).T @ coefficients
+            sp.csr_array((rows.data, indices, rows.indptr), (rows.shape[0], len(columns))).T @ coefficients
         ).T
         slopes = chunks.with_values(
             chunks.repeated_row(values[0], columns, (len(values), rows.shape[1])), values.ravel()
@@ -242,7 +246,7 @@ def _kernel_map(support: Batch, coefficients: Array, offset: Array) -> KernelMap
     return KernelMap.of(Batch(support.kernel, slopes), np.eye(len(offset)), offset)
 
 
-def climbed(
+def hill_climb(
     best: Tuned,
     error: Callable[[Tuned], float],
     moved: Callable[[Tuned, float], Tuned | None],

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .._operators.rowwise import sum_rows
-from .._operators.survey import survey
 from .._inputs.rows import Rows
-from .._runtime.needs import Need
+from .._operators.rowwise import sum_rows
+from .._operators.validation import validation_pass
+from .._runtime.memory import MemoryEstimate
 from .._solvers.request import Request
 from .._typing import Array
 from .columns import Columns, has_columns, is_mostly_zero
@@ -17,7 +17,7 @@ from .sampling import in_memory, merged_copies, merged_replicates, stratified, s
 from .steps import Steps, stepped
 
 SAMPLE_ROWS = 2048  # of a domain, for the columns' moments, the held-out scores and the aligned hypothesis
-PILOT_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
+SUBSAMPLE_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
 _SAMPLE_CELLS = 2**22
 _LEAST_ROWS = 600  # of however wide a sample
 _REPLICATED = 0.02  # the share of a sample's rows that must be replicates to spoil a held-out score
@@ -53,16 +53,16 @@ class Sampled:
 
     rows: Rows
     sample: Rows
-    places: Array  # of the sample among the rows
-    pilot_places: Array  # among the sample
-    pilot_weights: Array
+    indices: Array  # of the sample among the rows
+    subsample_indices: Array  # among the sample
+    subsample_weights: Array
     replicated: bool = False  # whether `rows` holds replicates, which would vouch for each other
 
     @staticmethod
     def of(rows: Rows, size: int, random: np.random.Generator) -> "Sampled":
-        places, weights = stratified(rows, size, random)
-        sample = in_memory(subset(rows, places, weights))
-        return Sampled(rows, sample, places, np.arange(len(places)), weights)._merged(merged_copies(sample))
+        indices, weights = stratified(rows, size, random)
+        sample = in_memory(subset(rows, indices, weights))
+        return Sampled(rows, sample, indices, np.arange(len(indices)), weights)._merged(merged_copies(sample))
 
     def after(self, steps: Steps) -> "Sampled":
         """The domain as it reads after these steps."""
@@ -72,18 +72,20 @@ class Sampled:
         )
 
     @cached_property
-    def pilot(self) -> Rows:
-        return in_memory(subset(self.sample, self.pilot_places, self.pilot_weights))
+    def subsample(self) -> Rows:
+        return in_memory(subset(self.sample, self.subsample_indices, self.subsample_weights))
 
-    def with_pilot(self, size: int, metric: Metric, view: Steps, random: np.random.Generator) -> "Sampled":
-        places, weights = stratified(self.sample, size, random)
-        pilot = in_memory(stepped(subset(self.sample, places, weights), view))
-        merged = merged_replicates(pilot, metric.squares(pilot))
-        if len(places) == self.sample.count:
+    def with_subsample(
+        self, size: int, metric: Metric, view: Steps, random: np.random.Generator
+    ) -> "Sampled":
+        indices, weights = stratified(self.sample, size, random)
+        subsample = in_memory(stepped(subset(self.sample, indices, weights), view))
+        merged = merged_replicates(subsample, metric.squares(subsample))
+        if len(indices) == self.sample.count:
             return self._merged(merged)
         kept, replicated = np.flatnonzero(merged), self.replicated or np.mean(merged == 0) > _REPLICATED
         return replace(
-            self, pilot_places=places[kept], pilot_weights=merged[kept], replicated=bool(replicated)
+            self, subsample_indices=indices[kept], subsample_weights=merged[kept], replicated=bool(replicated)
         )
 
     def _merged(self, weights: Array) -> "Sampled":
@@ -92,12 +94,14 @@ class Sampled:
         sample = self.sample if weights.all() else in_memory(subset(self.sample, kept, weights[kept]))
         replicated = not whole and (self.replicated or np.mean(weights == 0) > _REPLICATED)
         rows = sample if whole else self.rows
-        return Sampled(rows, sample, self.places[kept], np.arange(len(kept)), weights[kept], bool(replicated))
+        return Sampled(
+            rows, sample, self.indices[kept], np.arange(len(kept)), weights[kept], bool(replicated)
+        )
 
     @property
     def rows_of_sample(self) -> Array:
         """The places of the sample's rows in `rows`."""
-        return np.arange(self.sample.count) if self.rows.count == self.sample.count else self.places
+        return np.arange(self.sample.count) if self.rows.count == self.sample.count else self.indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,15 +118,15 @@ def sampled(
     """The samples of a request's source and target, and of the labelled rows. Bad rows are refused."""
     job, kernel = request.job, request.kernel
     for rows in filter(None, (request.target, labelled)):  # the ridge solver reads all of the source's
-        sum_rows(rows, job, lambda *_: (), 0, Need(), stage=f"reading {rows.name}")
+        sum_rows(rows, job, lambda *_: (), 0, MemoryEstimate(), stage=f"reading {rows.name}")
     source, target = (Sampled.of(rows, sample_size(rows, classes), random) for rows in request.domains)
-    columns = Columns.of(kernel, source.sample, target.sample, [source.places, target.places], sparse)
-    view = columns.tame + columns.standardised
-    survey(kernel, [stepped(own.sample, columns.raw) for own in (target, source)], request.seed, job)
+    columns = Columns.of(kernel, source.sample, target.sample, [source.indices, target.indices], sparse)
+    view = columns.winsorise + columns.standardised
+    validation_pass(kernel, [stepped(own.sample, columns.raw) for own in (target, source)], request.seed, job)
     metric = Metric.on(stepped(source.sample, view), request)
-    source = source.with_pilot(max(PILOT_ROWS[0], 2 * classes), metric, view, random)
-    target = target.with_pilot(PILOT_ROWS[1], metric, view, random)
+    source = source.with_subsample(max(SUBSAMPLE_ROWS[0], 2 * classes), metric, view, random)
+    target = target.with_subsample(SUBSAMPLE_ROWS[1], metric, view, random)
     if labelled is None:
         return Samples(source, target, None, columns)
     known = Sampled.of(labelled, max(SAMPLE_ROWS, 2 * classes), random)
-    return Samples(source, target, known.with_pilot(known.sample.count, metric, view, random), columns)
+    return Samples(source, target, known.with_subsample(known.sample.count, metric, view, random), columns)

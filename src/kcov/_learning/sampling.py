@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from .._operators.copies import snapshot
 from .._inputs import chunks
 from .._inputs.rows import Rows
+from .._operators.copies import snapshot
 from .._typing import Array, Chunk
 
 MOST_REPLICATES = 12  # more equal rows are a level of discrete data, which new rows will repeat too
@@ -24,11 +24,11 @@ def labels_of(rows: Rows) -> Array:
     return rows.labels
 
 
-def subset(rows: Rows, places: Array, weights: Array | None = None) -> Rows:
+def subset(rows: Rows, indices: Array, weights: Array | None = None) -> Rows:
     """A view of the rows at ascending places, with their labels, and these weights or else their own."""
     if weights is None and rows.weights is not None:
-        weights = rows.weights[places]
-    return replace(rows.take(places, weights), labels=None if rows.labels is None else rows.labels[places])
+        weights = rows.weights[indices]
+    return replace(rows.take(indices, weights), labels=None if rows.labels is None else rows.labels[indices])
 
 
 def in_memory(rows: Rows) -> Rows:
@@ -44,28 +44,28 @@ def stratified(rows: Rows, size: int, random: np.random.Generator) -> tuple[Arra
     This is priority sampling (Duffield, Lund and Thorup, 2007).
     """
     if rows.weighted_count <= size:
-        places = np.flatnonzero(shares := rows.shares())
-        return places, shares[places]
+        indices = np.flatnonzero(shares := rows.shares())
+        return indices, shares[indices]
     parts = [slice(start, start + _AT_ONCE) for start in range(0, rows.count, _AT_ONCE)]
     cells = sum((_strata(rows, part, weighed=False) for part in parts), np.zeros(1))
     totals = sum((_strata(rows, part, weighed=True) for part in parts), np.zeros(1))
-    places, odds, keys = np.empty(0, np.intp), np.empty(0), np.empty(0)
+    indices, odds, keys = np.empty(0, np.intp), np.empty(0), np.empty(0)
     for part in parts:
         weights, strata = _weights(rows, part), _stratum(rows, part)
         own = weights / rows.total_weight + (weights > 0) / np.maximum(cells[strata], 1) / np.count_nonzero(
             cells
         )
-        places, odds = np.append(places, part.start + np.arange(len(own))), np.append(odds, own)
+        indices, odds = np.append(indices, part.start + np.arange(len(own))), np.append(odds, own)
         keys = np.append(keys, own / (1 - random.random(len(own))))
         order = np.argsort(-keys)
         # The first row of each class stays, however many classes there are.
-        firsts = order[np.unique(_classes(rows, places[order]), return_index=True)[1]]
+        firsts = order[np.unique(_classes(rows, indices[order]), return_index=True)[1]]
         kept = np.union1d(order[:size], firsts)
         kept = kept[keys[kept] > 0]
-        places, odds, keys, threshold = places[kept], odds[kept], keys[kept], keys[order[:size]].min()
-    weights, strata = _weights(rows, places) * np.maximum(1, threshold / odds), _stratum(rows, places)
+        indices, odds, keys, threshold = indices[kept], odds[kept], keys[kept], keys[order[:size]].min()
+    weights, strata = _weights(rows, indices) * np.maximum(1, threshold / odds), _stratum(rows, indices)
     weights *= totals[strata] / np.bincount(strata, weights)[strata]
-    return places, weights / weights.sum()
+    return indices, weights / weights.sum()
 
 
 def _classes(rows: Rows, part: slice | Array) -> Array:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from .._operators.kernels import Kernel
 from .._inputs.rows import Rows
+from .._operators.kernels import Kernel
 from .._solvers.request import Request
 from .._typing import Array
 from .base import Preferences, Search, squared_error
@@ -19,8 +19,8 @@ from .sampling import in_memory, labels_of, subset
 from .steps import Affine, Steps, block_of, stepped, through
 
 _LEAST_ROWS = 5  # the mean of fewer is mostly those rows' own signal
-_PRIOR_LOG_ODDS = 2.0  # that a source is sound, so that a few rows alone cannot condemn it
-_SOUND = 0.8  # a likelier source counts in full
+_PRIOR_LOG_ODDS = 2.0  # that a source is valid, so that a few rows alone cannot condemn it
+_VALID = 0.8  # a likelier source counts in full
 _LEAST_WEIGHT = 0.01  # of a source that is not left out
 _JUDGED_ROWS, _UNEXPLAINED = 20, 0.8  # so many shuffled rows seldom leave less of their variance
 
@@ -35,8 +35,8 @@ def join_sources(
     request: Request, samples: Samples, count: int, correction: str, outputs: int, preferences: Preferences
 ) -> Joined:
     """With ``correction="auto"``, each source is predicted from the others, as they are and matched."""
-    columns, pilot = samples.columns, samples.source.pilot
-    if pilot.groups is None or not np.ptp(pilot.groups):
+    columns, subsample = samples.columns, samples.source.subsample
+    if subsample.groups is None or not np.ptp(subsample.groups):
         return Joined((), 0.0, np.ones(count))
     options: dict[str, Steps] = {"none": ()}
     if len(columns.movable):
@@ -46,19 +46,19 @@ def join_sources(
     errors: dict[str, Any] = {}
     view, trials = columns.standardised if request.kernel.gamma is None else columns.raw, {}
     for name, matching in options.items():
-        rows = in_memory(stepped(pilot, columns.tame + matching))
+        rows = in_memory(stepped(subsample, columns.winsorise + matching))
         search = Search(request, rows, outputs, preferences)
         trial = search.with_penalty(search.tried(view))
-        abroad, trials[name] = trial.solution.groups_left_out(pilot.groups), (rows, trial.left_out)
-        errors[name] = np.log(_errors_by_source(abroad, pilot, count) + 1e-3) @ np.bincount(
-            pilot.groups, pilot.shares(), count
+        abroad, trials[name] = trial.solution.groups_left_out(subsample.groups), (rows, trial.left_out)
+        errors[name] = np.log(_errors_by_source(abroad, subsample, count) + 1e-3) @ np.bincount(
+            subsample.groups, subsample.shares(), count
         )
     errors["none"] -= preferences.matching_margin
     chosen = correction if correction in options else min(errors, key=errors.__getitem__)
     rows, left_out = trials[list(options)[-1]]
-    weights = source_weights(left_out, targets_of(labels_of(pilot), outputs), pilot.groups, count)
+    weights = source_weights(left_out, targets_of(labels_of(subsample), outputs), subsample.groups, count)
     kernel = Kernel("linear") if has_columns(request.kernel) else request.kernel
-    fertile = ~_barren(
+    fertile = ~_uninformative(
         replace(request, kernel=kernel), in_memory(stepped(rows, view)), left_out, count, preferences
     )
     gain = errors["none"] - min(errors.get("centre", errors["none"]), errors.get("standardise", np.inf))
@@ -68,7 +68,7 @@ def join_sources(
 def _matching(samples: Samples, count: int, gains: bool) -> Affine:
     """The step that gives each source the pooled classes' moments, under its own mix of the classes."""
     sample, columns = samples.source.sample, samples.columns.movable
-    values, classes = block_of(through(samples.columns.tame, sample.data), columns), classes_of(sample)
+    values, classes = block_of(through(samples.columns.winsorise, sample.data), columns), classes_of(sample)
     step = Affine(columns, np.ones((count, len(columns))), np.zeros((count, len(columns))))
     assert sample.groups is not None
     for turn in range(3):  # the pooled variances hold the sources' offsets until those are gone
@@ -76,9 +76,9 @@ def _matching(samples: Samples, count: int, gains: bool) -> Affine:
             columns, values * step.scale[sample.groups] + step.shift[sample.groups], sample
         )
         for group in np.flatnonzero(np.bincount(sample.groups) >= _LEAST_ROWS):
-            own = subset(sample, places := np.flatnonzero(sample.groups == group))
-            moments = ColumnMoments.of(columns, values[places], replace(own, labels=None))
-            mix = np.bincount(classes[places], own.shares(), len(pooled.first))
+            own = subset(sample, indices := np.flatnonzero(sample.groups == group))
+            moments = ColumnMoments.of(columns, values[indices], replace(own, labels=None))
+            mix = np.bincount(classes[indices], own.shares(), len(pooled.first))
             undone = Gaps.between(pooled, mix, moments).undone(gains=float(gains and turn == 2))
             step.scale[group], step.shift[group] = undone.scale[0], undone.shift[0]
     return step
@@ -96,7 +96,7 @@ def _errors_by_source(predicted: Array, rows: Rows, count: int) -> Array:
 def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> Array:
     """From 0 to 1 for each of `count` sources, given held-out `scores` for `targets`, both (rows, columns).
 
-    Within a sound source, the targets follow the scores with about the best source's slope; within a shuffled
+    Within a valid source, the targets follow the scores with about the best source's slope; within a shuffled
     one the slope is 0. The weight is the probability of half that slope against none.
     """
     sizes = np.maximum(np.bincount(groups, minlength=count), 1)
@@ -121,29 +121,34 @@ def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> 
     weights = scipy.special.expit(_PRIOR_LOG_ODDS + slope * (shared - slope / 2 * explained) / noise)
     # A source with one class, or a narrow range of targets, has no slope to show, but it errs little.
     errors = (total - 2 * shared + explained) / sizes
-    weights = np.where((weights > _SOUND) | (errors <= errors[best]), 1.0, weights / _SOUND)
+    weights = np.where((weights > _VALID) | (errors <= errors[best]), 1.0, weights / _VALID)
     return np.where(weights > _LEAST_WEIGHT, weights, 0)
 
 
-def _barren(request: Request, pilot: Rows, left_out: Array, count: int, preferences: Preferences) -> Array:
+def _uninformative(
+    request: Request, subsample: Rows, left_out: Array, count: int, preferences: Preferences
+) -> Array:
     """A mask of the sources that no fit explains, where one of about their size explains itself well.
 
     A shuffled source among few rows can spoil the pooled fit so far that it hides in it.
     """
-    assert pilot.groups is not None
-    sizes, errors = np.bincount(pilot.groups, minlength=count), _errors_by_source(left_out, pilot, count)
+    assert subsample.groups is not None
+    sizes, errors = (
+        np.bincount(subsample.groups, minlength=count),
+        _errors_by_source(left_out, subsample, count),
+    )
     variances, outputs = np.full(count, np.nan), left_out.shape[1]
     for group in np.flatnonzero(sizes >= _JUDGED_ROWS):
-        own = subset(pilot, np.flatnonzero(pilot.groups == group))
+        own = subset(subsample, np.flatnonzero(subsample.groups == group))
         mean = own.shares() @ targets_of(labels_of(own), outputs)
         variances[group] = squared_error(np.tile(mean, (own.count, 1)), own)
         search = Search(request, own, outputs, preferences)
         for penalty in preferences.linear_penalties if errors[group] > variances[group] / 4 else ():
             errors[group] = min(errors[group], search.tried((), penalty=penalty).error)
-    sound, barren = errors < variances / 2, errors > _UNEXPLAINED * variances
-    for group in np.flatnonzero(barren):
-        barren[group] = (sound & (2 * errors < errors[group]) & (sizes < 2 * sizes[group])).any()
-    return barren
+    valid, uninformative = errors < variances / 2, errors > _UNEXPLAINED * variances
+    for group in np.flatnonzero(uninformative):
+        uninformative[group] = (valid & (2 * errors < errors[group]) & (sizes < 2 * sizes[group])).any()
+    return uninformative
 
 
 def source_shares(source: Rows, count: int) -> Array:

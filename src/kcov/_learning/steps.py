@@ -11,9 +11,9 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from .._operators.ops import Ops
 from .._inputs import chunks
 from .._inputs.rows import Rows
+from .._operators.ops import Ops
 from .._typing import Array, Chunk, Data
 
 HOST = Ops()

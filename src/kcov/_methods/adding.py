@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
 from .._operators.summary import summarise
 from .._operators.translation import moved_onto
-from .._inputs.rows import Rows
 from .._runtime import planner
+from .._solvers.added_domain import LateCovariance
 from .._solvers.choice import Solver, require_room, solve
 from .._solvers.covariance import Axes, Directions
-from .._solvers.latecomer import LateCovariance
 from .._solvers.request import Request
 from .alignment import Alignment, Domain
 from .formulas import METHODS
@@ -45,7 +45,7 @@ def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) 
     """`fitted` with one more source, whose rows are the only domain of `request`."""
     target: Any = _FittedTarget(fitted, fitted.target.support.converted(fitted.setup.kernel.in_double()))
     method, job = METHODS[recipe.method], request.job
-    request = replace(recipe.posed(request), kernel=target.support.kernel, rho=fitted.rho)
+    request = replace(recipe.applied_to(request), kernel=target.support.kernel, rho=fitted.rho)
     whole = method.untruncated if fitted.target.untruncated else None
     widest = (fitted.target.untruncated or fitted.target.map).columns
 

@@ -29,7 +29,7 @@ class Domain:
     def support(self) -> Batch:
         return self.map.terms[-1].support
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return isinstance(self.name, Hashable) and (
             self.mean is None or self.mean.shape == (self.support.count,)
         )
@@ -58,7 +58,7 @@ class Alignment:
     def domain(self, name: object) -> Domain:
         return self.domains[place_of(name, [domain.name for domain in self.domains])]
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         shapes, sources = {(domain.map.columns,) for domain in self.domains}, self.domains[:-1]
         shares = [domain.mean for domain in self.domains if domain.mean is not None]
         regular = self.rho > 0 and min(map(np.min, shares)) > 0 if len(shares) > 1 else self.rho >= 0

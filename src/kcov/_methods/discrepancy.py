@@ -6,14 +6,14 @@ from functools import cache, partial
 
 import numpy as np
 
+from .._inputs.rows import Rows, rows_of
 from .._operators.copies import gather
 from .._operators.gram import Gram
 from .._operators.kernels import Batch, Kernel
-from .._operators.survey import survey
-from .._inputs.rows import Rows, rows_of
+from .._operators.validation import validation_pass
 from .._runtime import planner
 from .._runtime.errors import warn
-from .._runtime.needs import in_turn, together
+from .._runtime.memory import in_turn, together
 from .._runtime.resources import Job
 from .._typing import Array
 from .distances import require_room
@@ -36,10 +36,10 @@ def mean_discrepancy(
     # The samples were drawn before the survey could translate the source, and so keep their gap.
     # Rows that are to be scaled only need checking here, for which the RBF kernel draws no sample.
     checking = Kernel("rbf") if _drops_units(kernel) else kernel
-    settled = survey(checking, domains, seed, job, must_vary=False).kernel.in_double()
+    resolved = validation_pass(checking, domains, seed, job, must_vary=False).kernel.in_double()
     with job.holding(_plan(kernel, samples).resident):
         local = [rows.local() for rows in samples]
-        pooled = _unitless(kernel, local, seed, job) if _drops_units(kernel) else gather(settled, local, job)
+        pooled = _unitless(kernel, local, seed, job) if _drops_units(kernel) else gather(resolved, local, job)
         del local
         gram = Gram(pooled, rows_of(pooled.rows, "both", domains[0].layout), _PERMUTATIONS_AT_ONCE, job)
     diagonal, random = pooled.diagonal(), np.random.default_rng(seed)
@@ -73,8 +73,8 @@ def _drops_units(kernel: Kernel) -> bool:
 
 def _plan(kernel: Kernel, samples: list[Rows]) -> planner.Plan:
     resident, working = planner.permutation_test(samples, _PERMUTATIONS_AT_ONCE)
-    if _drops_units(kernel):  # the scaled rows are surveyed while they are held
-        sums = together(planner.summary_walk(rows).least() for rows in samples)
+    if _drops_units(kernel):  # the scaled rows are validated while they are held
+        sums = together(planner.summary_plan(rows).least() for rows in samples)
         working = in_turn(working, sums + planner.summaries(samples))
     return planner.Plan(resident, working)
 
@@ -84,7 +84,7 @@ def _unitless(kernel: Kernel, samples: list[Rows], seed: int, job: Job) -> Batch
     layout = replace(samples[0].layout, single=False)
     table = gather(Kernel("linear"), samples, job).rows
     remove_units(table, float(np.finfo(np.float32 if any(rows.single for rows in samples) else float).eps))
-    kernel = survey(kernel, [rows_of(table, "both", layout)], seed, job, must_vary=False).kernel
+    kernel = validation_pass(kernel, [rows_of(table, "both", layout)], seed, job, must_vary=False).kernel
     # Dense columns are centred already, and so need no second copy.
     return (replace(kernel, centre=None) if layout.storage == "dense" else kernel).batch(table)
 

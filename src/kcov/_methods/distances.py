@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._linalg.singular import nuclear_norm, squared_gap_between_roots
 from .._linalg.symmetric import power
 from .._operators.copies import gather
@@ -14,11 +15,10 @@ from .._operators.kernels import Batch, Kernel
 from .._operators.products import matrix_of
 from .._operators.roots import root_of
 from .._operators.summary import squared_gap, summarise
-from .._operators.survey import survey
-from .._inputs.rows import Rows
+from .._operators.validation import validation_pass
 from .._runtime import planner
 from .._runtime.errors import warn
-from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together
+from .._runtime.memory import MemoryEstimate, first_within, in_turn, smaller_counts, together
 from .._runtime.resources import Job
 from .._solvers.features import linear_features
 from .._typing import Data
@@ -37,7 +37,7 @@ def squared_gaps(
     linear = _has_few_features(kernel, samples)
     plan = planner.bures(samples, linear)
     require_room(lambda some: planner.bures(some, _has_few_features(kernel, some)), domains, samples, job)
-    kernel, moved = survey(kernel, domains, seed, job, must_vary=False)[:2]
+    kernel, moved = validation_pass(kernel, domains, seed, job, must_vary=False)[:2]
     kernel = kernel.in_double()
     with job.holding(plan.resident):
         near = [replace(samples[0], translation=moved[0].translation), samples[1]]
@@ -68,10 +68,10 @@ def require_room(
 ) -> None:
     """Refuses samples whose `plan` is over the budget, and advises a `max_rows` that would do."""
 
-    def need(some: list[Rows]) -> Need:
-        return in_turn(together(plan(some)), planner.surveying(domains))
+    def need(some: list[Rows]) -> MemoryEstimate:
+        return in_turn(together(plan(some)), planner.validation_memory(domains))
 
-    def fewer_rows() -> Iterator[tuple[str, Need]]:
+    def fewer_rows() -> Iterator[tuple[str, MemoryEstimate]]:
         for size in smaller_counts(max(rows.count for rows in samples), 32):
             yield f"pass max_rows={size}", need([rows.distinct_sample(size, 0) for rows in domains])
 

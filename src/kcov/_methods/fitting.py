@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._inputs.tensors import delivered
 from .._operators.groups import apply_by_group, members
 from .._operators.summary import Summary
-from .._operators.survey import survey
-from .._inputs.tensors import delivered
+from .._operators.validation import validation_pass
 from .._runtime.errors import warn
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._solvers.choice import Solver, require_room, solve
 from .._solvers.covariance import Covariance
@@ -49,7 +49,7 @@ def fit_alignment(
     request: Request, recipe: Recipe, groups: Groups | None, resumable: bool
 ) -> tuple[Alignment, list[Data]]:
     """The fitted alignment, and the outputs for the request's domains if it wants them."""
-    request, given, wanted = recipe.posed(request), request.domains, request.wants_scores
+    request, given, wanted = recipe.applied_to(request), request.domains, request.wants_scores
     names = ["source"][: len(request.sources)] if groups is None else groups.names
     if groups is not None:
         parts = [
@@ -57,8 +57,11 @@ def fit_alignment(
             for code, name in enumerate(names)
         ]
         request = replace(request, domains=[*parts, request.target], wants_scores=False)
-    with request.job as job, job.holding(Need(group_members=0 if groups is None else 32 * len(groups.codes))):
-        request, places = survey_domains(request, recipe)
+    with (
+        request.job as job,
+        job.holding(MemoryEstimate(group_members=0 if groups is None else 32 * len(groups.codes))),
+    ):
+        request, indices = validate_domains(request, recipe)
         alignment, existing, scores = solve(request, partial(_work, request, recipe, names, resumable))
         outputs = []
         for index in range(-len(given), 0) if wanted else ():
@@ -69,13 +72,13 @@ def fit_alignment(
             elif own is None or rows.is_remote:
                 outputs.append(alignment.domains[index].map.apply(rows, job, f"transform of {rows.name}"))
             else:
-                outputs.append(delivered(np.ascontiguousarray(own, rows.result_dtype), rows.home))
+                outputs.append(delivered(np.ascontiguousarray(own, rows.result_dtype), rows.device_name))
     warn_if_fewer(alignment, recipe.count, existing, request.target.name)
-    stream = alignment.stream and alignment.stream.placed(places)
-    return replace(alignment, place=places[-1], stream=stream), outputs
+    stream = alignment.stream and alignment.stream.placed(indices)
+    return replace(alignment, place=indices[-1], stream=stream), outputs
 
 
-def survey_domains(
+def validate_domains(
     request: Request, recipe: Recipe, must_vary: bool = True
 ) -> tuple[Request, list[Place | None]]:
     """The request with its rows checked and centred and its kernel settled, and each domain's place then.
@@ -87,7 +90,9 @@ def survey_domains(
         require_movable(asked, layout)
     require_room_to_centre(request, recipe)
     move = partial(centred, recipe, request.job) if recipe.center else None
-    kernel, domains, summaries = survey(asked, request.domains, request.seed, request.job, must_vary, move)
+    kernel, domains, summaries = validation_pass(
+        asked, request.domains, request.seed, request.job, must_vary, move
+    )
     moved = recipe.center and any(rows.translation is not None for rows in domains)
     if moved and kernel.centre is None and _lies_far_out(summaries[-1]):
         kernel = kernel.in_double()  # float32 would round the moved rows a second time
@@ -96,10 +101,10 @@ def survey_domains(
         require_room([replace(request, kernel=asked)])  # as it was planned, but with the true moves
     if not (summaries and recipe.aligns and (recipe.center or layout.storage == "dense")):
         return request, [None] * len(domains)
-    places = list(map(Place.of, domains, summaries))
-    sources = {rows.name: place for rows, place in zip(request.sources, places, strict=False)}
-    warn_if_apart(sources, places[-1], asked, recipe, STAYS_SPARSE)
-    return request, [*places]
+    indices = list(map(Place.of, domains, summaries))
+    sources = {rows.name: place for rows, place in zip(request.sources, indices, strict=False)}
+    warn_if_apart(sources, indices[-1], asked, recipe, STAYS_SPARSE)
+    return request, [*indices]
 
 
 def _lies_far_out(summary: Summary) -> bool:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._operators.kernels import Kernel
-from .._operators.summary import Summary, mean_gap, squared_gap
-from .._operators.survey import require_two_rows
-from .._operators.translation import most_moved, moved_onto
 from .._inputs import chunks
 from .._inputs.rows import Layout, Rows, call_beside
+from .._operators.kernels import Kernel
+from .._operators.summary import Summary, mean_gap, squared_gap
+from .._operators.translation import most_moved, moved_onto
+from .._operators.validation import require_two_rows
 from .._runtime.errors import warn
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk
+from .._runtime.tiling import ChunkPlan
 from .._solvers.choice import least_room, require_room
 from .._solvers.request import Request
 from .._typing import Array
@@ -72,13 +72,13 @@ def most_added(recipe: Recipe, layout: Layout, entries: float) -> int:
     return min(layout.width, most_moved(entries)) if recipe.center and layout.storage == "sparse" else 0
 
 
-def require_room_to_centre(request: Request, recipe: Recipe, beside: Need | None = None) -> None:
+def require_room_to_centre(request: Request, recipe: Recipe, beside: MemoryEstimate | None = None) -> None:
     """Refuses a fit that is too large even unmoved, and quotes a budget that any move will fit in."""
     for rows in request.domains:
         require_two_rows(rows)
     entries = max(rows.entries(rows.count) / rows.count for rows in request.domains)
     added = most_added(recipe, request.target.layout, entries)
-    if added and (least_room(request) + (beside or Need())).size > request.job.spare:
+    if added and (least_room(request) + (beside or MemoryEstimate())).size > request.job.spare:
         moved = [
             replace(rows, translation=np.zeros((2, added))) for rows in request.sources or request.domains
         ]
@@ -102,7 +102,7 @@ def centred(recipe: Recipe, job: Job, rows: Rows, origin: Summary, target: Summa
 
 
 def _mean_nonzeros(rows: Rows, *, job: Job) -> float:
-    parts = Walk(rows).plan(job, 0).chunks()
+    parts = ChunkPlan(rows).plan(job, 0).chunks()
     return sum(np.count_nonzero(part.data if chunks.is_sparse(part) else part) for part in parts) / rows.count
 
 

@@ -23,11 +23,11 @@ class Recipe:
     def aligns(self) -> bool:
         return self.method in METHODS
 
-    def posed(self, request: Request) -> Request:
-        need = METHODS[self.method].source_need if self.aligns else "scores"
-        return replace(request, count=self.count, rho=self.rho, source_need=need)
+    def applied_to(self, request: Request) -> Request:
+        need = METHODS[self.method].source_memory if self.aligns else "scores"
+        return replace(request, count=self.count, rho=self.rho, source_memory=need)
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return (self.aligns or self.method in COVARIANCES) and self.count > 0 and (self.rho or 0) >= 0
 
 

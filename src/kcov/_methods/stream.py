@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .._inputs.rows import Rows
 from .._linalg.moments import Moments
 from .._operators.reservoir import Reservoir
-from .._inputs.rows import Rows
 from .._solvers.covariance import Covariance
 from .._solvers.features import Features
 from .._solvers.landmarks import FiniteCovariance
@@ -51,12 +51,12 @@ class Stream:
         """Whether later batches could show that the rows on which it was centred were no fair sample."""
         return self.recipe.center and self.setup.layout.storage == "dense"
 
-    def placed(self, places: list[Place | None]) -> "Stream":
+    def placed(self, indices: list[Place | None]) -> "Stream":
         """The stream that a fit leaves, with the places of its domains."""
-        parts = tuple(replace(part, place=place) for part, place in zip(self.parts, places, strict=True))
-        return replace(self, parts=parts if self.tracks_places else self.parts, place=places[-1])
+        parts = tuple(replace(part, place=place) for part, place in zip(self.parts, indices, strict=True))
+        return replace(self, parts=parts if self.tracks_places else self.parts, place=indices[-1])
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         size = 0 if self.features is None else self.features.support.count
         return (
             self.landmarks > 0

@@ -7,22 +7,22 @@ from typing import cast
 
 import numpy as np
 
+from .._inputs.rows import Rows, call_beside, rows_of
 from .._linalg.lapack import multiply_by_upper
-from .._operators.bandwidth import settle
+from .._operators.bandwidth import resolve
 from .._operators.reservoir import with_rows
 from .._operators.summary import summarise
-from .._operators.survey import survey
-from .._inputs.rows import Rows, call_beside, rows_of
+from .._operators.validation import validation_pass
 from .._runtime import planner
 from .._runtime.errors import NotFittedError
-from .._runtime.needs import in_turn
+from .._runtime.memory import in_turn
 from .._runtime.resources import Job
 from .._solvers.choice import least_room, require_room, solve
 from .._solvers.features import Features
 from .._solvers.landmarks import FiniteCovariance
 from .._solvers.request import Request
 from .alignment import Alignment
-from .fitting import Side, align, survey_domains, warn_if_fewer
+from .fitting import Side, align, validate_domains, warn_if_fewer
 from .offsets import Place, most_added, warn_if_apart
 from .stream import Part, Stream
 
@@ -80,8 +80,8 @@ def solved(stream: Stream, job: Job) -> Alignment:
 
     *sources, target = fixed.parts
     if target.place is not None:
-        places = {f"the domain {part.name!r}": part.place for part in sources if part.place is not None}
-        warn_if_apart(places, target.place, fixed.setup.kernel, fixed.recipe, _UNFAIR_START)
+        indices = {f"the domain {part.name!r}": part.place for part in sources if part.place is not None}
+        warn_if_apart(indices, target.place, fixed.setup.kernel, fixed.recipe, _UNFAIR_START)
     alignment, existing, _ = align(
         fixed.setup, stream.recipe, map(side, sources), side(target).covariance, job
     )
@@ -140,9 +140,9 @@ def _fixed_on_landmarks(stream: Stream, rows: Rows, job: Job) -> Stream:
     request = _request(stream, [landmarks], job)
     require_room([request], planner.stream_step(rows, landmarks))
     if callable(kernel.function):
-        kernel = survey(kernel, [landmarks], stream.seed, job, must_vary=False).kernel
+        kernel = validation_pass(kernel, [landmarks], stream.seed, job, must_vary=False).kernel
     else:
-        kernel = settle(kernel, [landmarks], [summarise(landmarks, job)], stream.seed, job)
+        kernel = resolve(kernel, [landmarks], [summarise(landmarks, job)], stream.seed, job)
     return _with_features(stream, replace(request, kernel=kernel))
 
 
@@ -151,12 +151,12 @@ def _fixed(sampled: Stream, stream: Stream, job: Job) -> Stream:
     layout = stream.setup.layout
     domains = [part.reservoir.opened(f"the {part.name}", layout) for part in sampled.parts if part.reservoir]
     request = _request(stream, domains, job)
-    request, places = survey_domains(request, stream.recipe, must_vary=False)
+    request, indices = validate_domains(request, stream.recipe, must_vary=False)
     parts = tuple(
         Part(part.name, translation=rows.translation)
         for part, rows in zip(stream.parts, request.domains, strict=True)
     )
-    fixed = _with_features(replace(stream, parts=parts, place=places[-1]), request)
+    fixed = _with_features(replace(stream, parts=parts, place=indices[-1]), request)
     for index, part in enumerate(stream.parts):
         if part.reservoir is not None:
             fixed = _summed(fixed, index, part.reservoir.opened("X", layout), part.count, job)

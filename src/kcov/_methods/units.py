@@ -37,17 +37,17 @@ def _in_sparse_table(table: Chunk, epsilon: float) -> None:
             yield used.searchsorted(table.indices[part]), table.data[part]
 
     means, zeros = np.zeros(len(used)), np.full(len(used), float(count))
-    for places, values in entries():
-        np.add.at(means, places, values / count)
-        np.subtract.at(zeros, places, 1.0)
+    for indices, values in entries():
+        np.add.at(means, indices, values / count)
+        np.subtract.at(zeros, indices, 1.0)
     absolute, squared = zeros * np.abs(means), zeros * means**2
-    for places, values in entries():
-        np.add.at(absolute, places, np.abs(values - means[places]))
-        np.add.at(squared, places, (values - means[places]) ** 2)
+    for indices, values in entries():
+        np.add.at(absolute, indices, np.abs(values - means[indices]))
+        np.add.at(squared, indices, (values - means[indices]) ** 2)
     # Summing the means one by one adds an error of its own.
     factors = _factors(absolute, squared, max(epsilon, count * 2.0**-53) * np.abs(means))
-    for places, values in entries():
-        values *= factors[places]
+    for indices, values in entries():
+        values *= factors[indices]
 
 
 def _factors(absolute: Array, squared: Array, rounding: Array) -> Array:

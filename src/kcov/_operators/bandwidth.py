@@ -40,7 +40,7 @@ def checked_kernel(kernel: object, gamma: object, degree: object, coef0: object)
     )
 
 
-def settle(
+def resolve(
     kernel: Kernel, domains: Sequence[Rows], summaries: Sequence[Summary], seed: int, job: Job
 ) -> Kernel:
     """A named kernel with its gamma, centre and precision resolved on the data.
@@ -59,8 +59,8 @@ def settle(
         names = " and ".join(rows.name for rows in domains)
         raise ValueError(f"the squares of the values in {names} are beyond float64's range: rescale them")
     if centred and pooled.filled.any():
-        centre, places = pooled.mean[pooled.filled], np.flatnonzero(pooled.filled)
-        columns = places if pooled.columns is None else pooled.columns[places].astype(np.intp)
+        centre, indices = pooled.mean[pooled.filled], np.flatnonzero(pooled.filled)
+        columns = indices if pooled.columns is None else pooled.columns[indices].astype(np.intp)
         kernel = replace(
             kernel,
             centre=centre.astype(np.float32).astype(np.float64) if layout.single else centre,

@@ -8,7 +8,7 @@ import numpy as np
 from .._inputs import chunks
 from .._inputs.rows import Rows
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk
+from .._runtime.tiling import ChunkPlan
 from .._typing import Array, Chunk
 from .kernels import Batch, Kernel
 
@@ -18,7 +18,7 @@ def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
 
     def prepared() -> Iterator[Chunk]:
         for rows in parts:
-            yield from map(kernel.prepare, Walk(rows).plan(job, 0).chunks())
+            yield from map(kernel.prepare, ChunkPlan(rows).plan(job, 0).chunks())
 
     layout = parts[0].layout
     if layout.storage == "dense":

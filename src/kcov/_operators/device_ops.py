@@ -10,7 +10,7 @@ import numpy as np
 from .._inputs.readers import TensorReader
 from .._inputs.rows import Rows
 from .._runtime.resources import Job
-from .._runtime.tiling import Tiling, Walk
+from .._runtime.tiling import ChunkPlan, Tiling
 from .._typing import Data, Result, Tensor
 from .kernels import Batch, Kernel
 from .ops import Ops
@@ -129,11 +129,11 @@ class DeviceOps(Ops):
             self._cache[key], self._room = make(), self._room - size
         return self._cache[key]
 
-    def tiling(self, walk: Walk, job: Job, cost: int, **limits: Any) -> Tiling:
+    def tiling(self, chunk_plan: ChunkPlan, job: Job, cost: int, **limits: Any) -> Tiling:
         """One worker, with as many rows as fit while tiles stay 256 wide and a next chunk is left to copy."""
-        job.require(walk.least(), f"the tiles of {walk.rows.name}")
-        rows, width = walk.rows, walk.rows.layout.width
-        fitting = self._quarter // (_CHUNK_ENTRY * width + 48 + 3 * walk.per_row.beside("tiles") // 2)
+        job.require(chunk_plan.least(), f"the tiles of {chunk_plan.rows.name}")
+        rows, width = chunk_plan.rows, chunk_plan.rows.layout.width
+        fitting = self._quarter // (_CHUNK_ENTRY * width + 48 + 3 * chunk_plan.per_row.beside("tiles") // 2)
         size = max(1, min(fitting, self._device.tile_values // max(256, 4 * width)))
         return Tiling(size, size, 1, 0, rows if _is_here(rows) else rows.reading_ahead(self._quarter, 1)[0])
 
@@ -157,8 +157,8 @@ class DeviceOps(Ops):
 
     def _read_in_place(self, rows: Rows, start: int, stop: int) -> Tensor:
         """`Rows.read`, without a trip to the host."""
-        reader, places = rows.data, rows.selection
-        raw = reader.tensor[start:stop] if places is None else reader.picked(places[start:stop])
+        reader, indices = rows.data, rows.selection
+        raw = reader.tensor[start:stop] if indices is None else reader.picked(indices[start:stop])
         chunk = self.put(raw, np.float32 if rows.single else np.float64)
         least, most = map(float, chunk.aminmax())  # both are NaN if any entry is
         if not -np.inf < least <= most < np.inf or (rows.layout.nonnegative and least < 0):
@@ -167,7 +167,7 @@ class DeviceOps(Ops):
 
 
 def _is_here(rows: Rows) -> bool:
-    return bool(rows.home) and isinstance(rows.data, TensorReader)
+    return bool(rows.device_name) and isinstance(rows.data, TensorReader)
 
 
 def _nonzero(divisors: Tensor) -> Tensor:

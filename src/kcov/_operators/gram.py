@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._linalg.lapack import VECTOR_BYTES, mirror_tile
 from .._linalg.symmetric import centre_in_place
-from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._runtime.tiling import cached_block
@@ -58,11 +58,11 @@ class Gram:
         self._buffers: Data = np.empty(0)
         self._ops = ops_for(job)
 
-        walk = planner.tile_walk(rows, columns, batch.kernel, mirrored=True)
+        chunk_plan = planner.tile_plan(rows, columns, batch.kernel, mirrored=True)
         longest = cached_block(rows, batch.kernel.dtype)
-        tiling = self._ops.tiling(walk, job, rows.count * 2 * columns, share=0.5, longest_block=longest)
+        tiling = self._ops.tiling(chunk_plan, job, rows.count * 2 * columns, share=0.5, longest_block=longest)
         tiling = tiling.with_reserve(rows.count**2 // 2 * self._entry_cost(stored=False), job.spare / 2)
-        self.size = tiling.workers * walk.size(tiling.block, tiling.block)
+        self.size = tiling.workers * chunk_plan.size(tiling.block, tiling.block)
         room = (job.spare - self.size) * stores
         edges = [
             (start, min(rows.count, start + tiling.block)) for start in range(0, rows.count, tiling.block)

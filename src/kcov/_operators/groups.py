@@ -13,8 +13,8 @@ from .maps import KernelMap
 
 def members(rows: Rows, codes: Array, code: int) -> tuple[Array, Rows]:
     """The positions of one group's rows, and a view of them."""
-    places = np.flatnonzero(codes == code)
-    return places, rows.take(places, None if rows.weights is None else rows.weights[places])
+    indices = np.flatnonzero(codes == code)
+    return indices, rows.take(indices, None if rows.weights is None else rows.weights[indices])
 
 
 def write_by_group(
@@ -27,9 +27,9 @@ def write_by_group(
 ) -> Array:
     """`out`, filled with each row's values under the map and the translation of its own group."""
     for code, (scoring, translation) in maps.items():
-        places, group = members(rows, codes, code)
+        indices, group = members(rows, codes, code)
         if group.count:
-            scoring.write(replace(group, translation=translation), job, out, stage, places=places)
+            scoring.write(replace(group, translation=translation), job, out, stage, indices=indices)
     return out
 
 

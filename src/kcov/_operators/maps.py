@@ -10,7 +10,7 @@ from .._backends.protocol import Block
 from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
-from .._runtime.tiling import Tiling, Walk, cached_block
+from .._runtime.tiling import ChunkPlan, Tiling, cached_block
 from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 from .kernels import Batch, Kernel, refuse_overflow
@@ -59,12 +59,12 @@ class KernelMap:
         terms = tuple(Term.of(term.support, step(term.coefficients)) for term in self.terms)
         return KernelMap(terms, step((self.offset + shift)[None])[0].astype(self.offset.dtype))
 
-    def walk(self, rows: Rows, summed: bool = False) -> Walk:
-        return planner.tile_walk(rows, self.columns, self.kernel, summed=summed)
+    def chunk_plan(self, rows: Rows, summed: bool = False) -> ChunkPlan:
+        return planner.tile_plan(rows, self.columns, self.kernel, summed=summed)
 
     def planned(self, rows: Rows, job: Job, summed: bool = False) -> Pass:
-        walk, longest = self.walk(rows, summed), cached_block(rows, self.kernel.dtype)
-        return Pass(walk, job, self.row_cost, walk.fixed.size, longest_block=longest)
+        chunk_plan, longest = self.chunk_plan(rows, summed), cached_block(rows, self.kernel.dtype)
+        return Pass(chunk_plan, job, self.row_cost, chunk_plan.fixed.size, longest_block=longest)
 
     def plan(self, rows: Rows, job: Job, summed: bool = False) -> Tiling:
         """The tiling of a pass over these rows. Refuses a budget that is too small."""
@@ -108,11 +108,17 @@ class KernelMap:
             yield part, self._finished(self._products(block, count, ops), ops)
 
     def write(
-        self, rows: Rows, job: Job, out: Data, stage: str = "", add: bool = False, places: Array | None = None
+        self,
+        rows: Rows,
+        job: Job,
+        out: Data,
+        stage: str = "",
+        add: bool = False,
+        indices: Array | None = None,
     ) -> None:
-        """Write the values for local rows to `out`, or to its rows at `places`."""
+        """Write the values for local rows to `out`, or to its rows at `indices`."""
         run = self.planned(rows, job)
-        run.write(stage, lambda chunk: (values for _, values in self.by_block(chunk, run)), out, add, places)
+        run.write(stage, lambda chunk: (values for _, values in self.by_block(chunk, run)), out, add, indices)
 
     def values(self, rows: Rows, job: Job, stage: str = "") -> Array:
         """The values for local rows, (rows, columns), in float64 on the host."""

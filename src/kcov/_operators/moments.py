@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .._backends.protocol import Block, KernelSums
-from .._linalg.moments import Moments, RunningSums
 from .._inputs import chunks
 from .._inputs.rows import Rows, rows_of
+from .._linalg.moments import Moments, RunningSums
 from .._runtime import planner
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._runtime.tiling import rows_per_step
 from .._typing import Array, Chunk, Data
@@ -31,7 +31,7 @@ def _weights(rows: Rows, part: slice, unit: float) -> Array:
     return np.ones(part.stop - part.start) if rows.weights is None else rows.weights[part] / unit
 
 
-def _panels(support: Batch, rows: Rows) -> Need:
+def _panels(support: Batch, rows: Rows) -> MemoryEstimate:
     return planner.packed(rows_of(support.rows, "", rows.layout), support.count)
 
 
@@ -51,11 +51,11 @@ def _accumulate(run: Pass, new_sums: Callable[[], Any], add_chunk: Callable[...,
 def kernel_moments(support: Batch, whitening: Array | None, rows: Rows, job: Job) -> Moments:
     """The mean and covariance of k(row, support) @ whitening over local rows."""
     count = support.count
-    walk = planner.moment_walk(rows, count, _panels(support, rows))
+    chunk_plan = planner.moment_plan(rows, count, _panels(support, rows))
     # On a device: the sums, one tile's, the whitening and the support.
     held = 8 * count * (count * (1 + (whitening is not None)) + 2 * rows.layout.width)
-    with job.holding(Need(covariance=8 * count**2)):
-        run = Pass(walk, job, count * (support.cost + count // 2), held).with_reserve()
+    with job.holding(MemoryEstimate(covariance=8 * count**2)):
+        run = Pass(chunk_plan, job, count * (support.cost + count // 2), held).with_reserve()
     landmarks, _ = run.ops.operand(support, 0, count)
 
     def add_chunk(sums: KernelSums, _: slice, chunk: Chunk, weights: Array) -> Iterator[int]:
@@ -85,9 +85,9 @@ def covariance_product(support: Batch, vectors: Array, rows: Rows, job: Job) -> 
 def _sketch_sums(support: Batch, origin: Array, vectors: Array, unit: float, rows: Rows, job: Job) -> Array:
     """The weighted sums of g = k(row, support) - origin and of g (g' vectors), side by side."""
     (count, columns), kernel = vectors.shape, support.kernel
-    walk = planner.sketch_walk(rows, count, columns, _panels(support, rows))
+    chunk_plan = planner.sketch_plan(rows, count, columns, _panels(support, rows))
     cost = count * (support.cost + 2 * columns)
-    run = Pass(walk, job, cost, 8 * count * (3 * columns + 2 * rows.layout.width)).with_reserve()
+    run = Pass(chunk_plan, job, cost, 8 * count * (3 * columns + 2 * rows.layout.width)).with_reserve()
     ops, shared = run.ops, (run.ops.put(origin), run.ops.put(vectors))
     # A callable's tiles are held whole. The core's are not, and its sums move to float64 at each step.
     size = max(run.tiling.block, 0 if callable(kernel.function) else min(4800, rows_per_step(cost // 3)))

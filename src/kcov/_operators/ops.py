@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._linalg.moments import RunningSums
 from .._linalg.symmetric import make_symmetric
-from .._inputs.rows import Rows
 from .._runtime.resources import Job, stop_if_abandoned
-from .._runtime.tiling import Tiling, Walk, spans
+from .._runtime.tiling import ChunkPlan, Tiling, spans
 from .._typing import Chunk, Data, Result
 from .kernels import Batch, Kernel, refuse_overflow
 
@@ -101,8 +101,8 @@ class Ops:
         """`make()`, which a device keeps for the rest of the pass if it has room for `size` bytes."""
         return make()
 
-    def tiling(self, walk: Walk, job: Job, cost: int, **limits: Any) -> Tiling:
-        return walk.plan(job, cost, **limits)
+    def tiling(self, chunk_plan: ChunkPlan, job: Job, cost: int, **limits: Any) -> Tiling:
+        return chunk_plan.plan(job, cost, **limits)
 
     def read(self, rows: Rows, start: int, stop: int) -> Chunk:
         """Checked rows, which must not be written to."""

@@ -8,9 +8,9 @@ import numpy as np
 from .._inputs import chunks, foreign, tensors
 from .._inputs.bands import along_chunks
 from .._inputs.rows import Rows
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk, is_small
+from .._runtime.tiling import ChunkPlan, is_small
 from .._typing import Data
 from .maps import KernelMap
 from .passes import Pass
@@ -21,9 +21,9 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
         with job:
             scoring.plan(rows, job)
             sink = prepare_out(out, (rows.count, scoring.columns), [rows], job)
-            room = job.spare - scoring.walk(rows).least().size
+            room = job.spare - scoring.chunk_plan(rows).least().size
             sink, size = along_chunks(sink, max(0, room) // 2, job.threads)
-            with job.holding(Need(chunks_of_out=size)):
+            with job.holding(MemoryEstimate(chunks_of_out=size)):
                 scoring.write(rows, job, sink, "transform")
         return out
     if rows.is_remote:
@@ -31,7 +31,7 @@ def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None)
     if 0 < rows.count <= 16 and is_small(rows.count * scoring.row_cost) and job.is_ample_and_quiet:
         # Setting up threads and a plan would take longer than these rows do.
         values = scoring.at_once(rows.read(0, rows.count))
-        return tensors.delivered(values.astype(rows.result_dtype, copy=False), rows.home)
+        return tensors.delivered(values.astype(rows.result_dtype, copy=False), rows.device_name)
     with job:
         return scoring.apply(rows, job, "transform")
 
@@ -54,7 +54,7 @@ def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job)
     for rows in inputs:
         if overlaps(out, rows.data.data if chunks.is_sparse(rows.data) else rows.data):
             raise ValueError(f"out shares memory with {rows.name}")
-        deque(Pass(Walk(rows), job).chunks(), 0)
+        deque(Pass(ChunkPlan(rows), job).chunks(), 0)
     return out
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk
+from .._runtime.tiling import ChunkPlan
 from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 
@@ -19,12 +19,12 @@ Step: TypeAlias = Callable[[slice, Chunk], Iterable[int]]
 class Pass:
     """One pass over local rows, planned within the job's budget, for `cost` multiplications a row.
 
-    `held` counts bytes that it keeps on a device, and `limits` are those of `Walk.plan`.
+    `held` counts bytes that it keeps on a device, and `limits` are those of `ChunkPlan.plan`.
     """
 
-    def __init__(self, walk: Walk, job: Job, cost: int = 0, held: int = 0, **limits: Any) -> None:
+    def __init__(self, chunk_plan: ChunkPlan, job: Job, cost: int = 0, held: int = 0, **limits: Any) -> None:
         self.ops, self._job, self._cost = ops_for(job, held), job, cost
-        self.tiling = self.ops.tiling(walk, job, cost, **limits)
+        self.tiling = self.ops.tiling(chunk_plan, job, cost, **limits)
         self.rows = self.tiling.rows
 
     def with_reserve(self) -> Self:
@@ -52,9 +52,9 @@ class Pass:
         values_of: Callable[[Chunk], Iterable[Data]],
         out: Data,
         add: bool = False,
-        places: Array | None = None,
+        indices: Array | None = None,
     ) -> None:
-        """Write the results of each chunk, which come block by block, to `out` or to its rows at `places`."""
+        """Write the results of each chunk, block by block, to `out` or to its rows at `indices`."""
         # Chunked formats such as Zarr lose writes when two threads share a chunk.
         writing = nullcontext() if isinstance(out, np.ndarray) else threading.Lock()
 
@@ -63,7 +63,7 @@ class Pass:
             for values in values_of(chunk):
                 index = slice(start, start := start + len(values))
                 with writing:
-                    self.ops.store(out, index if places is None else places[index], values, add)
+                    self.ops.store(out, index if indices is None else indices[index], values, add)
                 yield len(values)
 
         self._run(stage, [step] * self.tiling.workers, self.tiling.shared(self.rows.count))

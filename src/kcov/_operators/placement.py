@@ -26,7 +26,7 @@ def device_name(device: object) -> str | None:
 
 def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Device | None:
     """The device for a call's passes, or None for the core on the host's threads."""
-    name = device_name(device) or _home(inputs)
+    name = device_name(device) or _device_name(inputs)
     if not inputs:
         return None
     gap = _not_covered(kernel, inputs)
@@ -38,17 +38,17 @@ def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Dev
     return _opened(name, f"device={name!r}")
 
 
-def _home(inputs: Sequence[Rows]) -> str:
+def _device_name(inputs: Sequence[Rows]) -> str:
     """The name of the device that holds the rows. Those on the host follow the others."""
-    homes = {rows.home: rows.name for rows in inputs if rows.home}
-    if not homes:
+    device_names = {rows.device_name: rows.name for rows in inputs if rows.device_name}
+    if not device_names:
         return "cpu"
-    places = " and ".join(f"{name} is on {home}" for home, name in homes.items())
-    if len(homes) > 1:
-        raise ValueError(f"{places}: pass device= to say where to compute")
-    if not all(map(tensors.is_cuda, homes)):
-        raise ValueError(f"{places}, but the only GPUs that kcov runs on are CUDA's: {_WAY_OUT}")
-    return next(iter(homes))
+    whereabouts = " and ".join(f"{name} is on {device_name}" for device_name, name in device_names.items())
+    if len(device_names) > 1:
+        raise ValueError(f"{whereabouts}: pass device= to say where to compute")
+    if not all(map(tensors.is_cuda, device_names)):
+        raise ValueError(f"{whereabouts}, but the only GPUs that kcov runs on are CUDA's: {_WAY_OUT}")
+    return next(iter(device_names))
 
 
 def _not_covered(kernel: object, inputs: Sequence[Rows]) -> str | None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from .._inputs.rows import Rows
 from .._runtime import planner
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job, Shared
-from .._runtime.tiling import Walk, cached_block, chunk_of
+from .._runtime.tiling import ChunkPlan, cached_block, chunk_of
 from .._typing import Array, Data
 from .device_ops import ops_for
 from .kernels import UNIT_DIAGONAL, Batch, Kernel
@@ -30,9 +30,9 @@ def multiply(
     """out += k(first, second) @ vectors. Each row of `second` is read once."""
     columns, size = out.shape[1], max(16, second.count)
     job.require(planner.product(first, second, columns, kernel), "the tiles of this product")
-    per_row = Need(
+    per_row = MemoryEstimate(
         vectors=(26 if isinstance(vectors, Rows) else 8) * columns,
-        row_terms=planner.tile_walk(second, 0, kernel).per_row.size // 64,
+        row_terms=planner.tile_plan(second, 0, kernel).per_row.size // 64,
     )
     while (held := chunk_of(second, size) + size * per_row).size > job.spare // 2 and size > 16:
         size = max(16, size // 2)
@@ -50,8 +50,8 @@ def summed_products(
     support: Batch, rows: Rows, vectors: Callable[[slice], Array], columns: int, job: Job, stage: str
 ) -> Array:
     """k(support, rows) @ vectors, (support.count, columns). The vectors are made for each chunk's place."""
-    fixed = Need(target_sums=24 * support.count * columns)
-    run = Pass(Walk(rows, fixed=fixed), job, held=fixed.size, share=0.5)
+    fixed = MemoryEstimate(target_sums=24 * support.count * columns)
+    run = Pass(ChunkPlan(rows, fixed=fixed), job, held=fixed.size, share=0.5)
     ops, sums = run.ops, run.ops.zeros((support.count, columns))
     for part, chunk in run.chunks(min(run.tiling.chunk, max(16, job.spare // (64 * columns)))):
         _product_with(ops.batch(support.kernel, chunk), vectors(part), ops).add_on(support, sums, ops, job)
@@ -70,7 +70,7 @@ def fill_matrix(
     down, across = (
         # A written tile is as large as 120 columns of products.
         ops.tiling(
-            planner.tile_walk(rows, 120, kernel),
+            planner.tile_plan(rows, 120, kernel),
             job,
             cost,
             share=0.5,

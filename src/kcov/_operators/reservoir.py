@@ -24,7 +24,7 @@ class Reservoir:
         rows = open_like(replace(layout, columns=None), self.rows, name)
         return replace(rows, layout=layout, weights=np.maximum(self.weights, self.threshold))
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return (
             self.weights.shape == self.priorities.shape == (chunks.length(self.rows),)
             and self.weights.min() > 0

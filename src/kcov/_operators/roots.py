@@ -12,7 +12,7 @@ from .._inputs import chunks
 from .._inputs.rows import Rows
 from .._runtime.planner import ROOT_ROWS
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk
+from .._runtime.tiling import ChunkPlan
 from .._typing import Array, Chunk
 from .device_ops import ops_for
 from .ops import Ops
@@ -38,7 +38,7 @@ class Root:
 
 def root_of(rows: Rows, job: Job) -> Root:
     ops = ops_for(job)
-    size = ROOT_ROWS if job.device is None else ops.tiling(Walk(rows), job, 0).chunk
+    size = ROOT_ROWS if job.device is None else ops.tiling(ChunkPlan(rows), job, 0).chunk
     return reduce(
         add, (_centred(chunk, ops) for _, chunk in ops.chunks(rows, range(0, rows.count, size), size))
     )

@@ -16,9 +16,9 @@ import numpy as np
 from .._inputs import chunks
 from .._inputs.rows import Rows
 from .._runtime import planner
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
-from .._runtime.tiling import Walk, cached_block
+from .._runtime.tiling import ChunkPlan, cached_block
 from .._typing import Array, Chunk, Data
 from .maps import KernelMap
 from .ops import Ops
@@ -33,18 +33,28 @@ class RowInfo(NamedTuple):
     groups: Array | None
 
 
-def row_walk(rows: Rows, width: int, need_per_row: Need, maps: Sequence[KernelMap] = ()) -> Walk:
+def row_plan(
+    rows: Rows, width: int, memory_per_row: MemoryEstimate, maps: Sequence[KernelMap] = ()
+) -> ChunkPlan:
     """The memory estimate of `map_rows`. Its `least()` is what a caller can require beforehand."""
-    walks = [planner.tile_walk(rows, scoring.columns, scoring.kernel) for scoring in maps]
-    walk = max(walks, key=lambda walk: walk.per_row.size, default=Walk(rows, Need(tiles=2560)))
-    longest = min([walk.longest, *(other.longest for other in walks)])
-    return replace(walk, per_row=walk.per_row + need_per_row + Need(results=16 * width), longest=longest)
+    chunk_plans = [planner.tile_plan(rows, scoring.columns, scoring.kernel) for scoring in maps]
+    chunk_plan = max(
+        chunk_plans,
+        key=lambda chunk_plan: chunk_plan.per_row.size,
+        default=ChunkPlan(rows, MemoryEstimate(tiles=2560)),
+    )
+    longest = min([chunk_plan.longest, *(other.longest for other in chunk_plans)])
+    return replace(
+        chunk_plan,
+        per_row=chunk_plan.per_row + memory_per_row + MemoryEstimate(results=16 * width),
+        longest=longest,
+    )
 
 
-def _planned(walk: Walk, job: Job, maps: Sequence[KernelMap], cost: int, held: int = 0) -> Pass:
-    rows, cost = walk.rows, cost + sum(scoring.row_cost for scoring in maps)
+def _planned(chunk_plan: ChunkPlan, job: Job, maps: Sequence[KernelMap], cost: int, held: int = 0) -> Pass:
+    rows, cost = chunk_plan.rows, cost + sum(scoring.row_cost for scoring in maps)
     longest = min((cached_block(rows, scoring.kernel.dtype) for scoring in maps), default=480)
-    return Pass(walk, job, cost, held, longest_block=longest)
+    return Pass(chunk_plan, job, cost, held, longest_block=longest)
 
 
 def _cut(chunk: Chunk, part: slice) -> Chunk:
@@ -56,7 +66,7 @@ def map_rows(
     job: Job,
     function: Callable[[Chunk, Ops], Data],
     width: int,
-    need_per_row: Need,
+    memory_per_row: MemoryEstimate,
     *,
     maps: Sequence[KernelMap] = (),
     cost: int = 0,
@@ -65,13 +75,13 @@ def map_rows(
 ) -> Data:
     """`function(block, ops)` for all rows, (rows, width), where the rows are and lazy if they are.
 
-    `maps` are those that it evaluates, whose memory and time are counted here. `need_per_row` and `cost`,
+    `maps` are those that it evaluates, whose memory and time are counted here. `memory_per_row` and `cost`,
     in multiplications, are what else it takes for one row. `out` receives the values for local rows, in
     place of a new array of the rows' result type.
     """
 
     def transform(part: Rows, job: Job) -> Data:
-        run = _planned(row_walk(part, width, need_per_row, maps), job, maps, cost)
+        run = _planned(row_plan(part, width, memory_per_row, maps), job, maps, cost)
 
         def values_of(chunk: Chunk) -> Iterator[Data]:
             return (function(_cut(chunk, block), run.ops) for block in run.blocks(chunks.length(chunk)))
@@ -97,7 +107,7 @@ def sum_rows(
     job: Job,
     function: Callable[[Chunk, Ops, RowInfo], Sequence[Data]],
     size: int,
-    need_per_row: Need,
+    memory_per_row: MemoryEstimate,
     *,
     maps: Sequence[KernelMap] = (),
     cost: int = 0,
@@ -110,8 +120,8 @@ def sum_rows(
     """
 
     def summarise(part: Rows, job: Job) -> _Totals:
-        walk = replace(row_walk(part, 0, need_per_row, maps), fixed=Need(sums=24 * size))
-        run = _planned(walk, job, maps, cost, walk.fixed.size).with_reserve()
+        chunk_plan = replace(row_plan(part, 0, memory_per_row, maps), fixed=MemoryEstimate(sums=24 * size))
+        run = _planned(chunk_plan, job, maps, cost, chunk_plan.fixed.size).with_reserve()
         ops, totals = run.ops, [list[Data]() for _ in range(run.tiling.workers)]
 
         def step(total: list[Data], place: slice, chunk: Chunk) -> Iterator[int]:

@@ -96,7 +96,7 @@ def summarise(rows: Rows, job: Job) -> Summary:
     Sums are taken of the differences to one row, so offsets cancel first and equal rows give exactly 0.
     """
     width, sparse = rows.layout.width, rows.layout.storage == "sparse"
-    run = Pass(planner.summary_walk(rows), job, 0 if sparse else 32 * width)
+    run = Pass(planner.summary_plan(rows), job, 0 if sparse else 32 * width)
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
     row = run.rows.read(heaviest, heaviest + 1)
     columns = None
@@ -158,10 +158,10 @@ class _SparseSums(_Sums):
         )
 
     def add(self, chunk: Chunk, weights: Array) -> None:
-        places, gaps = self._places(chunk), chunk.data.astype(np.float64)
+        indices, gaps = self._places(chunk), chunk.data.astype(np.float64)
         entry_weights = np.repeat(weights, np.diff(chunk.indptr))
-        shared = np.flatnonzero(self.anchored[places])
-        anchors = self.anchors.searchsorted(places[shared])
+        shared = np.flatnonzero(self.anchored[indices])
+        anchors = self.anchors.searchsorted(indices[shared])
         gaps[shared] -= self.origin[anchors]
         weighted = gaps * entry_weights
         self.rows += len(weights)
@@ -169,7 +169,7 @@ class _SparseSums(_Sums):
         self.stored_total += float(entry_weights.sum())
         self.second += float(weighted @ gaps)
         self.varies = self.varies or bool(gaps.any())
-        np.add.at(self.first, places, weighted)
+        np.add.at(self.first, indices, weighted)
         np.add.at(self.stored_weight, anchors, entry_weights[shared])
         np.add.at(self.stored, anchors, 1)
 

@@ -46,6 +46,6 @@ def _largest(values: Array, count: int) -> Array:
     """The ascending places of the largest in size. In pieces, as there may be millions."""
     kept = np.empty(0, np.intp)
     for start in range(0, len(values), 2**14):
-        places = np.append(kept, start + np.flatnonzero(values[start : start + 2**14]))
-        kept = np.sort(places[np.argsort(-np.abs(values[places]), kind="stable")[:count]])
+        indices = np.append(kept, start + np.flatnonzero(values[start : start + 2**14]))
+        kept = np.sort(indices[np.argsort(-np.abs(values[indices]), kind="stable")[:count]])
     return kept

@@ -18,8 +18,8 @@ class Device(Protocol):
     def precision(self, dtype: Any) -> Any:
         """The type in which to multiply numbers of this type."""
 
-    def empty(self, shape: tuple[int, ...], dtype: Any, home: str | None = None) -> Tensor:
-        """A new tensor on this device, or on the one that `home` names."""
+    def empty(self, shape: tuple[int, ...], dtype: Any, device_name: str | None = None) -> Tensor:
+        """A new tensor on this device, or on the one that `device_name` names."""
 
     def put(self, values: Data, dtype: Any = None) -> Tensor:
         """The values as a tensor on this device. One that is here already in that type is not copied."""

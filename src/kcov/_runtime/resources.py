@@ -17,18 +17,18 @@ from . import checks
 from .blas_threads import limit_this_thread, single_threaded_blas
 from .device import Device
 from .errors import BudgetError
-from .needs import Need
+from .memory import MemoryEstimate
 
 Item = TypeVar("Item")
 
 # The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
 _PLANNED_SHARE = 0.85
-_RESERVED, _NOTHING = ContextVar[Need]("reserved"), Need()
+_RESERVED, _NOTHING = ContextVar[MemoryEstimate]("reserved"), MemoryEstimate()
 _ABANDONED = ContextVar[threading.Event]("abandoned")
 
 
 @contextmanager
-def reserving(need: Need) -> Iterator[None]:
+def reserving(need: MemoryEstimate) -> Iterator[None]:
     """Count a caller's own arrays against the budget of each job that it starts meanwhile."""
     token = _RESERVED.set(_RESERVED.get(_NOTHING) + need)
     try:
@@ -102,11 +102,11 @@ class Job:
         """Bytes that may still be planned."""
         return int(self.budget * _PLANNED_SHARE) - self._held.size
 
-    def enough_for(self, need: Need) -> str:
+    def enough_for(self, need: MemoryEstimate) -> str:
         """A budget that leaves room for `need` at this point."""
         return checks.size_text((self._held.size + need.size + 2) / _PLANNED_SHARE)
 
-    def require(self, need: Need, purpose: str, way_out: str = "") -> None:
+    def require(self, need: MemoryEstimate, purpose: str, way_out: str = "") -> None:
         if need.size > self.spare:
             total, needed = self._held + need, self.enough_for(need)
             raise BudgetError(
@@ -115,7 +115,7 @@ class Job:
             )
 
     @contextmanager
-    def holding(self, need: Need) -> Iterator[None]:
+    def holding(self, need: MemoryEstimate) -> Iterator[None]:
         """Count some arrays against the budget for a while."""
         before, self._held = self._held, self._held + need
         try:

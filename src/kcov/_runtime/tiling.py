@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from .needs import Need
+from .memory import MemoryEstimate
 from .resources import Job, Shared
 
 # Multiples of 48 fill whole panels on every vector path.
@@ -14,7 +14,7 @@ _MEMORY_CHUNK_BYTES = 2**22
 _FILE_CHUNK_BYTES = 2**26
 _AHEAD_SHARE = 0.7  # of a pass's memory, at most, for a file's own chunks
 _HUGE_PAGE = 2**21  # NumPy asks for these, so the heap can grow by one for a few bytes
-_THREAD_STACK = Need(thread_stacks=2**16)
+_THREAD_STACK = MemoryEstimate(thread_stacks=2**16)
 SPAN_BYTES = 2**20  # read at once from a file, to pick scattered rows
 # Bytes per stored number while a chunk is read, checked, prepared and packed.
 _DENSE_ENTRY = 34
@@ -27,11 +27,11 @@ _THREAD_COST = 4 * 10**6  # multiplications that repay starting a thread
 Table: TypeAlias = Any
 
 
-def chunk_of(rows: Table, count: int) -> Need:
+def chunk_of(rows: Table, count: int) -> MemoryEstimate:
     count = min(count, max(1, rows.count))
     entry = SPARSE_ENTRY if rows.layout.storage == "sparse" else _DENSE_ENTRY
     spans = 2 * SPAN_BYTES * (rows.selection is not None and not rows.in_memory)
-    return Need(chunks_of_rows=entry * rows.entries(count) + spans + rows.bytes_before_dense(count))
+    return MemoryEstimate(chunks_of_rows=entry * rows.entries(count) + spans + rows.bytes_before_dense(count))
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,12 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Walk:
+class ChunkPlan:
     """A chunk plan: what one worker holds in a pass over `rows`."""
 
     rows: Table
-    per_row: Need = field(default_factory=Need)  # for each row of a block
-    fixed: Need = field(default_factory=Need)
+    per_row: MemoryEstimate = field(default_factory=MemoryEstimate)  # for each row of a block
+    fixed: MemoryEstimate = field(default_factory=MemoryEstimate)
     longest: int = _BLOCKS[0]  # block
 
     def size(self, block: int, chunk: int) -> int:
@@ -79,7 +79,7 @@ class Walk:
             chunk_of(self.rows, chunk).size + block * self.per_row.size + self.fixed.size + _THREAD_STACK.size
         )
 
-    def least(self) -> Need:
+    def least(self) -> MemoryEstimate:
         return chunk_of(self.rows, _BLOCKS[-1]) + _BLOCKS[-1] * self.per_row + self.fixed + _THREAD_STACK
 
     def plan(self, job: Job, cost_per_row: int, share: float = 1.0, longest_block: int = 480) -> Tiling:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
-from .._operators.survey import require_two_rows, survey
 from .._inputs.rows import Rows
+from .._operators.validation import require_two_rows, validation_pass
 from .._runtime import planner
 from .._runtime.errors import PrecisionLostError
-from .._runtime.needs import Need, first_within, in_turn, smaller_counts, together
+from .._runtime.memory import MemoryEstimate, first_within, in_turn, smaller_counts, together
 from .._runtime.planner import Plan
 from .._typing import Result
 from .covariance import Covariance
@@ -49,7 +49,7 @@ def _plan(request: Request, linear: bool) -> Plan:
     if request.solver == "exact":
         parts = [[rows] for rows in request.sources] or [[]]  # they are aligned one at a time
         plans = [
-            planner.exact_fit(request.target, part, request.count, request.source_need) for part in parts
+            planner.exact_fit(request.target, part, request.count, request.source_memory) for part in parts
         ]
         return Plan(in_turn(*(plan.resident for plan in plans)), in_turn(*(plan.working for plan in plans)))
     return planner.landmark_fit(
@@ -57,26 +57,30 @@ def _plan(request: Request, linear: bool) -> Plan:
     )
 
 
-def least_room(request: Request) -> Need:
-    return in_turn(together(_plan(request, _in_input_space(request))), planner.surveying(request.domains))
+def least_room(request: Request) -> MemoryEstimate:
+    return in_turn(
+        together(_plan(request, _in_input_space(request))), planner.validation_memory(request.domains)
+    )
 
 
-def require_room(requests: list[Request], *other_stages: Need, beside: Need | None = None) -> None:
+def require_room(
+    requests: list[Request], *other_stages: MemoryEstimate, beside: MemoryEstimate | None = None
+) -> None:
     """Refuse at once what cannot be done, with a size that will do for all of it."""
     for rows in requests[0].domains:
         require_two_rows(rows)
 
-    def need(**changes: Any) -> Need:
+    def need(**changes: Any) -> MemoryEstimate:
         needs = [least_room(replace(request, **changes)) for request in requests]
-        return in_turn(*needs, *other_stages) + (beside or Need())
+        return in_turn(*needs, *other_stages) + (beside or MemoryEstimate())
 
     require_with_advice(requests[0], need)
 
 
-def require_with_advice(request: Request, need: Callable[..., Need]) -> None:
+def require_with_advice(request: Request, need: Callable[..., MemoryEstimate]) -> None:
     """Refuse what does not fit, and advise what would. `need` takes changes to `solver` and `landmarks`."""
 
-    def ways_out() -> Iterator[tuple[str, Need]]:
+    def ways_out() -> Iterator[tuple[str, MemoryEstimate]]:
         if exact := request.solver == "exact":
             yield 'use solver="landmarks"', need(solver="landmarks")
         for count in smaller_counts(landmark_count(request), max(32, request.count)):
@@ -89,9 +93,9 @@ def require_with_advice(request: Request, need: Callable[..., Need]) -> None:
         )
 
 
-def surveyed(request: Request) -> Request:
+def validated(request: Request) -> Request:
     """The request with its rows checked and its kernel settled."""
-    kernel, domains, _ = survey(request.kernel, request.domains, request.seed, request.job)
+    kernel, domains, _ = validation_pass(request.kernel, request.domains, request.seed, request.job)
     return replace(request, kernel=kernel, domains=domains)
 
 

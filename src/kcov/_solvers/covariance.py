@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import EPSILON
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import score_moments
-from .._inputs.rows import Rows
 from .._runtime.errors import PrecisionLostError
 from .._runtime.resources import Job
 from .._typing import Array
@@ -120,7 +120,7 @@ class Covariance(Protocol):
 
 def project_rows(rows: Rows, axes: Axes, request: Request) -> tuple[Coordinates, Array]:
     """`Covariance.project` in one pass, which needs no more of the covariance than that."""
-    on_the_host = not (rows.is_remote or rows.home)
+    on_the_host = not (rows.is_remote or rows.device_name)
     keep = request.wants_scores and on_the_host and rows.result_dtype == axes.map.kernel.dtype
     scores = np.empty((rows.count, axes.map.columns), rows.result_dtype) if keep else None
     moments = score_moments(axes.map, rows, request.job, scores)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import leading_signs
 from .._operators.copies import gather
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap, Term
-from .._inputs.rows import Rows
 from .._runtime.planner import SIGN_SAMPLE
 from .._typing import Array
 from .covariance import Axes, Coordinates, Directions, project_rows, rank

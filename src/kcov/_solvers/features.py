@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
+from .._inputs import chunks
+from .._inputs.rows import Rows, call_beside
 from .._linalg.lapack import multiply_by_upper, top_pairs
 from .._linalg.moments import Moments
 from .._linalg.symmetric import EPSILON, centre_in_place, product
@@ -13,8 +15,6 @@ from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.moments import covariance_product, kernel_moments
-from .._inputs import chunks
-from .._inputs.rows import Rows, call_beside
 from .._runtime import planner
 from .._runtime.planner import REPORT_ROWS
 from .._runtime.resources import Job
@@ -32,7 +32,7 @@ class Features:
     # Whitening the sums is twice as fast as whitening each tile, but squares the condition number.
     whiten_tiles: bool = False
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return self.whitening is None or self.whitening.shape == (self.support.count,) * 2
 
     def coefficients(self, directions: Array) -> Array:
@@ -96,7 +96,7 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
     candidates, probes = landmark_samples(request)
     kernel, seed, most = request.kernel, request.seed, landmark_count(request)
     count, spanned = request.count, len(request.spanned)
-    ceiling = 10 * request.rho if request.rho and request.source_need == "all" else np.inf
+    ceiling = 10 * request.rho if request.rho and request.source_memory == "all" else np.inf
     split, arrived = len(candidates), planner.fetched(candidates + probes)
 
     def build(*samples: Rows, job: Job) -> tuple[Features, list[float]]:

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from .._inputs.rows import Rows, call_beside
 from .._linalg.lapack import top_pairs
 from .._linalg.moments import Moments
 from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import leading_signs, product
 from .._operators.maps import KernelMap
-from .._inputs.rows import Rows, call_beside
 from .._runtime.planner import SIGN_SAMPLE
 from .._runtime.resources import Job
 from .._typing import Array
@@ -117,7 +117,7 @@ class LandmarkCovariance(FiniteCovariance):
 
     def _top(self, count: int) -> tuple[Array, Array]:
         # KWC needs the whole spectrum: the source's to whiten it, and the target's for the block `ss`.
-        if self._request.may_sketch and self._request.source_need != "all" and self.summed is None:
+        if self._request.may_sketch and self._request.source_memory != "all" and self.summed is None:
             self._sketch = sketch_of(self.features, self._rows, count, self._request.seed, self._job)
         return super()._top(count) if self._sketch is None or self.summed else self._sketch[:2]
 

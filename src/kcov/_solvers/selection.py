@@ -7,8 +7,8 @@ duplicates are never taken and small clusters are not missed. The candidates cov
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._operators.kernels import Batch, refuse_overflow
 from .._inputs import chunks
+from .._operators.kernels import Batch, refuse_overflow
 from .._runtime.planner import PROPOSALS
 from .._runtime.resources import Job
 from .._typing import Array

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._linalg.sketch import PROBES, sketched_pairs
 from .._inputs.rows import Rows, call_beside
+from .._linalg.sketch import PROBES, sketched_pairs
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._linalg.krylov import Eigenpairs, Krylov
 from .._linalg.lapack import VECTOR_BYTES, top_pairs
 from .._linalg.operator_functions import resolvent_values
 from .._operators.gram import Gram
 from .._operators.kernels import Batch
-from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.errors import KernelOverflowError, NotConvergedError
-from .._runtime.needs import Need, in_turn
+from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.planner import NARROWEST
 from .._runtime.resources import Job
 from .._typing import Array
@@ -43,7 +43,7 @@ class Spectrum:
 
     def __post_init__(self) -> None:
         self.scale = float(self.rows.shares() @ self.batch.diagonal())
-        self._needs = planner.Eigenproblem(self.rows)
+        self._memory = planner.Eigenproblem(self.rows)
         self._lanes = VECTOR_BYTES // self.batch.kernel.dtype().itemsize
 
     def eigenpairs(self, count: int) -> Eigenpairs:
@@ -51,7 +51,7 @@ class Spectrum:
         count = min(count, length)
         block = self._eigen_block(count)
         floor = self.batch.kernel.epsilon * self.scale / 4 or np.finfo(np.float64).tiny
-        dense = self._needs.dense(count)
+        dense = self._memory.dense(count)
         if self._recomputing() > _COARSE_FROM and not dense_is_faster(length, count):
             with suppress(NotConvergedError, KernelOverflowError):
                 if (pairs := self._refined_from_single(count, float(floor))) is not None:
@@ -67,7 +67,7 @@ class Spectrum:
             if not _may_hide_copies(pairs.values, krylov.block, 100 * (self.tol * pairs.values + floor)):
                 return pairs
             if krylov.block < block:
-                self.job.require(self._needs.least(count, block), "this many repeated eigenvalues")
+                self.job.require(self._memory.least(count, block), "this many repeated eigenvalues")
                 break
             block = -(-count // self._lanes) * self._lanes
             del pairs, krylov
@@ -81,7 +81,7 @@ class Spectrum:
         length, count = values.shape
         groups = -(-count // 64)
         block = -(-count // (groups * self._lanes)) * self._lanes
-        dense = self._needs.dense(length)
+        dense = self._memory.dense(length)
         krylov = self._krylov(2 * NARROWEST, block, min(48 * block, 1024), dense, count)
         if krylov is not None:
             try:
@@ -110,17 +110,17 @@ class Spectrum:
         block, widest = NARROWEST * (1 + (count > 64)), max(2 * NARROWEST, count + 1)
         capacity, corrections = 12 * block + 4 * count, (1 + _CORRECTIONS) * count
         held = in_turn(
-            self._needs.krylov(block, capacity), self._needs.krylov(count, corrections + 2 * count)
+            self._memory.krylov(block, capacity), self._memory.krylov(count, corrections + 2 * count)
         )
         held += planner.copy_of(self.rows)
         named = kernel.mode == "plain" and not (kernel.single or callable(kernel.function))
-        fits = self._fits(held + self._needs.tiles(widest), widest)
+        fits = self._fits(held + self._memory.tiles(widest), widest)
         if not (named and fits and 2 * max(capacity, corrections) <= length):
             return None
         self.__dict__.pop("gram", None)
         with job.holding(held), np.errstate(over="ignore"):
             self.gram = Gram(self.batch, self.rows, widest, job, stores=False)
-            with job.holding(Need(gram_products=self.gram.size)):
+            with job.holding(MemoryEstimate(gram_products=self.gram.size)):
                 single = self.batch.converted(replace(kernel, single=True))
                 coarse = Gram(single, self.rows, max(block, count), job, with_means=False)
         krylov = Krylov(coarse.centred_times, length, block, capacity, _COARSE_PASSES, self.seed, job)
@@ -144,20 +144,20 @@ class Spectrum:
             return max(self._lanes, 8 if count <= 32 else 16)
         return 16 * (1 + (count > 64 or (count > 8 and recomputing > 100)))
 
-    def _fits(self, need: Need, block: int) -> bool:
-        return need.size + self._needs.tiles(block).size <= self.job.spare
+    def _fits(self, need: MemoryEstimate, block: int) -> bool:
+        return need.size + self._memory.tiles(block).size <= self.job.spare
 
-    def _open_gram(self, beside: Need, columns: int) -> None:
+    def _open_gram(self, beside: MemoryEstimate, columns: int) -> None:
         self.__dict__.pop("gram", None)  # its tiles go before the new ones come
         with self.job.holding(beside):
             self.gram = Gram(self.batch, self.rows, columns, self.job)
 
-    def _matrix(self, need: Need) -> Array:
-        self.job.require(need + self._needs.tiles(), f"the kernel matrix of {self.rows.name}")
+    def _matrix(self, need: MemoryEstimate) -> Array:
+        self.job.require(need + self._memory.tiles(), f"the kernel matrix of {self.rows.name}")
         self._open_gram(need, NARROWEST)
         return self.gram.centred_matrix()
 
-    def _krylov(self, kept: int, block: int, wanted: int, dense: Need, count: int) -> Krylov | None:
+    def _krylov(self, kept: int, block: int, wanted: int, dense: MemoryEstimate, count: int) -> Krylov | None:
         """The widest block up to `block` that fits, with up to `wanted` vectors. None if dense is better."""
         length = self.rows.count
         dense_fits = self._fits(dense, NARROWEST)
@@ -167,12 +167,12 @@ class Spectrum:
             capacity = min(planner.least_capacity(kept, width), length - width)
             if capacity < min(kept, count) + 2 * width:
                 continue
-            if not self._fits(self._needs.krylov(width, capacity), width):
+            if not self._fits(self._memory.krylov(width, capacity), width):
                 continue
             most = min(wanted, length - width) - width
-            while capacity <= most and self._fits(2 * self._needs.krylov(width, capacity + width), width):
+            while capacity <= most and self._fits(2 * self._memory.krylov(width, capacity + width), width):
                 capacity += width
-            self._open_gram(self._needs.krylov(width, capacity), width)
+            self._open_gram(self._memory.krylov(width, capacity), width)
             # Past this many passes, the dense route would have been done.
             passes = min(MAX_PASSES, math.ceil(length / width)) if dense_fits else MAX_PASSES
             return Krylov(self.gram.centred_times, length, width, capacity, passes, self.seed, self.job)

@@ -9,7 +9,7 @@ from .._api import aligners
 from .._api.growing import resumed
 from .._api.locks import lock_of
 from .._runtime import checks
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
 from .._typing import Data
 from ._base import FITTING, Estimator, target_weights, wrapping
@@ -87,13 +87,14 @@ class _Adapter(Estimator):
             stack = self._stack(X, sample_domain, reset=first)
             model._state, weights = None if first else self.model_._state, stack.weights(sample_weight)
             for name, mask in stack.domains(self._separate):
-                places = marked(mask)
-                own = None if weights is None or not weights[places].any() else weights[places]
+                indices = marked(mask)
+                own = None if weights is None or not weights[indices].any() else weights[indices]
                 if weights is None or own is not None or name == "target":
                     with reserving(
-                        stack.row_numbers(places) + Need(weights=16 * stack.count * (own is not None))
+                        stack.row_numbers(indices)
+                        + MemoryEstimate(weights=16 * stack.count * (own is not None))
                     ):
-                        model.partial_fit(stack.part(places), name, sample_weight=own)
+                        model.partial_fit(stack.part(indices), name, sample_weight=own)
             self.model_ = model
         return self
 

@@ -18,7 +18,7 @@ from .._inputs.holding import as_table, unwrap
 from .._inputs.opening import takes_any_cells
 from .._runtime import checks
 from .._runtime.errors import warn
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._typing import Array, Data, Result
 from ._stack import Stack, marked
 
@@ -30,7 +30,7 @@ class Split(NamedTuple):
     source: Array | slice
     target: Array | slice
     arguments: dict[str, Data]  # the weights and the groups, as the core takes them
-    held: Need
+    held: MemoryEstimate
 
 
 def wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
@@ -150,7 +150,9 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         if weights is not None:
             arguments["source_weight"] = weights[source]
             arguments["target_weight"] = target_weights(weights, target)
-        held = stack.row_numbers(source, target) + Need(weights_and_groups=8 * stack.count * len(arguments))
+        held = stack.row_numbers(source, target) + MemoryEstimate(
+            weights_and_groups=8 * stack.count * len(arguments)
+        )
         return Split(source, target, arguments, held)
 
     def _room(self) -> int:

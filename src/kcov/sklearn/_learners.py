@@ -10,10 +10,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._api import classifier, regressor
-from .._learning.report import Report
 from .._inputs import foreign
 from .._inputs.labels import accuracy, read_targets, require_given
-from .._runtime.needs import Need
+from .._learning.report import Report
+from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
 from .._typing import Array, Data
 from ._base import APPLYING, FITTING, Estimator, target_weights, wrapping
@@ -76,7 +76,7 @@ class _Learner(Estimator):
                     extras |= {"X_labelled": stack.part(stretch(own)), "y_labelled": plain(y[own])}
                 return self._new_model().fit(stack.part(source), y_source, stack.part(target), **extras)
 
-            with reserving(held + Need(labels=y_source.nbytes * y_source.flags.owndata)):
+            with reserving(held + MemoryEstimate(labels=y_source.nbytes * y_source.flags.owndata)):
                 ids = stack.ids[known]
                 self.model_ = fitted(target, known[~np.isin(ids, self._further)])
                 self.further_models_ = {
@@ -113,7 +113,7 @@ class _Learner(Estimator):
 
     def _to_score(self, stack: Stack, row_bytes: int) -> Data:
         """Predictions that are no output, and so count against the budget."""
-        with reserving(Need(predictions=(row_bytes + 3) * stack.count)):
+        with reserving(MemoryEstimate(predictions=(row_bytes + 3) * stack.count)):
             return self._applied("predict", stack)
 
     def _model_of(self, name: Any) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from .._inputs.holding import Held
 from .._inputs.labels import paired
 from .._inputs.opening import open_together, with_weights
 from .._inputs.rows import Layout, Rows
-from .._runtime.needs import Need
+from .._runtime.memory import MemoryEstimate
 from .._typing import Array, Data
 
 _FIRST_ROWS = 1024  # whose results show how many rows fit in the room
@@ -40,14 +40,14 @@ class Stack:
             raise ValueError(f"sample_domain has shape {ids.shape}, but one number for each row is needed")
         self.ids = np.broadcast_to(ids.reshape(-1), self.count)
 
-    def part(self, places: Array | slice) -> Held:
-        whole = isinstance(places, slice) and places == slice(0, self.count)
-        return self.held if whole else replace(self.held, part=places)
+    def part(self, indices: Array | slice) -> Held:
+        whole = isinstance(indices, slice) and indices == slice(0, self.count)
+        return self.held if whole else replace(self.held, part=indices)
 
-    def row_numbers(self, *parts: Array | slice) -> Need:
+    def row_numbers(self, *parts: Array | slice) -> MemoryEstimate:
         """The memory of views of these parts. Only an array is sliced with no list of its rows."""
         sliced = isinstance(self.held.data, np.ndarray) and all(isinstance(part, slice) for part in parts)
-        return Need(row_numbers=self.count * (3 if sliced else 11))
+        return MemoryEstimate(row_numbers=self.count * (3 if sliced else 11))
 
     def column(self, values: Data, name: str) -> Array:
         """The values as an array with an entry for each row."""
@@ -86,11 +86,11 @@ class Stack:
         for name, mask in self.domains(separate, further):
             start = 0
             while start < self.count:
-                places, start = start + np.flatnonzero(mask[start : start + step]), start + step
-                if len(places):
-                    values = computed(apply(self.part(stretch(places)), name))
+                indices, start = start + np.flatnonzero(mask[start : start + step]), start + step
+                if len(indices):
+                    values = computed(apply(self.part(stretch(indices)), name))
                     out = _Results(self.count, values) if out is None else out
-                    out.put(places, values)
+                    out.put(indices, values)
                     step = max(1, room // out.row_bytes)
         assert out is not None
         return out.whole()
@@ -105,17 +105,17 @@ class _Results:
         if self.dense is None:
             self.row_bytes = 16
 
-    def put(self, places: Array, values: Data) -> None:
+    def put(self, indices: Array, values: Data) -> None:
         if self.dense is None:
-            self.pieces.append((places, values))
+            self.pieces.append((indices, values))
         else:
-            self.dense[places] = values
+            self.dense[indices] = values
 
     def whole(self) -> Data:
         if self.dense is not None:
             return self.dense
-        places, values = zip(*self.pieces, strict=True)
-        return sp.vstack(values, format="csr")[np.argsort(np.concatenate(places))]
+        indices, values = zip(*self.pieces, strict=True)
+        return sp.vstack(values, format="csr")[np.argsort(np.concatenate(indices))]
 
 
 def empty_like(values: Data, count: int) -> Data:
@@ -123,10 +123,10 @@ def empty_like(values: Data, count: int) -> Data:
     return values.new_empty(shape) if foreign.is_tensor(values) else np.empty(shape, values.dtype)
 
 
-def stretch(places: Array) -> Array | slice:
+def stretch(indices: Array) -> Array | slice:
     """Neighbouring rows as a slice, which is read with no copy."""
-    first, last = int(places[0]), int(places[-1])
-    return slice(first, last + 1) if last - first + 1 == len(places) else places
+    first, last = int(indices[0]), int(indices[-1])
+    return slice(first, last + 1) if last - first + 1 == len(indices) else indices
 
 
 def marked(mask: Array) -> Array | slice:

@@ -13,7 +13,7 @@ from .._inputs.rows import Rows, call_beside, joined
 from .._runtime.errors import warn
 from .._runtime.planner import PROBE_ROWS
 from .._runtime.resources import Job
-from .bandwidth import settle
+from .bandwidth import resolve
 from .callables import evaluate
 from .kernels import UNIT_DIAGONAL, Kernel
 from .maps import KernelMap
@@ -37,20 +37,20 @@ def require_two_rows(rows: Rows) -> None:
         raise ValueError(f"{_title(rows)} has {amount}{weighted}, but a covariance needs at least 2")
 
 
-class Survey(NamedTuple):
+class ValidationResult(NamedTuple):
     kernel: Kernel  # settled on the data
     domains: list[Rows]
     summaries: list[Summary]  # none for samples that are not a table
 
 
-def survey(
+def validation_pass(
     kernel: Kernel,
     domains: Sequence[Rows],
     seed: int,
     job: Job,
     must_vary: bool = True,
     move: Callable[[Rows, Summary, Summary], Rows] | None = None,
-) -> Survey:
+) -> ValidationResult:
     """The resolved kernel, the domains and their summaries, from one validation pass over every row.
 
     It refuses what has no covariance. `move` brings each domain onto the last.
@@ -72,13 +72,13 @@ def survey(
     if callable(kernel.function):
         kernel = replace(kernel, gamma=None)
     else:
-        kernel = settle(kernel, domains, summaries, seed, job)
+        kernel = resolve(kernel, domains, summaries, seed, job)
     if callable(kernel.function) or (kernel.function == "poly" and kernel.coef0 < 0):
         samples = [rows.sample(-(-2 * PROBE_ROWS // max(2, len(domains))), seed) for rows in domains]
         kernel = replace(kernel, coarse=call_beside(samples, partial(_probe, kernel), job))
     if gamma_given and kernel.function in UNIT_DIAGONAL:
         _warn_if_narrow(kernel, domains[-1], seed, job)
-    return Survey(kernel, domains, summaries)
+    return ValidationResult(kernel, domains, summaries)
 
 
 def _summary_after_move(given: Rows, rows: Rows, before: Summary, job: Job) -> Summary:

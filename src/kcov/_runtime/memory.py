@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 
-class Need:
+class MemoryEstimate:
     """Bytes, by the name of the arrays that take them."""
 
     __slots__ = "_terms", "size"
@@ -12,14 +12,14 @@ class Need:
     def __init__(self, **arrays: int) -> None:
         self._terms, self.size = [*arrays.items()], sum(arrays.values())
 
-    def __add__(self, other: "Need") -> "Need":
+    def __add__(self, other: "MemoryEstimate") -> "MemoryEstimate":
         """A small fit adds hundreds of them, so names are matched only for a refusal."""
-        total = Need.__new__(Need)
+        total = MemoryEstimate.__new__(MemoryEstimate)
         total._terms, total.size = self._terms + other._terms, self.size + other.size
         return total
 
-    def __rmul__(self, copies: int) -> "Need":
-        total = Need.__new__(Need)
+    def __rmul__(self, copies: int) -> "MemoryEstimate":
+        total = MemoryEstimate.__new__(MemoryEstimate)
         total._terms, total.size = [(name, copies * size) for name, size in self._terms], copies * self.size
         return total
 
@@ -35,8 +35,8 @@ class Need:
         return sizes.most_common(1)[0][0].replace("_", " ")
 
 
-def together(needs: Iterable[Need]) -> Need:
-    return sum(needs, Need())
+def together(needs: Iterable[MemoryEstimate]) -> MemoryEstimate:
+    return sum(needs, MemoryEstimate())
 
 
 def smaller_counts(count: int, least: int) -> Iterator[int]:
@@ -46,11 +46,11 @@ def smaller_counts(count: int, least: int) -> Iterator[int]:
         yield size
 
 
-def first_within(ways_out: Iterable[tuple[str, Need]], spare: int) -> str:
+def first_within(ways_out: Iterable[tuple[str, MemoryEstimate]], spare: int) -> str:
     """The first advice with which the call would fit, or an empty string."""
     return next((advice for advice, need in ways_out if need.size <= spare), "")
 
 
-def in_turn(*needs: Need) -> Need:
+def in_turn(*needs: MemoryEstimate) -> MemoryEstimate:
     """The peak of stages that free their arrays as they end."""
     return max(needs, key=lambda need: need.size)

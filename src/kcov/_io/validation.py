@@ -6,22 +6,22 @@ from typing import Any, Literal, cast, get_args, get_origin
 
 import numpy as np
 
+from .._inputs import chunks
+from .._inputs.rows import Layout
 from .._learning.steps import appended
 from .._methods.offsets import Place
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.reservoir import Reservoir
-from .._inputs import chunks
-from .._inputs.rows import Layout
 from .._typing import Array
 from .codec import alternatives, saved_fields
-from .learner_checks import is_sound_part
+from .learner_checks import is_valid_part
 from .tags import TAGS
 
 
 def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
-    """A record may add an `is_sound` method of its own."""
+    """A record may add an `is_valid` method of its own."""
     _require(any(_conforms(value, option) for option in alternatives(hint)), name)
     if isinstance(value, tuple):
         for item in value:
@@ -90,7 +90,7 @@ def _fits(record: Any, layout: Layout) -> bool:
             sparse = layout.storage == "sparse" and used.dtype.kind == "i"
             return sparse and _are_columns(used, layout) and mean.shape == used.shape and count > 0
         case Reservoir(rows=rows) if layout.storage != "samples":
-            return _is_table(rows, layout) and record.is_sound()
+            return _is_table(rows, layout) and record.is_valid()
         case Batch(rows=rows) if layout.storage == "samples":
             return isinstance(rows, list | np.ndarray) and len(rows) > 0
         case Batch(kernel=kernel, rows=rows):
@@ -106,7 +106,7 @@ def _fits(record: Any, layout: Layout) -> bool:
                     for term in terms
                 )
             )
-    return record.is_sound() if hasattr(record, "is_sound") else is_sound_part(record, layout)
+    return record.is_valid() if hasattr(record, "is_valid") else is_valid_part(record, layout)
 
 
 def _is_table(rows: Any, layout: Layout) -> bool:
