@@ -46,6 +46,8 @@ def transfer(source: Array, target: Array, columns: Array, allowed: Array) -> Tr
     if ridge is not None and moved.any():
         # The ridge was fitted on columns that all have their gain, but only the moved ones will.
         left, right = ridge[0] * np.where(moved, 1, gain)[:, None], ridge[1][:, moved]
+        # In the order in which a file gives them back: BLAS rounds a product differently in the other.
+        left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
         steps.append(Mixing(columns, np.where(moved, wanted_mean, mean), left, right, columns[moved]))
     varies = variance > 0
     agreement = np.median(1 - errors[varies] / variance[varies]) if varies.any() else 1
