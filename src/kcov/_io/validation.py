@@ -10,6 +10,7 @@ from .._inputs import chunks
 from .._inputs.rows import Layout
 from .._learning.steps import appended
 from .._methods.offsets import Place
+from .._methods.stream import Stream
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
@@ -91,6 +92,8 @@ def _fits(record: Any, layout: Layout) -> bool:
             return sparse and _are_columns(used, layout) and mean.shape == used.shape and count > 0
         case Reservoir(rows=rows) if layout.storage != "samples":
             return _is_table(rows, layout) and record.is_valid()
+        case Stream(setup=setup) if setup.given_landmarks is not None and layout.storage != "samples":
+            return _is_table(setup.given_landmarks, layout) and record.is_valid()
         case Batch(rows=rows) if layout.storage == "samples":
             return isinstance(rows, list | np.ndarray) and len(rows) > 0
         case Batch(kernel=kernel, rows=rows):
