@@ -1,17 +1,19 @@
 """One small model of each kind. Run this with a new folder's path to write the fixtures of a new format."""
 
 import contextlib
+import re
 import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from support import domains, letter_kernel, words
+from support import assert_close, domains, letter_kernel, words
 
 import kcov
 
 UNITS = np.array([1, 100, 1, 0.01])
+FRACTION = re.compile(r"-?\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+)")
 
 
 def fitted_models():
@@ -34,7 +36,8 @@ def _fitted_models():
     single = Xs.astype(np.float32), Xt.astype(np.float32)
     extras = {"source_groups": ["source", "other"] * 12, "X_labelled": Xt[:4], "y_labelled": Xt[:4, 0]}
     grouped = kcov.KWC(2, center=True).fit(Xs, Xt, source_groups=extras["source_groups"])
-    streams, many = (kcov.KOT(2, gamma=0.5), kcov.KWC(2, gamma=0.5, landmarks=Xt[:6])), domains(50, 2, 4)[0]
+    streams = kcov.KOT(2, gamma=0.5), kcov.KWC(2, gamma=0.5, landmarks=Xt[:6], center=False)
+    many = domains(50, 2, 4)[0]
     return {
         "kwc": kcov.KWC(3).fit(Xs, Xt, source_weight=np.arange(24) % 3),
         "kwc_landmarks": kcov.KWC(2, kernel="laplacian", solver="landmarks", landmarks=Xt[:6]).fit(*single),
@@ -89,6 +92,16 @@ def behaviour(model):
         seen |= {domain: model.transform(X, domain) for domain in ("source", "target")}
         seen |= {"ss": blocks.ss, "ts": blocks.ts, "tt": blocks.tt}
     return seen
+
+
+def assert_as_recorded(seen, recorded, tolerance):
+    """Numbers within text may differ by round-off too: a stream is solved anew, on this processor."""
+    if recorded.dtype.kind != "U":
+        assert_close(seen, recorded, tolerance)
+        return
+    assert FRACTION.split(str(seen)) == FRACTION.split(str(recorded))
+    found, expected = (np.array(FRACTION.findall(str(text)), float) for text in (seen, recorded))
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
 if __name__ == "__main__":

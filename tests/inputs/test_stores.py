@@ -62,7 +62,9 @@ def test_backed_files_and_csc_are_not_converted_whole(kind, tmp_path):
     assert_close(scores, model.transform(X))
 
 
-@pytest.mark.parametrize("kind", ["coo", "lil", "bsr", "anndata view", "anndata backed csr view"])
+@pytest.mark.parametrize(
+    "kind", ["coo", "lil", "bsr", "sparse frame", "anndata view", "anndata backed csr view"]
+)
 def test_a_converted_container_counts_as_input(kind, tmp_path):
     X = domains(12_000, 2, 50)[0]
     model, held = kcov.KernelCovariance(1, n_threads=1).fit(X[:20]), TABLES[kind](X, tmp_path)

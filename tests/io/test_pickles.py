@@ -6,7 +6,7 @@ import joblib
 import numpy as np
 import pickled_models
 import pytest
-from support import assert_close
+from saved_models import assert_as_recorded
 
 import kcov
 
@@ -23,10 +23,7 @@ def test_released_pickles_still_load(path):
         assert {key.split(".")[0] for key in expected} == set(seen)
         for key, value in expected.items():
             name, part = key.split(".")
-            if value.dtype.kind == "U":
-                assert seen[name][part] == value
-            else:
-                assert_close(seen[name][part], value, 1e-4 if "landmarks" in name else 1e-9)
+            assert_as_recorded(seen[name][part], value, 1e-4 if "landmarks" in name else 1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::kcov.KcovWarning")

@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pytest
 import saved_models
+import scipy.sparse as sp
 from support import assert_close, domains, letter_kernel, traced_peak
 
 import kcov
@@ -47,6 +48,9 @@ def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
 def test_every_kind_has_a_fixture_of_the_current_format():
     assert {path.stem for path in FIXTURES if path.parent.name == "v4"} == set(MODELS)
     assert [MODELS[f"classifier_{kind}"].adapted_ for kind in ("aligned", "plain")] == [True, False]
+    for name, has_moments in (("kot_stream_held", False), ("kwc_stream_summed", True)):
+        with np.load(Path(__file__).parents[1] / f"fixtures/v4/{name}.npz") as archive:
+            assert any("moments" in member for member in archive) == has_moments
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -54,10 +58,7 @@ def test_released_files_still_open(path):
     seen = saved_models.behaviour(saved_models.load(path))
     with np.load(path.with_suffix(".expected.npz")) as expected:
         for name, value in expected.items():
-            if value.dtype.kind == "U":
-                assert seen[name] == value
-            else:
-                assert_close(seen[name], value, 1e-4 if "landmarks" in path.stem else 1e-9)
+            saved_models.assert_as_recorded(seen[name], value, 1e-4 if "landmarks" in path.stem else 1e-9)
 
 
 def test_column_names_are_kept(tmp_path):
@@ -128,6 +129,21 @@ def test_foreign_newer_and_boastful_files(tmp_path):
             member, {"descr": "<f8", "fortran_order": False, "shape": (10**12, 4)}
         )
     refused("claims the shape")
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("center", [True, False], ids=["held", "summed"])
+def test_a_streams_given_landmarks_are_checked(center, storage, tmp_path):
+    (Xs, Xt), path = domains(24, 20, 4), tmp_path / "model.npz"
+    model = kcov.KWC(2, gamma=0.5, landmarks=np.eye(4, dtype=int), center=center)
+    model.partial_fit(storage(Xs), "source").partial_fit(storage(Xt)).save(path)
+    assert_identical(kcov.load(path), model)
+    members = dict(np.load(io.BytesIO(path.read_bytes())))
+    name = "state.setup.given_landmarks" + ("" if storage is np.asarray else ".data")
+    for damaged in (members[name][None], members[name][..., 1:], members[name] * np.nan):
+        np.savez(path, **members | {name: damaged})
+        with pytest.raises(ValueError, match="damaged"):
+            kcov.load(path)
 
 
 def with_flipped_bytes(content, random):
