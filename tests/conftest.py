@@ -1,13 +1,28 @@
 import os
 import signal
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from kcov import _core
 from kcov._runtime.memory import MemoryEstimate
 from kcov._runtime.planner import Eigenproblem
 from kcov._solvers import spectrum
+
+THREADED = {"api", "backends", "inputs", "runtime", "test_core.py"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread_a_worker(request):
+    """Each of xdist's workers has one core, on which more threads only wait for each other.
+
+    The tests in THREADED keep the default, as do all tests without xdist. Others may ask for `n_threads`.
+    """
+    limited = hasattr(request.config, "workerinput") and THREADED.isdisjoint(request.node.nodeid.split("/"))
+    with threadpool_limits(1) if limited else nullcontext():
+        yield
 
 
 @pytest.fixture(params=["avx512", "avx2", "portable"])

@@ -1,11 +1,12 @@
 """The code samples of the pages and of the docstrings run, and links lead somewhere."""
 
 import doctest
-import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
+import sklearn
 from support import run_python
 
 ROOT = Path(__file__).parents[1]
@@ -15,10 +16,22 @@ PAGES = {
 SAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
 
 
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Samples write files, draw figures and configure scikit-learn. None of it outlasts the test."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    with sklearn.config_context():
+        yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 @pytest.mark.parametrize("page", [page for page in SAMPLES if SAMPLES[page]], ids=lambda page: page.name)
-def test_samples_run(page, tmp_path):
-    prelude = "import warnings, kcov; warnings.simplefilter('error', kcov.KcovWarning)\n"
-    run_python(prelude + "\n".join(SAMPLES[page]), cwd=tmp_path, env=os.environ | {"MPLBACKEND": "Agg"})
+@pytest.mark.usefixtures("scratch")
+def test_samples_run(page):
+    """With no name defined beforehand, and with kcov's warnings as errors."""
+    exec(compile("\n".join(SAMPLES[page]), f"the samples of {page.name}", "exec"), {"__name__": "__main__"})
 
 
 def test_cython_samples_are_part_of_the_example_package():
@@ -36,9 +49,8 @@ def test_links():
 
 
 @pytest.mark.parametrize("module", ["kcov", "kcov.plot", "kcov.sklearn"])
-def test_every_public_name_has_an_example_that_runs(module, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
+@pytest.mark.usefixtures("scratch")
+def test_every_public_name_has_an_example_that_runs(module):
     public, runner, failures = pytest.importorskip(module), doctest.DocTestRunner(verbose=False), []
     for name in public.__all__:
         docstring, path = getattr(public, name).__doc__, f"{module}.{name}"

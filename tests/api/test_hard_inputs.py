@@ -114,7 +114,7 @@ def test_means_agree_after_a_translation(method):
 def test_very_narrow_rbf(method, solver, count, gamma):
     Xs, Xt = np.random.default_rng(0).normal(size=(2, count, 8))
     with pytest.warns(kcov.KcovWarning, match="gamma.*too large"):
-        outputs = aligner(method, 10, gamma=gamma, solver=solver).fit_transform(Xs, Xt)
+        outputs = aligner(method, 10, gamma=gamma, solver=solver, landmarks=200).fit_transform(Xs, Xt)
     assert outputs[1].shape == (count, 10)
     assert np.isfinite(outputs).all()
 

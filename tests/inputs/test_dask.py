@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import METHODS, aligner, assert_close, domains, run_python
+from support import aligner, assert_close, domains, run_python
 
 import kcov
 from kcov._inputs.opening import open_together
@@ -28,8 +28,12 @@ def _cluster():
         yield
 
 
-@pytest.mark.parametrize("chunks", [(400, 8), (230, 3), ((1, 0, 699, 800), (8,))], ids=str)
-@pytest.mark.parametrize("method", METHODS)
+# The methods share the passes that meet the chunks, so they take turns.
+@pytest.mark.parametrize(
+    ("method", "chunks"),
+    [("kwc", (600, 5)), ("factor", ((1, 0, 699, 800), (8,))), ("mle", (400, 8))],
+    ids=str,
+)
 def test_any_chunking_gives_the_in_memory_result(method, chunks):
     Xs, Xt = domains(1500, 1500)
     model = aligner(method, 4, solver="landmarks", landmarks=60, random_state=5)
@@ -72,7 +76,7 @@ def test_only_landmarks_and_moments_reach_the_client(monkeypatch):
         return np.random.default_rng(start[0, 0]).normal(size=(5000, 6))
 
     X = da.arange(4, chunks=1)[:, None].map_blocks(block, chunks=(5000, 6), meta=np.empty((0, 0)))
-    for method in METHODS:
+    for method in ("kwc", "factor"):  # "mle" makes the passes of "factor"
         assert aligner(method, 3, landmarks=50).fit_transform(X, 2 * X)[1].std().compute() > 0
     assert read_here == []
 

@@ -18,9 +18,10 @@ import kcov
 FIXTURES = sorted(
     path for path in (Path(__file__).parents[1] / "fixtures").glob("*/*.npz") if "." not in path.stem
 )
-FUZZED = [
-    path for path in FIXTURES if path.parent.name in ("v1", "v4") or path.match("v3/*ss*")
-]  # v2 and v3 differ in the learners
+# Formats 2 and 3 differ from 4 only in the learners.
+EDITED = [path for path in FIXTURES if path.parent.name in ("v1", "v4") or path.match("v3/*ss*")]
+# Flipped bytes stop at the archive's checksums, whatever model it holds.
+FLIPPED = [path for path in FIXTURES if path.match("v[14]/kot_*")]
 MODELS = saved_models.fitted_models()
 
 
@@ -203,8 +204,11 @@ def with_an_edited_part(content, random):
 
 
 @pytest.mark.skipif(not hasattr(signal, "alarm"), reason="the time cap needs SIGALRM")
-@pytest.mark.parametrize("damage", [with_flipped_bytes, with_an_edited_part])
-@pytest.mark.parametrize("original", FUZZED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize(
+    ("original", "damage"),
+    [(path, with_flipped_bytes) for path in FLIPPED] + [(path, with_an_edited_part) for path in EDITED],
+    ids=lambda value: f"{value.parent.name}/{value.stem}" if isinstance(value, Path) else None,
+)
 def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_path):
     random, path, refusals = np.random.default_rng(len(original.stem)), tmp_path / original.name, []
 

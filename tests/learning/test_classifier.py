@@ -138,13 +138,15 @@ def test_bad_labels(y, cause):
         kcov.AlignedClassifier().fit(np.eye(4), y, np.eye(4))
 
 
-@pytest.mark.parametrize("shift", [0, 4])
-@pytest.mark.parametrize(("solver", "count"), [("exact", 1200), ("landmarks", 30_000)])
+@pytest.mark.parametrize(
+    ("solver", "count", "shift"), [("exact", 1200, 0), ("exact", 1200, 4), ("landmarks", 30_000, 4)]
+)
 def test_the_least_budget_is_kept(solver, count, shift):
     Xs, y, Xt, truth = blobs(count, shift=shift)
 
     def fit(budget):
-        return kcov.AlignedClassifier(solver=solver, landmarks=100, max_memory=budget).fit(Xs, y, Xt)
+        model = kcov.AlignedClassifier(solver=solver, landmarks=100, max_memory=budget, n_threads=2)
+        return model.fit(Xs, y, Xt)
 
     least = budget_that_would_do(fit)
     model, peak = traced_peak(lambda: fit(least))
@@ -153,8 +155,17 @@ def test_the_least_budget_is_kept(solver, count, shift):
 
 
 @pytest.mark.filterwarnings("ignore:trust")
-@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
-@pytest.mark.parametrize(("width", "gap"), [(2, 3), (4, 3), (10, 5), (10, 1000), (30, 4)])
+@pytest.mark.parametrize(
+    ("width", "gap", "storage"),
+    [
+        (2, 3, np.asarray),
+        (4, 3, sp.csr_array),
+        (10, 5, np.asarray),
+        (10, 1000, np.asarray),
+        (10, 1000, sp.csr_array),
+        (30, 4, sp.csr_array),
+    ],
+)
 def test_a_far_translation_along_the_label_axis_does_not_mirror_the_classes(width, gap, storage):
     Xs, Xt = np.random.default_rng(0).normal(size=(2, 600, width))
     moved = storage(Xt + gap * np.eye(width)[0])

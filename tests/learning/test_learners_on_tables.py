@@ -87,7 +87,7 @@ def test_thousands_of_levels_stay_within_the_budget():
     )
     y = X["x"].to_numpy() + 2 * (X["shop"] == "2").to_numpy()
     assert X["shop"].nunique() > 2000
-    model = kcov.AlignedRegressor(landmarks=100, max_memory="160MB")
+    model = kcov.AlignedRegressor(landmarks=100, max_memory="160MB", n_threads=2)
     assert traced_peak(lambda: model.fit(X[:19_000], y[:19_000], X[19_000:]))[1] < 160e6
     assert model.score(X[19_000:], y[19_000:]) > 0.98
 

@@ -254,7 +254,7 @@ def test_a_refusal_quotes_a_budget_that_is_kept():
     X, y, groups = sites(*[{}] * 5, count=6000)
 
     def fit(budget):
-        model = kcov.AlignedRegressor(max_memory=budget, landmarks=100)
+        model = kcov.AlignedRegressor(max_memory=budget, landmarks=100, n_threads=2)
         return model.fit(X, y, X[::-1], source_groups=groups)
 
     budget = budget_that_would_do(fit)

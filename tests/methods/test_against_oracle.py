@@ -10,6 +10,7 @@ from sklearn.decomposition import KernelPCA
 from support import METHODS, aligner, assert_close, assert_same_geometry, domains
 
 import kcov
+from kcov import _core
 
 D, RHO, GAMMA = 4, 2e-4, 0.25
 TOLERANCE = {np.float64: 1e-6, np.float32: 1e-3}
@@ -40,7 +41,16 @@ def check(model, parts, expected, dtype):
         assert_close(getattr(K, block), getattr(expected, block), TOLERANCE[dtype])
 
 
-@pytest.mark.usefixtures("vector_path", "route")
+@pytest.fixture
+def paths_in_turn(method):
+    """One vector path a method, so that each path still meets every kernel, precision and storage."""
+    available = _core.vector_paths()
+    _core.use_vector_path(available[METHODS.index(method) % len(available)])
+    yield
+    _core.use_vector_path(available[0])
+
+
+@pytest.mark.usefixtures("paths_in_turn", "route")
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("kernel", oracle.KERNELS)

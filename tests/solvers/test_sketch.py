@@ -1,5 +1,7 @@
 """The sketch behind solver="auto", against the alignment of explicit Nyström features."""
 
+from functools import cache
+
 import numpy as np
 import oracle
 import pytest
@@ -31,14 +33,21 @@ def flat():
     return tuple(random.random((2, ROWS, 300)) * (random.random((2, ROWS, 300)) < 0.03))
 
 
-def fitted(method, Xs, Xt, holder=np.asarray, weights=None, **settings):
+@cache
+def explicit(make):
+    """The rows, the landmarks, and the rows' Nyström features."""
+    Xs, Xt = make()
+    L = np.vstack([Xs[: LANDMARKS // 2], Xt[: LANDMARKS // 2]])
+    whitening = oracle.power(oracle.kernel("rbf", L, L, GAMMA), -0.5)
+    return Xs, Xt, L, *(oracle.kernel("rbf", X, L, GAMMA) @ whitening for X in (Xs, Xt))
+
+
+def fitted(method, make, holder=np.asarray, weights=None, **settings):
     """The outputs, the stages that were run, and the same outputs from the full moments."""
-    L, stages = np.vstack([Xs[: LANDMARKS // 2], Xt[: LANDMARKS // 2]]), set()
+    (Xs, Xt, L, Fs, Ft), stages = explicit(make), set()
     settings |= {"gamma": GAMMA, "rho": RHO, "landmarks": L, "center": False}
     model = aligner(method, AXES, progress=lambda stage, *_: stages.add(stage), **settings)
     outputs = model.fit_transform(holder(Xs), holder(Xt), target_weight=weights)
-    whitening = oracle.power(oracle.kernel("rbf", L, L, GAMMA), -0.5)
-    Fs, Ft = (oracle.kernel("rbf", X, L, GAMMA) @ whitening for X in (Xs, Xt))
     Fs, Ft = Fs - Fs.mean(axis=0), Ft - np.average(Ft, axis=0, weights=weights)
     covariances = oracle.covariance(Fs), np.cov(Ft.T, aweights=weights, bias=True)
     return outputs, stages, oracle.align(method, Fs, Ft, *covariances, AXES, model.rho)
@@ -60,7 +69,7 @@ def test_a_decaying_spectrum_needs_no_moments(method, holder, request):
     if holder == "dask":
         holders["dask"] = lambda X: pytest.importorskip("dask.array").from_array(X, (1500, 24))
     weights = np.arange(ROWS) % 3 if holder in ("float64", "dask") else None
-    outputs, stages, expected = fitted(method, *decaying(), holders[holder], weights)
+    outputs, stages, expected = fitted(method, decaying, holders[holder], weights)
     assert holder == "dask" or "sketch of X_target" in stages
     assert "moments of X_target" not in stages
     for actual, full in zip(outputs, expected, strict=True):
@@ -68,14 +77,14 @@ def test_a_decaying_spectrum_needs_no_moments(method, holder, request):
 
 
 def test_a_flat_spectrum_is_as_accurate():
-    outputs, stages, expected = fitted("factor", *flat(), sp.csr_array)
+    outputs, stages, expected = fitted("factor", flat, sp.csr_array)
     assert "sketch of X_target" in stages
     assert max(map(gram_distance, outputs, expected)) < 5e-3
 
 
 @pytest.mark.parametrize(("method", "solver"), [("kwc", "auto"), ("mle", "landmarks")])
 def test_kwc_and_an_explicit_solver_keep_the_full_moments(method, solver):
-    outputs, _, expected = fitted(method, *decaying(), solver=solver)
+    outputs, _, expected = fitted(method, decaying, solver=solver)
     assert max(map(gram_distance, outputs, expected)) < 1e-6
 
 

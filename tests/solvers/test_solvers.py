@@ -30,7 +30,7 @@ def test_budgets_from_tiny_to_ample_agree_and_are_kept(method, storage):
     Xs, Xt = map(storage, domains(1300, 1200))
 
     def fit(budget):
-        model = aligner(method, 6, max_memory=budget)
+        model = aligner(method, 6, max_memory=budget, n_threads=2)
         return model, model.fit_transform(Xs, Xt)
 
     least, (_, expected) = budget_that_would_do(fit), fit("1GB")
@@ -122,7 +122,7 @@ def test_passes_in_float32_end_at_the_residuals_of_float64(decay, unit, weighted
         return multiply(gram, vectors)
 
     monkeypatch.setattr(Gram, "centred_times", counted)
-    model = kcov.KernelCovariance(6, gamma=0.02 / unit**2, max_memory="24MB")
+    model = kcov.KernelCovariance(6, gamma=0.02 / unit**2, max_memory="24MB", n_threads=2)
     scores, peak = traced_peak(
         lambda: model.fit_transform(X * unit, sample_weight=shares if weighted else None)
     )
@@ -178,7 +178,7 @@ def test_float32_landmarks_agree_with_float64(method, width):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_the_defaults_keep_their_budget_on_400_000_rows(dtype):
     Xs, Xt = np.random.default_rng(0).normal(size=(2, 400_000, 5)).astype(dtype)
-    model, peak = traced_peak(lambda: kcov.KOT(landmarks=128, max_memory="24MB").fit(Xs, Xt))
+    model, peak = traced_peak(lambda: kcov.KOT(landmarks=128, max_memory="24MB", n_threads=2).fit(Xs, Xt))
     assert (model.solver_, model.n_components_) == ("landmarks", 30)
     assert peak < 24e6
 
@@ -233,7 +233,7 @@ def test_kwc_refuses_a_rho_that_it_cannot_honour(rho):
 @pytest.mark.parametrize("block", ["ss", "ts", "tt"])
 def test_the_invariant_kernel_keeps_the_budget_that_it_quotes(block):
     Xs, Xt = (np.round(9 * X).astype(np.int8) for X in domains(700, 600, 500))
-    model = kcov.KWC(3).fit(Xs, Xt)
+    model = kcov.KWC(3, n_threads=2).fit(Xs, Xt)
 
     def compute(budget):
         model.max_memory = budget
