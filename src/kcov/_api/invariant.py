@@ -12,7 +12,7 @@ from .._inputs.labels import read_groups
 from .._inputs.rows import Layout, Rows, rows_of
 from .._inputs.tensors import blank, delivered
 from .._io.files import for_pickle, from_pickle
-from .._io.format1 import plain_blocks  # keep
+from .._io.format1 import plain_blocks
 from .._methods.alignment import Alignment, Domain
 from .._methods.formulas import untruncated_kwc
 from .._methods.recipe import place_of, plain_name
@@ -97,7 +97,11 @@ class InvariantKernel:
         return (
             portable_settings(vars(self), fitted=True)
             | plain
-            | {"_home": None, "_fitted": for_pickle(self._fitted), "_idle_job": self._idle_job.arguments}
+            | {
+                "_device_name": None,
+                "_fitted": for_pickle(self._fitted),
+                "_idle_job": self._idle_job.arguments,
+            }
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
