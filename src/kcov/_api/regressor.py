@@ -7,29 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import chunks, tensors
+from .._correcting.applying import corrected_rows
+from .._inputs import tensors
 from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import read_targets
 from .._inputs.opening import is_sparse, with_weights
 from .._inputs.rows import Rows
-from .._learning.predictor import Function, steps_memory
+from .._learning.predictor import Function
 from .._learning.regressor import RegressorFit
-from .._learning.steps import Steps, stepped, through
 from .._operators.ops import Ops
-from .._operators.rowwise import RowInfo, map_rows, sum_rows
+from .._operators.rowwise import RowInfo, sum_rows
 from .._runtime import checks
 from .._runtime.errors import warn
-from .._runtime.memory import MemoryEstimate
-from .._runtime.resources import Job
-from .._runtime.tiling import ChunkPlan
 from .._solvers.request import Request
 from .._typing import Array, Chunk, Data
 from .learner import Learner, stored
-
-READ_AHEAD = MemoryEstimate(
-    rows_read_ahead=8_000_000
-)  # with less, a file or a frame would be read row by row
-_PIECE_ENTRY = 24  # bytes: a value and its column, in its piece and while the pieces are joined
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -173,19 +165,3 @@ def _squares(function: Function, middle: Array, chunk: Chunk, ops: Ops, info: Ro
     """The weighted sums of the squared errors of the function, and of those of a constant."""
     truth, weights = ops.put(info.labels), ops.put(info.weights)
     return [weights @ (truth - guess) ** 2 for guess in (function.evaluate(chunk, ops), ops.constant(middle))]
-
-
-def corrected_rows(rows: Rows, steps: Steps, job: Job) -> Data:
-    """The rows after the steps, in their own storage."""
-    if rows.layout.storage == "sparse" and rows.count:
-        return rows.map(partial(_sparse_rows, steps), rows.layout.width, job)
-    return map_rows(rows, job, partial(through, steps), rows.layout.width, steps_memory(rows, steps))
-
-
-def _sparse_rows(steps: Steps, rows: Rows, job: Job) -> Chunk:
-    chunk_plan = ChunkPlan(stepped(rows, steps))
-    with job.holding(MemoryEstimate(pieces_of_the_result=_PIECE_ENTRY * rows.entries(rows.count))):
-        job.require(chunk_plan.least() + READ_AHEAD, f"the tiles of {rows.name}")
-        return chunks.concatenate(
-            [chunk.astype(rows.result_dtype) for chunk in chunk_plan.plan(job, 0).chunks()]
-        )

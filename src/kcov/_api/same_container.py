@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._correcting.applying import corrected_rows
 from .._inputs import chunks, foreign
 from .._inputs.encoding import has_other_columns
 from .._inputs.holding import Held
@@ -14,9 +15,9 @@ from .._inputs.readers import ListReader
 from .._inputs.rows import Rows
 from .._operators.rowwise import map_rows
 from .._runtime.memory import MemoryEstimate
+from .._runtime.planner import READ_AHEAD
 from .._runtime.resources import Job
 from .._typing import Array, Data
-from .regressor import READ_AHEAD, corrected_rows
 
 _EXACT_INTEGERS = 2**53
 

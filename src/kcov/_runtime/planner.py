@@ -17,6 +17,7 @@ PROPOSALS = 96  # of landmarks at once
 ROOT_ROWS = 256  # added to a QR factor at once
 ROTATED_COLUMNS = 1024  # of a Krylov basis at once
 SIGN_SAMPLE = 4096  # rows that decide the signs of the axes
+READ_AHEAD = MemoryEstimate(rows_read_ahead=8_000_000)  # with less, a file or a frame is read row by row
 _SLOW_BLOCK = 2**21  # numbers on the left of a tile that is no matrix product, so that Ctrl-C is prompt
 
 
