@@ -7,47 +7,27 @@ from typing import Any, Self
 import numpy as np
 
 from .._inputs.labels import read_groups
-from .._methods.alignment import Alignment
+from .._io import format1
 from .._methods.fitting import Groups, fit_alignment
 from .._methods.formulas import COVARIANCES
 from .._methods.recipe import Recipe, plain_name
-from .._methods.stream import Stream
 from .._operators.validation import require_two_rows
 from .._runtime import checks
 from .._solvers.choice import EXACT_ROWS
-from .._typing import Array, Data
+from .._typing import Data
+from .covariance import AxesModel
 from .growing import with_batch, with_source
 from .invariant import InvariantKernel
 from .locks import lock_of
-from .model import Model
 from .settings import recipe_of, validate_request
 
 
 @dataclass(eq=False, repr=False)
-class Aligner(Model[Alignment]):
-    n_components: int = 30
-    rho: float | None = field(default=None, kw_only=True)
+class Aligner(AxesModel):
     center: bool | None = field(default=None, kw_only=True)
 
-    _state_type = Alignment | Stream
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"center": False} | state)  # pickles of format 1 have no such setting
-
-    @property
-    def n_components_(self) -> int:
-        """The number of output columns."""
-        return len(self._fitted.variances)
-
-    @property
-    def eigenvalues_(self) -> Array:
-        """The target's variances along its axes, (`n_components_`,), descending, in the units of `rho`."""
-        return self._fitted.eigenvalues
-
-    @property
-    def rho_(self) -> float:
-        """The regulariser that was used."""
-        return self._fitted.rho
+        super().__setstate__(format1.ALIGNER_SETTINGS | state)
 
     @property
     def captured_variance_(self) -> dict[Any, float]:
@@ -87,9 +67,8 @@ class Aligner(Model[Alignment]):
         source_groups: Data | None = None,
     ) -> tuple[Data, Data]:
         """The source's and the target's coordinates after `fit`, each (rows, `n_components_`)."""
-        source, target = self._fit(
-            X_source, X_target, (source_weight, target_weight), source_groups, outputs=True
-        )
+        weights = source_weight, target_weight
+        source, target = self._fit(X_source, X_target, weights, source_groups, outputs=True)
         return source, target
 
     def partial_fit(self, X: Data, domain: Hashable = "target", *, sample_weight: Data | None = None) -> Self:
@@ -162,9 +141,8 @@ class Aligner(Model[Alignment]):
     ) -> list[Data]:
         recipe, groups = self._recipe(), None
         weighed = {"source_weight": weights[0], "target_weight": weights[1]}
-        request = replace(
-            validate_request(self, {"X_source": source, "X_target": target}, weighed), wants_scores=outputs
-        )
+        request = validate_request(self, {"X_source": source, "X_target": target}, weighed)
+        request = replace(request, wants_scores=outputs)
         if names is not None:
             require_two_rows(request.domains[0])
             distinct, codes = read_groups(names, request.domains[0], "source_groups")

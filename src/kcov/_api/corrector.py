@@ -1,9 +1,8 @@
 """Giving a target's rows back as the source would have measured them."""
 
-import numbers
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from .._correcting.stored import ByGroup, Correction, Group
 from .._correcting.tables import LINEAR
 from .._inputs import foreign
 from .._inputs.holding import as_table, unwrap
-from .._inputs.labels import read_groups
+from .._inputs.labels import with_groups
 from .._inputs.opening import open_tables
 from .._inputs.rows import Layout, Rows
 from .._io.files import for_pickle, from_pickle, write_model
@@ -27,13 +26,12 @@ from .._runtime.resources import Job
 from .._solvers.request import Setup
 from .._typing import Array, Data, Progress
 from .model import Model
+from .portable import savable_settings
 from .same_container import like
 from .settings import DEFAULT_MEMORY
 
 _LEAST_ROWS, _LEAST_PAIRS = 5, 3
-_STEPS = MemoryEstimate(
-    corrected_chunks=2**23
-)  # the steps make a few copies of a chunk, which takes up to 1 MB
+_STEPS = MemoryEstimate(corrected_chunks=2**23)  # a few copies of a chunk, which takes up to 1 MB
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -105,9 +103,9 @@ class Corrector:
                 f"{source.count} rows and X_target has {target.count}"
             )
         allowed = None if self.columns is None else _places(_listed(self.columns), source.layout)
-        names, target = (
-            ((), target) if target_groups is None else _grouped(target, target_groups, "target_groups")
-        )
+        names: tuple[Any, ...] = ()
+        if target_groups is not None:
+            names, target = _grouped(target, target_groups, "target_groups")
         _require_rows(source, target, names, _LEAST_PAIRS if paired else _LEAST_ROWS)
         with job:
             groups, cautions = zip(*fitted_groups(source, target, allowed, paired, seed, job), strict=True)
@@ -143,10 +141,8 @@ class Corrector:
             names, rows = _grouped(rows, domain, "domain")
         groups = tuple(map(self._group, names)) or fitted.groups[:1]
         moved = np.unique(np.concatenate([group.moved for group in groups]))
-        with (
-            job,
-            job.holding(_STEPS + MemoryEstimate(row_numbers=10 * rows.count * (rows.groups is not None))),
-        ):
+        row_numbers = MemoryEstimate(row_numbers=10 * rows.count * (rows.groups is not None))
+        with job, job.holding(_STEPS + row_numbers):
             return like(X, table, replace(rows, step=ByGroup(groups)), moved, job)
 
     def _lazily(self, query: Data, domain: Data) -> Data:
@@ -180,11 +176,8 @@ class Corrector:
             Used as given. A file that is there already stays whole if the save fails.
         """
         self._job()  # settings that load would refuse
-        settings = {item.name: getattr(self, item.name) for item in fields(Corrector)} | {
-            "columns": None if self.columns is None else _listed(self.columns),
-            "random_state": self.random_state if isinstance(self.random_state, numbers.Integral) else None,
-            "progress": self.progress is True,
-        }
+        settings = savable_settings(self, Corrector)
+        settings["columns"] = None if self.columns is None else _listed(self.columns)
         write_model(path, "Corrector", settings, self._fitted)
 
     def _with(self, state: Correction) -> Self:
@@ -232,9 +225,8 @@ def _places(columns: list[Any], layout: Layout) -> Array:
 
 def _grouped(rows: Rows, groups: Data, argument: str) -> tuple[tuple[Any, ...], Rows]:
     """The groups' names, and the rows with each one's place among those."""
-    found, indices = read_groups(groups, rows, argument)
-    names = tuple(found if found.dtype.kind in "mM" else found.tolist())
-    return names, replace(rows, groups=indices.astype(np.min_scalar_type(len(names))))
+    names, rows = with_groups(rows, groups, argument)
+    return tuple(names if names.dtype.kind in "mM" else names.tolist()), rows
 
 
 def _require_rows(source: Rows, target: Rows, names: tuple[Any, ...], least: int) -> None:

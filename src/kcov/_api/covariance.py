@@ -19,7 +19,32 @@ from .settings import recipe_of, validate_request
 
 
 @dataclass(eq=False, repr=False)
-class KernelCovariance(Model[Alignment]):
+class AxesModel(Model[Alignment]):
+    """A model whose outputs lie on principal axes: those of its one sample, or of its target."""
+
+    n_components: int = 30
+    rho: float | None = field(default=None, kw_only=True)
+
+    _state_type = Alignment | Stream
+
+    @property
+    def n_components_(self) -> int:
+        """The number of output columns."""
+        return len(self._fitted.variances)
+
+    @property
+    def eigenvalues_(self) -> Array:
+        """The variances along the principal axes, (`n_components_`,), descending, in the units of `rho`."""
+        return self._fitted.eigenvalues
+
+    @property
+    def rho_(self) -> float:
+        """The regulariser that was used."""
+        return self._fitted.rho
+
+
+@dataclass(eq=False, repr=False)
+class KernelCovariance(AxesModel):
     """Kernel PCA scores, (rows, n_components), and the leading part of the covariance in feature space.
 
     Parameters
@@ -47,26 +72,7 @@ class KernelCovariance(Model[Alignment]):
     ((100, 3), True)
     """
 
-    n_components: int = 30
-    rho: float | None = field(default=None, kw_only=True)
     covariance: str = field(default="mle", kw_only=True)
-
-    _state_type = Alignment | Stream
-
-    @property
-    def n_components_(self) -> int:
-        """The number of output columns."""
-        return len(self._fitted.variances)
-
-    @property
-    def eigenvalues_(self) -> Array:
-        """The variances along the axes, (`n_components_`,), descending, in the units of `rho`."""
-        return self._fitted.eigenvalues
-
-    @property
-    def rho_(self) -> float:
-        """The regulariser that was used."""
-        return self._fitted.rho
 
     @property
     def covariance_(self) -> Array:

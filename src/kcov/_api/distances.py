@@ -1,7 +1,7 @@
 """How far apart two samples are in a kernel's feature space."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._inputs.opening import open_together
 from .._inputs.rows import Rows
@@ -138,9 +138,7 @@ def bures_distance(
     """
     resources = device, max_memory, n_threads
     asked = checked_kernel(kernel, gamma, degree, coef0)
-    return math.sqrt(
-        _squared_gaps(X_source, X_target, asked, max_rows, checks.seed(random_state), resources)[1]
-    )
+    return math.sqrt(_squared_gaps(X_source, X_target, asked, max_rows, random_state, *resources)[1])
 
 
 def wasserstein_distance(
@@ -181,9 +179,7 @@ def wasserstein_distance(
     """
     resources = device, max_memory, n_threads
     asked = checked_kernel(kernel, gamma, degree, coef0)
-    return math.sqrt(
-        sum(_squared_gaps(X_source, X_target, asked, max_rows, checks.seed(random_state), resources))
-    )
+    return math.sqrt(sum(_squared_gaps(X_source, X_target, asked, max_rows, random_state, *resources)))
 
 
 def _open(
@@ -199,14 +195,10 @@ def _open(
 
 
 def _squared_gaps(
-    X_source: Data,
-    X_target: Data,
-    kernel: Kernel,
-    max_rows: object,
-    seed: int,
-    resources: tuple[object, object, object],
+    X_source: Data, X_target: Data, kernel: Kernel, max_rows: object, random_state: object, *resources: Any
 ) -> tuple[float, float]:
     """The squared distances between the means and between the covariances."""
+    seed = checks.seed(random_state)
     opened = _open(X_source, X_target, kernel.function, max_rows, seed)
     with job_for(kernel.function, opened[0], *resources) as job:
         return squared_gaps(kernel, *opened, seed, job)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._inputs.labels import read_groups
+from .._inputs.labels import with_groups
 from .._inputs.opening import open_tables
 from .._inputs.rows import Rows
 from .._learning.merging import merged
@@ -67,8 +67,8 @@ def _in_batches(rows: Rows, batches: Data) -> tuple[Rows, int]:
     """The rows with their batches as `groups`, and the number of those."""
     if not rows.count:
         raise ValueError(f"{rows.name} has no rows")
-    names, groups = read_groups(batches, rows, "batches")
-    sizes = np.bincount(groups)
+    names, rows = with_groups(rows, batches, "batches")
+    sizes = np.bincount(np.asarray(rows.groups))
     if len(small := np.flatnonzero(sizes < _FEWEST_ROWS)):
         listed = ", ".join(
             f"{name!r} has {size}"
@@ -79,4 +79,4 @@ def _in_batches(rows: Rows, batches: Data) -> tuple[Rows, int]:
             f"{f' ({len(small)} such batches in all)' * (len(small) > 5)}: "
             "leave such rows out, or join them to a like batch"
         )
-    return replace(rows, groups=groups.astype(np.min_scalar_type(len(names)))), len(names)
+    return rows, len(names)

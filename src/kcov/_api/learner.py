@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._inputs.labels import read_groups
+from .._inputs.labels import with_groups
 from .._inputs.opening import open_like, open_tables
 from .._inputs.rows import Rows
 from .._learning.fitting import Fit
@@ -117,9 +117,8 @@ class Learner(Model[Predictor]):
         )
         (source, target), names = request.domains, ()
         if source_groups is not None:
-            found, groups = read_groups(source_groups, source, "source_groups")
+            found, source = with_groups(source, source_groups, "source_groups")
             names = tuple(plain_name(name, "source_groups") for name in found)
-            source = replace(source, groups=groups.astype(np.min_scalar_type(len(names))))
         for rows in (source, target):
             require_two_rows(rows)
         if _is_auto(self.landmarks):

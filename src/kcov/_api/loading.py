@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from .._correcting.stored import Correction
+from .._io import format1
 from .._io.codec import Fitted
 from .._io.files import read_model
 from .._learning.predictor import Predictor
@@ -55,19 +56,17 @@ def _restore(name: str, settings: dict[str, Any], state: Fitted) -> Any:
         return Corrector(**settings)._with(state)
     settings["kernel"] = settings["kernel"] or state.setup.kernel.function
     if settings["landmarks"] is None:
-        settings["landmarks"] = (
-            Model.landmarks if state.setup.given_landmarks is None else state.setup.given_landmarks
-        )
+        given = state.setup.given_landmarks
+        settings["landmarks"] = Model.landmarks if given is None else given
     if isinstance(state, Predictor):
         matches = (state.classes is not None) == (name == "AlignedClassifier")
     else:
-        matches = (len(getattr(state, "domains", None) or getattr(state, "parts", ())) > 1) == (
-            name in ("KWC", "KOT")
-        )
+        domains = getattr(state, "domains", None) or getattr(state, "parts", ())
+        matches = (len(domains) > 1) == (name in ("KWC", "KOT"))
     if not matches:
         raise ValueError("its state does not match its class")
     if name in ("KWC", "KOT"):
-        settings.setdefault("center", False)  # format 1 has no such setting
+        settings = format1.ALIGNER_SETTINGS | settings
     model = _CLASSES[name](**settings)
     model._job(model.kernel)
     model._state = state

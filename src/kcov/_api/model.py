@@ -19,7 +19,7 @@ from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
 from .locks import lock_of
-from .portable import KeepsDeviceInCopies, portable_settings
+from .portable import KeepsDeviceInCopies, portable_settings, savable_settings
 from .settings import DEFAULT_MEMORY, SETTINGS_DOC, job_for, with_settings
 
 State = TypeVar("State", bound=Fitted)
@@ -51,16 +51,11 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         self._state: Any = None
 
     def __repr__(self) -> str:
-        values = (
-            (item, getattr(self, item.name)) for item in sorted(fields(self), key=lambda f: bool(f.kw_only))
-        )
-        changed = [
-            f"{item.name}={value!r}"
-            if not hasattr(value, "shape") or value.shape == ()
-            else f"{item.name}=..."
-            for item, value in values
-            if type(value) is not type(item.default) or value != item.default
-        ]
+        changed = []
+        for item in sorted(fields(self), key=lambda item: bool(item.kw_only)):
+            value = getattr(self, item.name)
+            if type(value) is not type(item.default) or value != item.default:
+                changed.append(f"{item.name}={repr(value) if getattr(value, 'shape', ()) == () else '...'}")
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -127,13 +122,8 @@ class Model(KeepsDeviceInCopies, Generic[State]):
             next(cls for cls in type(self).__mro__ if cls.__module__ == "kcov"),
         )
         self._job(self.kernel)  # settings that load would refuse
-        settings = {item.name: getattr(self, item.name) for item in fields(public) if item.name != "device"}
-        # Functions and generators are not data.
-        settings["kernel"] = None if callable(self.kernel) else self.kernel
-        settings["progress"] = self.progress is True
-        settings["random_state"] = (
-            self.random_state if isinstance(self.random_state, numbers.Integral) else None
-        )
+        settings = savable_settings(self, public)
+        settings["kernel"] = None if callable(self.kernel) else self.kernel  # a function is not data
         if not isinstance(self.landmarks, numbers.Integral | str):
             settings["landmarks"] = None  # the state has them as they were at the fit
         write_model(path, public.__name__, settings, fitted)

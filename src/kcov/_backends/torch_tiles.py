@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .._linalg.moments import Moments
+from .._linalg.moments import SINGLE_RUN, Moments
 from .._linalg.symmetric import make_symmetric
 from .._runtime.device import Device
 from .._typing import Array, Data, Tensor
 from .protocol import Formula
 
-_SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
 _CDIST_VALUES = 2**23  # on ROCm, `torch.cdist` fails or is silently wrong from 2**24 outputs
 _CANCELLED = {torch.float64: 2.0**-16, torch.float32: 2.0**-9}  # as in the core's vector.c
 
@@ -100,7 +99,7 @@ class _TorchBlock(NamedTuple):
     ) -> None:
         device = right.device
         roots, origin, vectors = (device.put(values, right.dtype) for values in (roots, origin, vectors))
-        for own, rows in self.strips(start, len(roots), _SINGLE_RUN):
+        for own, rows in self.strips(start, len(roots), SINGLE_RUN):
             gaps = self.tile(right, rows).sub_(origin).mul_(roots[own, None])
             device.store(out[0], ..., roots[own] @ gaps, add=True)
             device.store(out[1], ..., gaps.T @ (gaps @ vectors), add=True)
@@ -168,7 +167,7 @@ class TensorSums:
 class _KernelSums(TensorSums):
     def __init__(self, landmarks: TorchOperand, whitening: Array | None, tile_rows: int) -> None:
         super().__init__(landmarks.count, landmarks.device)
-        self._block, self._tile_rows = landmarks.block(0, landmarks.count), min(tile_rows, _SINGLE_RUN)
+        self._block, self._tile_rows = landmarks.block(0, landmarks.count), min(tile_rows, SINGLE_RUN)
         self._whitening = None if whitening is None else landmarks.device.put(whitening)
 
     def add(self, rows: TorchOperand, weights: Array) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ def read_groups(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
             "by itself: merge the small ones"
         )
     return names, indices
+
+
+def with_groups(rows: Rows, y: Data, name: str) -> tuple[Array, Rows]:
+    """The sorted names of the groups, (groups,), and the rows with their indices among those as `groups`."""
+    names, indices = read_groups(y, rows, name)
+    return names, replace(rows, groups=indices.astype(np.min_scalar_type(len(names))))
 
 
 def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
@@ -191,21 +198,3 @@ def _kinds(labels: Data) -> str:
 def _require_same_kind(labels: Array, classes: Array, name: str) -> None:
     if not set(map(_kind, labels)) <= set(map(_kind, classes)):
         raise ValueError(f"{name} holds {_kinds(labels)}, but the classes are {_kinds(classes)}")
-
-
-def even_sample(codes: Array, size: int, random: np.random.Generator) -> Array:
-    """Up to `size` ascending row numbers, as nearly equal in each class as the classes' sizes allow."""
-    if len(codes) <= size:
-        return np.arange(len(codes))
-    order = random.permutation(len(codes))
-    shuffled = codes[order]
-    counts = np.bincount(codes)
-    turn = np.empty(len(codes), np.intp)
-    turn[np.argsort(shuffled, kind="stable")] = np.arange(len(codes)) - np.repeat(
-        counts.cumsum() - counts, counts
-    )
-    return np.sort(order[np.argsort(turn, kind="stable")[:size]])
-
-
-def indicators(codes: Array, classes: int) -> Array:
-    return (codes[:, None] == np.arange(classes)).astype(np.float64)

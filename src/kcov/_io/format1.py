@@ -29,6 +29,7 @@ _MODULES = {
     "_rows": "Layout Rows",
     "_saving": "load",
 }
+ALIGNER_SETTINGS = {"center": False}  # what KWC and KOT did before they had the setting
 _RUNG = "source_mean", "source_map", "stretch", "weights", "intercepts"
 
 

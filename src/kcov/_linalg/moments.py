@@ -9,7 +9,7 @@ from .._typing import Array
 from .lapack import add_second_moment
 from .symmetric import make_symmetric
 
-_SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
+SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class RunningSums:
         self._weight += weight
         self._add(tile, weights)
         self._run_rows += len(weights)
-        if self._run_rows >= _SINGLE_RUN:
+        if self._run_rows >= SINGLE_RUN:
             self._flush()
             self._run_rows = 0
 

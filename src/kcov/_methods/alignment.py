@@ -63,9 +63,8 @@ class Alignment:
         shares = [domain.mean for domain in self.domains if domain.mean is not None]
         regular = self.rho > 0 and min(map(np.min, shares)) > 0 if len(shares) > 1 else self.rho >= 0
         widths = {domain.untruncated.columns for domain in self.domains if domain.untruncated}
-        named = self.target.name == "target" and len({domain.name for domain in self.domains}) == len(
-            self.domains
-        )
+        names = {domain.name for domain in self.domains}
+        named = self.target.name == "target" and len(names) == len(self.domains)
         whole = (
             self.target.mean is not None
             and len(widths) < 2

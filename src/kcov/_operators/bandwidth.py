@@ -30,12 +30,12 @@ def checked_kernel(kernel: object, gamma: object, degree: object, coef0: object)
         )
     if isinstance(degree, float) and degree.is_integer():
         degree = int(degree)
-    if checks.whole_number(degree, "degree") > 1000:
+    if (power := checks.whole_number(degree, "degree")) > 1000:
         raise ValueError(f"degree must be at most 1000, but is {degree!r}")
     return Kernel(
         kernel if callable(kernel) else checks.one_of(kernel, "kernel", NAMES),
         None if gamma is None else checks.positive_number(gamma, "gamma"),
-        checks.whole_number(degree, "degree"),
+        power,
         checks.finite_number(coef0, "coef0"),
     )
 

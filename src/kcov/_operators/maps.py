@@ -10,7 +10,7 @@ from .._backends.protocol import Block
 from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
-from .._runtime.tiling import ChunkPlan, Tiling, cached_block
+from .._runtime.tiling import ChunkPlan, cached_block
 from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 from .kernels import Batch, Kernel, refuse_overflow
@@ -65,10 +65,6 @@ class KernelMap:
     def planned(self, rows: Rows, job: Job, summed: bool = False) -> Pass:
         chunk_plan, longest = self.chunk_plan(rows, summed), cached_block(rows, self.kernel.dtype)
         return Pass(chunk_plan, job, self.row_cost, chunk_plan.fixed.size, longest_block=longest)
-
-    def plan(self, rows: Rows, job: Job, summed: bool = False) -> Tiling:
-        """The tiling of a pass over these rows. Refuses a budget that is too small."""
-        return self.planned(rows, job, summed).tiling
 
     def _products(self, block: Block, count: int, ops: Ops) -> Data:
         values = ops.zeros((count, self.columns), self.offset.dtype)

@@ -19,7 +19,7 @@ from .passes import Pass
 def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None) -> Data:
     if out is not None:
         with job:
-            scoring.plan(rows, job)
+            scoring.planned(rows, job)  # refuses a small budget before any row is read
             sink = prepare_out(out, (rows.count, scoring.columns), [rows], job)
             room = job.spare - scoring.chunk_plan(rows).least().size
             sink, size = along_chunks(sink, max(0, room) // 2, job.threads)
@@ -43,9 +43,8 @@ def prepare_out(out: Data, shape: tuple[int, ...], inputs: list[Rows], job: Job)
     dtype = getattr(out, "dtype", None)
     if foreign.is_tensor(out) and str(dtype) in ("torch.float32", "torch.float64"):
         out, dtype = _writable(out, job), np.dtype(str(dtype).removeprefix("torch."))
-    if not (isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype.itemsize >= 4) or chunks.is_sparse(
-        out
-    ):
+    holds_floats = isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype.itemsize >= 4
+    if not holds_floats or chunks.is_sparse(out):
         raise ValueError(f"out must be a float32 or float64 array, but is {type(out).__name__} of {dtype}")
     if tuple(out.shape) != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {shape}")

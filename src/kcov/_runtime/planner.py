@@ -26,10 +26,14 @@ class Plan(NamedTuple):
     working: MemoryEstimate  # the least beside that
 
 
+def _copied_entry(rows: Table) -> int:
+    """The bytes for each number of a copy. Sparse chunks exist twice while they are joined."""
+    return 28 if rows.layout.storage == "sparse" else 8
+
+
 def copy_of(rows: Table) -> MemoryEstimate:
-    """The memory for a copy of the rows. Sparse chunks exist twice while they are joined."""
-    entry = 28 if rows.layout.storage == "sparse" else 8
-    return MemoryEstimate(copied_rows=rows.entries(max(1, rows.count)) * entry + 8 * rows.count)
+    """The memory for a copy of the rows."""
+    return MemoryEstimate(copied_rows=rows.entries(max(1, rows.count)) * _copied_entry(rows) + 8 * rows.count)
 
 
 def packed(rows: Table, count: int) -> MemoryEstimate:
@@ -237,10 +241,8 @@ def stream_solution(size: int) -> MemoryEstimate:
 
 def holding_back(rows: Table, earlier: Sequence[Table], most: int) -> MemoryEstimate:
     """The memory for sampling a batch and the rows held earlier, until a stream fixes its landmarks."""
-    entry = 28 if rows.layout.storage == "sparse" else 8
-    pieces = MemoryEstimate(held_rows=entry * rows.entries(min(most, rows.count))) + together(
-        map(copy_of, earlier)
-    )
+    pieces = MemoryEstimate(held_rows=_copied_entry(rows) * rows.entries(min(most, rows.count)))
+    pieces += together(map(copy_of, earlier))
     reading = snapshot_of(rows, most) + 2 * summary_plan(rows).least()
     return MemoryEstimate(priorities=48 * (rows.count + most)) + pieces + reading
 

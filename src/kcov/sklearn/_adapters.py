@@ -8,11 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 from .._api import aligners
 from .._api.growing import resumed
 from .._api.locks import lock_of
+from .._io import format1
 from .._runtime import checks
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
 from .._typing import Data
-from ._base import FITTING, Estimator, target_weights, wrapping
+from ._base import FITTING, Estimator, weights_if_any, wrapping
 from ._stack import computed, empty_like, marked
 
 
@@ -37,7 +38,7 @@ class _Adapter(Estimator):
     __metadata_request__fit = __metadata_request__partial_fit = FITTING
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"center": False} | state)  # pickles of format 1 have no such setting
+        super().__setstate__(format1.ALIGNER_SETTINGS | state)
 
     @property
     def _n_features_out(self) -> int:
@@ -88,12 +89,10 @@ class _Adapter(Estimator):
             model._state, weights = None if first else self.model_._state, stack.weights(sample_weight)
             for name, mask in stack.domains(self._separate):
                 indices = marked(mask)
-                own = None if weights is None or not weights[indices].any() else weights[indices]
+                own = weights_if_any(weights, indices)
                 if weights is None or own is not None or name == "target":
-                    with reserving(
-                        stack.row_numbers(indices)
-                        + MemoryEstimate(weights=16 * stack.count * (own is not None))
-                    ):
+                    held = MemoryEstimate(weights=16 * stack.count * (own is not None))
+                    with reserving(stack.row_numbers(indices) + held):
                         model.partial_fit(stack.part(indices), name, sample_weight=own)
             self.model_ = model
         return self
@@ -122,7 +121,7 @@ class _Adapter(Estimator):
                     self.model_.fit(*domains, **arguments)
                 del source, target, domains, arguments
                 for name in self._further:
-                    weights = target_weights(stack.weights(sample_weight), own := marked(stack.ids == name))
+                    weights = weights_if_any(stack.weights(sample_weight), own := marked(stack.ids == name))
                     self.model_.add_domain(stack.part(own), name, sample_weight=weights)
                 return self._applied("transform", stack) if outputs else None
             with reserving(held):

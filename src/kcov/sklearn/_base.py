@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from .._api.locks import lock_of
 from .._api.portable import KeepsDeviceInCopies, portable_settings
 from .._inputs import chunks, foreign
-from .._inputs.holding import as_table, unwrap
+from .._inputs.holding import Held, as_table, unwrap
 from .._inputs.opening import takes_any_cells
 from .._runtime import checks
 from .._runtime.errors import warn
@@ -119,13 +119,10 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         if callable(self.kernel):
             return Stack(unwrap(indexable(X)[0], "X"), self.kernel, sample_domain)
         any_cells = self._takes_any_cells if reset else self.model_._state.setup.layout.missing
-        X = _as_scikit_learn_takes(X, any_cells)
+        X = as_scikit_learn_takes(X, any_cells)
         held = as_table(unwrap(X, "X"), "X", any_cells)
         if reset:
-            self.__dict__.pop("feature_names_in_", None)
-            self.n_features_in_ = held.data.shape[1]
-            if held.names and all(isinstance(name, str) for name in held.names):
-                self.feature_names_in_ = np.array(held.names, object)
+            record_features(self, held)
         elif not (held.names and self.model_._state.setup.layout.columns):  # else the core matches them
             # A frame as it was opened, unless it is pandas', whose columns were renamed.
             opened = getattr(held.data, "native", held.data) if held.index is None else X
@@ -134,22 +131,20 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
 
     def _split(self, stack: Stack, sample_domain: Data | None, sample_weight: Data | None) -> Split:
         self._separate = checks.flag(self.separate_sources, "separate_sources") and sample_domain is not None
-        weights, is_source = stack.weights(sample_weight), stack.ids >= 0
+        weights = stack.weights(sample_weight)
         source: Array | slice
         target: Array | slice
         self._further = stack.further_targets()
         if sample_domain is None:
             warn("sample_domain was not given, so the rows serve as both domains and nothing is adapted")
             source = target = slice(0, stack.count)
-        elif is_source.all() or not is_source.any():
-            missing = "target row (negative)" if is_source.any() else "source row (0 or more)"
-            raise ValueError(f"sample_domain marks no {missing}, but fit needs both domains")
         else:
+            is_source = stack.source_mask()
             source, target = marked(is_source), marked(~is_source & ~np.isin(stack.ids, self._further))
         arguments: dict[str, Data] = {"source_groups": stack.ids[source]} if self._separate else {}
         if weights is not None:
             arguments["source_weight"] = weights[source]
-            arguments["target_weight"] = target_weights(weights, target)
+            arguments["target_weight"] = weights_if_any(weights, target)
         held = stack.row_numbers(source, target) + MemoryEstimate(
             weights_and_groups=8 * stack.count * len(arguments)
         )
@@ -170,11 +165,9 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
 
         def apply(rows: Data, name: Any) -> Data:
             model, domain = self._model_of(name)
-            return (
-                getattr(model, method)(rows, domain)
-                if isinstance(method, str)
-                else method(model, rows, domain)
-            )
+            if isinstance(method, str):
+                return getattr(model, method)(rows, domain)
+            return method(model, rows, domain)
 
         return stack.by_domain(apply, self._separate, self._further, self._room())
 
@@ -183,12 +176,20 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         return self.model_, name
 
 
-def target_weights(weights: Array | None, target: Array | slice) -> Array | None:
-    """A target's weights, or None if all are zero: skada's reweighters weigh only the source."""
-    return weights[target] if weights is not None and weights[target].any() else None
+def record_features(estimator: Any, table: Held) -> None:
+    """Set `n_features_in_`, and `feature_names_in_` if all the columns' names are text."""
+    vars(estimator).pop("feature_names_in_", None)
+    estimator.n_features_in_ = int(table.data.shape[1])
+    if table.names and all(isinstance(name, str) for name in table.names):
+        estimator.feature_names_in_ = np.array(table.names, object)
 
 
-def _as_scikit_learn_takes(X: Data, any_cells: bool) -> Data:
+def weights_if_any(weights: Array | None, indices: Array | slice) -> Array | None:
+    """The weights of these rows, or None if all are zero: skada's reweighters weigh only the source."""
+    return weights[indices] if weights is not None and weights[indices].any() else None
+
+
+def as_scikit_learn_takes(X: Data, any_cells: bool) -> Data:
     """`X` with scikit-learn's checks of its shape, and text read as numbers unless `any_cells` is set.
 
     The core names the place of other faults.

@@ -14,8 +14,8 @@ from .._learning.report import Report
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.resources import reserving
-from .._typing import Data, Progress
-from ._base import APPLYING, _as_scikit_learn_takes
+from .._typing import Array, Data, Progress
+from ._base import APPLYING, as_scikit_learn_takes, record_features
 from ._stack import Stack, marked
 
 
@@ -71,16 +71,14 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
             a warning.
         """
         stack, groups = _stacked(X, sample_domain), None
-        is_source, parts = stack.ids >= 0, [slice(0, stack.count)] * 2
+        parts: list[Array | slice] = [slice(0, stack.count)] * 2
         if stack.count < 2:
             raise ValueError(f"X has n_samples = {stack.count}, but fit needs rows of both domains")
         if sample_domain is None:
             warn("sample_domain was not given, so the rows serve as both domains and nothing is corrected")
-        elif is_source.all() or not is_source.any():
-            missing = "target row (negative)" if is_source.any() else "source row (0 or more)"
-            raise ValueError(f"sample_domain marks no {missing}, but fit needs both domains")
         else:
-            parts = [marked(is_source), marked(~is_source)]  # type: ignore[list-item]
+            is_source = stack.source_mask()
+            parts = [marked(is_source), marked(~is_source)]
             groups = ids if np.ptp(ids := stack.ids[parts[1]]) else None
         model = corrector.Corrector(
             **{item.name: getattr(self, item.name) for item in fields(corrector.Corrector)}
@@ -90,10 +88,7 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
             self.model_ = model.fit(
                 stack.part(parts[0]), stack.part(parts[1]), target_groups=groups, paired=paired
             )
-        self.n_features_in_, names = stack.rows.layout.width, stack.held.names
-        self.__dict__.pop("feature_names_in_", None)
-        if names and all(isinstance(name, str) for name in names):
-            self.feature_names_in_ = np.array(names, object)
+        record_features(self, stack.held)
         return self
 
     def transform(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
@@ -139,5 +134,5 @@ def _beside_source(model: corrector.Corrector) -> corrector.Corrector:
 
 
 def _stacked(X: Data, sample_domain: Data | None) -> Stack:
-    table = as_table(unwrap(_as_scikit_learn_takes(X, any_cells=True), "X"), "X", any_cells=True)
+    table = as_table(unwrap(as_scikit_learn_takes(X, any_cells=True), "X"), "X", any_cells=True)
     return Stack(table, "linear", sample_domain)

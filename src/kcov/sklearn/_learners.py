@@ -16,10 +16,9 @@ from .._learning.report import Report
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
 from .._typing import Array, Data
-from ._base import APPLYING, FITTING, Estimator, target_weights, wrapping
-from ._stack import Stack, computed, marked, plain, stretch
+from ._base import APPLYING, FITTING, Estimator, weights_if_any, wrapping
+from ._stack import SKADA_MASK, Stack, computed, marked, plain, stretch
 
-_SKADA_MASK = -1
 _CHECKED_LABELS = 4096  # for their kind; the core checks them all
 
 
@@ -71,7 +70,7 @@ class _Learner(Estimator):
                 require_given(y, known, "y")
 
             def fitted(target: Array | slice, own: Array) -> Any:
-                extras = arguments | {"target_weight": target_weights(stack.weights(sample_weight), target)}
+                extras = arguments | {"target_weight": weights_if_any(stack.weights(sample_weight), target)}
                 if len(own):
                     extras |= {"X_labelled": stack.part(stretch(own)), "y_labelled": plain(y[own])}
                 return self._new_model().fit(stack.part(source), y_source, stack.part(target), **extras)
@@ -269,7 +268,7 @@ def _labelled_places(stack: Stack, labelled: Data | None, sample_domain: Data | 
 
 
 def _require_unmasked(y_labelled: Array, y_source: Array) -> None:
-    masked = (y_labelled != y_labelled) | ((y_labelled == _SKADA_MASK) & ~np.any(y_source == _SKADA_MASK))
+    masked = (y_labelled != y_labelled) | ((y_labelled == SKADA_MASK) & ~np.any(y_source == SKADA_MASK))
     if masked.all():
         raise ValueError(
             f"y is {y_labelled.flat[0]} in every labelled row, which is how skada masks target labels: "

@@ -10,9 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._inputs.chunks import is_missing
 from .._typing import Array, Data
-from ._stack import plain, values_of
-
-_SKADA_MASK = -1
+from ._stack import SKADA_MASK, plain, values_of
 
 
 def make_domain_scorer(scoring: Any) -> Any:
@@ -69,8 +67,8 @@ class _DomainScorer:
 def _is_unlabelled(y: Array, classes: Array | None) -> Array:
     """Whether each row's `y` is only a mask, (rows,)."""
     masked = np.vectorize(is_missing, otypes=[bool])(y)
-    if classes is not None and _SKADA_MASK not in classes.tolist():
-        masked[~masked] = y[~masked] == _SKADA_MASK
+    if classes is not None and SKADA_MASK not in classes.tolist():
+        masked[~masked] = y[~masked] == SKADA_MASK
     return masked.any(axis=tuple(range(1, y.ndim)))
 
 

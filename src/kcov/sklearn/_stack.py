@@ -15,6 +15,7 @@ from .._inputs.rows import Layout, Rows
 from .._runtime.memory import MemoryEstimate
 from .._typing import Array, Data
 
+SKADA_MASK = -1  # the label that skada gives to target rows
 _FIRST_ROWS = 1024  # whose results show how many rows fit in the room
 
 
@@ -39,6 +40,14 @@ class Stack:
         if ids.shape[1:] not in ((), (1,)):
             raise ValueError(f"sample_domain has shape {ids.shape}, but one number for each row is needed")
         self.ids = np.broadcast_to(ids.reshape(-1), self.count)
+
+    def source_mask(self) -> Array:
+        """Whether each row is a source's, (rows,). Refuses a table that lacks either domain."""
+        is_source = self.ids >= 0
+        if is_source.all() or not is_source.any():
+            missing = "target row (negative)" if is_source.any() else "source row (0 or more)"
+            raise ValueError(f"sample_domain marks no {missing}, but fit needs both domains")
+        return is_source
 
     def part(self, indices: Array | slice) -> Held:
         whole = isinstance(indices, slice) and indices == slice(0, self.count)
