@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 
 from ._api.aligners import KOT, KWC
 from ._api.changes import Changes
-from ._api.invariant import source_codes, tiles_memory
+from ._api.invariant import source_indices, tiles_memory
 from ._inputs.foreign import as_numpy
 from ._inputs.labels import paired
 from ._inputs.opening import open_like
@@ -162,10 +162,10 @@ def spectra(
     """
     whole, target = _open(model, X_source, X_target)
     size = _sample_size(model, [whole, target], max_rows, 2 * len(model._fitted.domains) + _SPARE_MATRICES)
-    codes, grams, aligned = source_codes(model._fitted, source_groups, whole), {}, {}
-    for code in np.unique(codes):
-        domain = model._fitted.domains[code]
-        source = members(whole, codes, code)[1].distinct_sample(size, 0).local()
+    sources, grams, aligned = source_indices(model._fitted, source_groups, whole), {}, {}
+    for index in np.unique(sources):
+        domain = model._fitted.domains[index]
+        source = members(whole, sources, index)[1].distinct_sample(size, 0).local()
         Z = model._apply(domain.map, replace(source, translation=domain.translation))
         grams[str(domain.name)] = _plain_gram(model, [source])
         aligned[f"aligned {domain.name}"] = np.asarray(as_numpy(Z), np.float64)
@@ -208,10 +208,10 @@ def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) 
         raise TypeError(f"changes must be the result of kcov.compare, but is a {type(changes).__name__}")
     shown = changes.columns[: checks.whole_number(max_columns, "max_columns")]
     ax = ax or plt.subplots(figsize=(7, 1 + 0.28 * len(shown)), layout="constrained")[1]
-    indices, distances = range(len(shown)), [own.distance for own in shown]
-    bars = ax.barh(indices, distances, color=["C3" if own.moved else "0.75" for own in shown])
-    ax.bar_label(bars, [own.kind * own.moved for own in shown], padding=3, fontsize="small")
-    ax.set_yticks(indices, [str(own.column) for own in shown], parse_math=False, usetex=False)
+    indices, distances = range(len(shown)), [change.distance for change in shown]
+    bars = ax.barh(indices, distances, color=["C3" if change.moved else "0.75" for change in shown])
+    ax.bar_label(bars, [change.kind * change.moved for change in shown], padding=3, fontsize="small")
+    ax.set_yticks(indices, [str(change.column) for change in shown], parse_math=False, usetex=False)
     ax.set_xscale("symlog", linthresh=1)  # a change of unit would flatten all other bars
     ax.xaxis.set_major_formatter("{x:g}")
     ax.set(xlabel="distance, in the source's deviations (logarithmic beyond 1)")
@@ -228,8 +228,8 @@ def _legend(ax: Axes, handles: list[Any], labels: list[str], **options: Any) -> 
 
 def _source_names(model: KWC | KOT, groups: Data, rows: Rows, sample: Rows) -> Array:
     """The domain of each sampled source row."""
-    codes = source_codes(model._fitted, groups, rows)[_chosen(sample)]
-    return np.fromiter((model._fitted.domains[code].name for code in codes), object, len(codes))
+    sources = source_indices(model._fitted, groups, rows)[_chosen(sample)]
+    return np.fromiter((model._fitted.domains[index].name for index in sources), object, len(sources))
 
 
 def _chosen(sample: Rows) -> Array | slice:
@@ -293,7 +293,7 @@ def _groups(
     groups = []
     for index, origin in enumerate(ordered):
         colours = {None: "grey" if classes else palette(index % palette.N)}
-        colours |= {name: palette(place % palette.N) for place, name in enumerate(classes)}
+        colours |= {name: palette(number % palette.N) for number, name in enumerate(classes)}
         for name, colour in colours.items():
             if (indices := np.flatnonzero((origins == origin) & (names == name))).size:
                 style = _style(None if origin == "target" else index, colour)

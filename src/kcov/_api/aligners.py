@@ -113,8 +113,8 @@ class Aligner(AxesModel):
             Receives the result. It may be a memory map.
         """
         fitted = self._fitted
-        own = fitted.domain(domain)
-        return self._transformed(own.map, fitted.setup.open(X, "X", own.translation), out)
+        chosen = fitted.domain(domain)
+        return self._transformed(chosen.map, fitted.setup.open(X, "X", chosen.translation), out)
 
     def invariant_kernel(
         self, X_source: Data, X_target: Data, *, source_groups: Data | None = None
@@ -145,10 +145,10 @@ class Aligner(AxesModel):
         request = replace(request, wants_scores=outputs)
         if names is not None:
             require_two_rows(request.domains[0])
-            distinct, codes = read_groups(names, request.domains[0], "source_groups")
-            groups = Groups([plain_name(name, "source_groups") for name in distinct], codes)
+            distinct, labels = read_groups(names, request.domains[0], "source_groups")
+            groups = Groups([plain_name(name, "source_groups") for name in distinct], labels)
             if self.solver == "auto":
-                counts = np.bincount(codes, request.domains[0].shares() > 0)
+                counts = np.bincount(labels, request.domains[0].shares() > 0)
                 small = max(counts.max(), request.target.weighted_count) <= EXACT_ROWS
                 request = replace(request, solver="exact" if small else "landmarks")
         self._state, results = fit_alignment(request, recipe, groups, resumable=self.solver == "landmarks")

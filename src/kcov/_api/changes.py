@@ -3,6 +3,7 @@
 import html
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from .._correcting.comparing import ABSENT, ColumnResult, compared
@@ -108,11 +109,11 @@ class Changes:
         import narwhals.stable.v2 as nw
 
         backend: Any = checks.one_of(library, "library", ("pandas", "polars", "pyarrow"))
-        fields = {name: [getattr(own, name) for own in self.columns] for name in Change._fields}
+        fields = {name: [getattr(change, name) for change in self.columns] for name in Change._fields}
         return nw.from_dict(fields, backend=backend).to_native()
 
     def _rows(self) -> list[tuple[str, ...]]:
-        return [own.cells() for own in self.columns[: min(_SHOWN, len(self.moved))]]
+        return [change.cells() for change in self.columns[: min(_SHOWN, len(self.moved))]]
 
     def _sentences(self) -> list[str]:
         shown = f", of which these are the first {_SHOWN}" * (len(self.moved) > _SHOWN)
@@ -192,13 +193,13 @@ def compare(
     with job:
         results, pairs = compared(domains, seed, job)
     names = source.names or target.names or range(domains[0].layout.width)
-    named = [(names[place], own) for place, own in results.items()] + absent
-    columns = sorted((_change(*own) for own in named), key=lambda own: (not own.moved, -own.distance))
+    named = [(names[index], result) for index, result in results.items()] + absent
+    columns = sorted(starmap(_change, named), key=lambda change: (not change.moved, -change.distance))
     return Changes(
-        [own.column for own in columns if own.moved],
+        [change.column for change in columns if change.moved],
         tuple(columns),
         [(names[a], names[b], before, after) for a, b, before, after in pairs],
-        [name for name, own in named if own.hidden],
+        [name for name, result in named if result.hidden],
     )
 
 
@@ -220,14 +221,11 @@ def _shared_columns(source: Held, target: Held) -> tuple[Held, Held, list[tuple[
         return source, target, []
     cut, absent = [], []
     for held, sign in ((source, 1.0), (target, -1.0)):
-        indices = [place for place, name in enumerate(held.data.names) if str(name) in shared]
-        names = tuple(held.data.names[place] for place in indices)
+        indices = [index for index, name in enumerate(held.data.names) if str(name) in shared]
+        names = tuple(held.data.names[index] for index in indices)
         frame = held.data.frame[:, indices]
-        frame = (
-            frame.rename(dict(zip(frame.columns, range(len(indices)), strict=True)))
-            if held.index is not None
-            else frame
-        )
+        if held.index is not None:  # a reader of pandas numbers its columns
+            frame = frame.rename(dict(zip(frame.columns, range(len(indices)), strict=True)))
         cut.append(replace(held, data=FrameReader(frame, names, held.data.name), names=names))
         result = ABSENT._replace(finding=ABSENT.finding._replace(size=sign), missing=sign)
         absent += [(name, result) for name in held.data.names if str(name) not in shared]

@@ -100,12 +100,16 @@ class AlignedClassifier(Learner):
             labels = np.minimum(np.searchsorted(indices, labels), len(indices) - 1)
         if labelled is not None:
             places_among(classes, y_labelled, labelled, "y_labelled")  # refuses another kind of label
-            own, own_labels = read_classes(y_labelled, labelled, "y_labelled")
-            _refuse_unlabelled(own, classes)
-            if not set(own) <= set(classes):
-                before, classes = classes, np.union1d(classes, own)
+            seen, seen_labels = read_classes(y_labelled, labelled, "y_labelled")
+            _refuse_unlabelled(seen, classes)
+            if not set(seen) <= set(classes):
+                before, classes = classes, np.union1d(classes, seen)
                 indices = classes.searchsorted(before)[indices]
-            labelled = replace(labelled, labels=_places(classes, own)[own_labels]) if labelled.count else None
+            labelled = (
+                replace(labelled, labels=_class_indices(classes, seen)[seen_labels])
+                if labelled.count
+                else None
+            )
         return ClassifierFit(
             request=replace(request, domains=[replace(source, labels=labels), target]),
             labelled=labelled,
@@ -138,35 +142,37 @@ class AlignedClassifier(Learner):
 
     def predict(self, X: Data, domain: Data = "target") -> Data:
         """The likeliest label of each row, (rows,). Takes the arguments of `predict_proba`."""
-        (rows, own), classes = self._open(X, domain), self._classes.labels
+        (rows, chosen), classes = self._open(X, domain), self._classes.labels
         if rows.is_remote:
-            indices = self._from_logits(rows, own, _likeliest, width=1)[:, 0].astype(np.intp)
+            indices = self._from_logits(rows, chosen, _likeliest, width=1)[:, 0].astype(np.intp)
             return indices.map_blocks(classes.take, meta=classes[:0])
-        labels = self._picked(classes, rows, own)
+        labels = self._picked(classes, rows, chosen)
         return labels if rows.device_name is None else tensors.delivered(labels, rows.device_name)
 
     def score(self, X: Data, y: Data, domain: Data = "target", *, sample_weight: Data = None) -> float:
         """The share of rows, by weight if given, for which `predict` gives `y`."""
-        (rows, own), classes = self._open(X, domain), self._classes.labels
+        (rows, chosen), classes = self._open(X, domain), self._classes.labels
         weights = with_weights(rows, sample_weight, "sample_weight").weights
         indices = np.arange(len(classes), dtype=np.min_scalar_type(len(classes)))
-        return accuracy(self._picked(indices, rows.streamed(), own), y, rows, weights, classes)
+        return accuracy(self._picked(indices, rows.streamed(), chosen), y, rows, weights, classes)
 
     def transform(self, X: Data, domain: Data = "target") -> Data:
         """The coordinates on the target's principal axes, (rows, axes), to which source rows are mapped."""
-        rows, own = self._open(X, domain)
-        return self._framed(self._evaluated(stored(own.coordinates, "transform"), rows, "transform"), rows)
+        rows, chosen = self._open(X, domain)
+        return self._framed(self._evaluated(stored(chosen.coordinates, "transform"), rows, "transform"), rows)
 
-    def _from_logits(self, rows: Rows, own: Domain, last: Callable[[Data, Ops], Data], **more: Any) -> Data:
-        return self._evaluated(own.scores, rows, "predict", last=last, **more)
+    def _from_logits(
+        self, rows: Rows, chosen: Domain, last: Callable[[Data, Ops], Data], **more: Any
+    ) -> Data:
+        return self._evaluated(chosen.scores, rows, "predict", last=last, **more)
 
-    def _picked(self, choices: Array, rows: Rows, own: Domain) -> Array:
+    def _picked(self, choices: Array, rows: Rows, chosen: Domain) -> Array:
         """For each row, the choice that stands for its likeliest class."""
         if rows.count <= _AT_ONCE or rows.device_name is not None:
-            indices = foreign.as_numpy(self._from_logits(rows, own, _likeliest, width=1))
+            indices = foreign.as_numpy(self._from_logits(rows, chosen, _likeliest, width=1))
             return choices[indices[:, 0].astype(np.intp)]
         out = _Picks(choices, np.empty(rows.count, choices.dtype))
-        self._from_logits(rows, own, _likeliest, width=1, out=out)
+        self._from_logits(rows, chosen, _likeliest, width=1, out=out)
         return out.picked
 
 
@@ -180,8 +186,8 @@ class _Picks(NamedTuple):
         self.picked[part] = self.choices[indices[:, 0].astype(np.intp)]
 
 
-def _places(classes: Array, labels: Data) -> Array:
-    known = {label: place for place, label in enumerate(classes)}
+def _class_indices(classes: Array, labels: Data) -> Array:
+    known = {label: index for index, label in enumerate(classes)}
     return np.array([known.get(label, -1) for label in labels], np.intp)
 
 
@@ -194,12 +200,12 @@ def _known_mix(asked: Any, classes: Array) -> Array | None:
             )
         return None if asked == "auto" else np.empty(0)
     given, mix = dict(asked.items()), np.zeros(len(classes))
-    for (label, share), place in zip(given.items(), _places(classes, given), strict=True):
-        if place < 0:
+    for (label, share), index in zip(given.items(), _class_indices(classes, given), strict=True):
+        if index < 0:
             raise ValueError(
                 f"target_mix has the class {label!r}, but the classes are {classes.tolist()!r:.200}"
             )
-        mix[place] = checks.positive_number(share, f"target_mix[{label!r}]", or_zero=True)
+        mix[index] = checks.positive_number(share, f"target_mix[{label!r}]", or_zero=True)
     if not mix.any():
         raise ValueError("target_mix gives no class a share")
     mix /= mix.max()

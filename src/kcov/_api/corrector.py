@@ -102,15 +102,15 @@ class Corrector:
                 f"paired=True says that row i of both tables is the same item, but X_source has "
                 f"{source.count} rows and X_target has {target.count}"
             )
-        allowed = None if self.columns is None else _places(_listed(self.columns), source.layout)
+        allowed = None if self.columns is None else _column_indices(_listed(self.columns), source.layout)
         names: tuple[Any, ...] = ()
         if target_groups is not None:
             names, target = _grouped(target, target_groups, "target_groups")
         _require_rows(source, target, names, _LEAST_PAIRS if paired else _LEAST_ROWS)
         with job:
             groups, cautions = zip(*fitted_groups(source, target, allowed, paired, seed, job), strict=True)
-        if doubtful := [place for place, caution in enumerate(cautions) if caution]:
-            which = f" of {', '.join(repr(names[place]) for place in doubtful)}" if names else ""
+        if doubtful := [index for index, caution in enumerate(cautions) if caution]:
+            which = f" of {', '.join(repr(names[index]) for index in doubtful)}" if names else ""
             warn(f"the correction{which} is in doubt (see report()): {cautions[doubtful[0]]}")
         self._state = Correction(Setup(source.layout, LINEAR, "exact", None), names, groups)
         return self
@@ -206,14 +206,14 @@ class Corrector:
 
 def _listed(columns: Any) -> list[Any]:
     columns = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else columns
-    return [own.item() if isinstance(own, np.generic) else own for own in columns]
+    return [column.item() if isinstance(column, np.generic) else column for column in columns]
 
 
-def _places(columns: list[Any], layout: Layout) -> Array:
+def _column_indices(columns: list[Any], layout: Layout) -> Array:
     """A name comes before a position, since a frame's names may be numbers."""
     indices, names = [], layout.columns or ()
     for column in columns:
-        found = [place for place, name in enumerate(names) if name == str(column)]
+        found = [index for index, name in enumerate(names) if name == str(column)]
         if not found and not (type(column) is int and -layout.width <= column < layout.width):
             known = "no column of that name" if names else "no names"
             raise ValueError(

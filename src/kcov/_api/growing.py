@@ -7,7 +7,7 @@ from .._inputs.opening import with_weights
 from .._inputs.rows import Rows, rows_of
 from .._methods.adding import with_domain
 from .._methods.alignment import Alignment
-from .._methods.recipe import Recipe, place_of, plain_name
+from .._methods.recipe import Recipe, index_of_name, plain_name
 from .._methods.stream import Part, Stream
 from .._methods.streaming import fed
 from .._runtime import checks
@@ -32,7 +32,7 @@ def with_batch(model: Any, recipe: Recipe, X: Data, domain: object, weights: Dat
             stream, recipe=replace(stream.recipe, method=recipe.method, count=recipe.count, rho=recipe.rho)
         )
         rows = with_weights(stream.setup.open(X, "X"), weights, "sample_weight")
-    index = place_of(domain, [part.name for part in stream.parts])
+    index = index_of_name(domain, [part.name for part in stream.parts])
     if not rows.single:
         stream = replace(
             stream, setup=replace(stream.setup, layout=replace(stream.setup.layout, single=False))

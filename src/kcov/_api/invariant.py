@@ -15,7 +15,7 @@ from .._io.files import for_pickle, from_pickle
 from .._io.format1 import plain_blocks
 from .._methods.alignment import Alignment, Domain
 from .._methods.formulas import untruncated_kwc
-from .._methods.recipe import place_of, plain_name
+from .._methods.recipe import index_of_name, plain_name
 from .._operators.copies import snapshot
 from .._operators.groups import write_by_group
 from .._operators.kernels import Kernel
@@ -36,18 +36,21 @@ _SIDES = "_source", "_target"
 _STAGE = "invariant kernel"
 
 
-def source_codes(fitted: Alignment, groups: Data, rows: Rows) -> Array:
+def source_indices(fitted: Alignment, groups: Data, rows: Rows) -> Array:
     """Each row's index among the sources, (rows,), from one name or from a name for each."""
     names = [domain.name for domain in fitted.domains[:-1]]
     if groups is None or np.isscalar(groups):
         return np.full(
             rows.count,
-            place_of("source" if groups is None and "source" in names else groups, names, "source_groups"),
+            index_of_name(
+                "source" if groups is None and "source" in names else groups, names, "source_groups"
+            ),
         )
-    distinct, codes = read_groups(groups, rows, "source_groups")
+    distinct, labels = read_groups(groups, rows, "source_groups")
     return np.array(
-        [place_of(plain_name(name, "source_groups"), names, "source_groups") for name in distinct], np.intp
-    )[codes]
+        [index_of_name(plain_name(name, "source_groups"), names, "source_groups") for name in distinct],
+        np.intp,
+    )[labels]
 
 
 class InvariantKernel:
@@ -77,7 +80,7 @@ class InvariantKernel:
         if groups is None and fitted.domains[0].name == "source":
             source = replace(source, translation=fitted.domains[0].translation)
         else:
-            self._codes = source_codes(fitted, groups, source)
+            self._codes = source_indices(fitted, groups, source)
         tiles = tiles_memory(fitted, source, target)
         least = in_turn(tiles, *(planner.snapshot_of(rows, rows.count) for rows in (source, target)))
         if least.size > job.spare:  # then quote enough for the blocks that come from coordinates
@@ -85,11 +88,9 @@ class InvariantKernel:
             for_ss = _widest(fitted) * source.count * (4 * source.count**2 <= LARGEST_BLOCK)
             coordinates = MemoryEstimate(coordinates=8 * max(for_ts, for_ss))
             job.require(in_turn(least, tiles + coordinates), "the invariant kernel")
-        self._fitted, self._idle_job, self._device_name = (
-            fitted,
-            job,
-            source.device_name or target.device_name,
-        )
+        self._fitted = fitted
+        self._idle_job = job
+        self._device_name = source.device_name or target.device_name
         self._source, self._target = snapshot(source), snapshot(target)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,8 +137,8 @@ class InvariantKernel:
         with self._job_for("tt", rows, rows) as job:
             support, mean, _ = _stored(fitted.target, job)
             towards_mean = KernelMap.of(support, mean[:, None])
-            own = towards_mean.on(support, job)[:, 0]
-            halves = towards_mean.values(rows, job)[:, 0] - mean @ own / 2
+            on_support = towards_mean.on(support, job)[:, 0]
+            halves = towards_mean.values(rows, job)[:, 0] - mean @ on_support / 2
             kernel = fitted.setup.kernel if self._dtype == np.float32 else support.kernel
             block = blank((rows.count, rows.count), self._dtype, self._device_name, job)
             fill_matrix(kernel, rows, None, job, block, less=halves)
@@ -164,11 +165,11 @@ class InvariantKernel:
                     "target's: use ts or transform, or refit with it among source_groups"
                 )
             return source.untruncated or source.map
-        need = planner.stored_covariances(
+        memory = planner.stored_covariances(
             source.support.count, fitted.target.support.count, self._source.count
         )
-        need += tiles_memory(fitted, self._source, self._target)
-        job.require(need, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
+        memory += tiles_memory(fitted, self._source, self._target)
+        job.require(memory, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
         return untruncated_kwc(_stored(source, job), _stored(fitted.target, job), fitted.rho).base
 
     def _coordinates(
@@ -176,8 +177,8 @@ class InvariantKernel:
     ) -> tuple[Array, MemoryEstimate]:
         """The source's coordinates, (rows, columns), and their memory with that of `beside` more rows."""
         out, size = np.empty((0, 1)), MemoryEstimate()
-        for code in [0] if self._codes is None or not len(self._codes) else np.unique(self._codes):
-            source = self._fitted.domains[code]
+        for index in [0] if self._codes is None or not len(self._codes) else np.unique(self._codes):
+            source = self._fitted.domains[index]
             with job.holding(size):
                 scoring = map_of(source)
             size = MemoryEstimate(coordinates=8 * scoring.columns * (self._source.count + beside))
@@ -192,7 +193,7 @@ class InvariantKernel:
                     scoring.write(self._source, job, out, _STAGE)
                 else:
                     write_by_group(
-                        {code: (scoring, source.translation)}, self._codes, self._source, job, out, _STAGE
+                        {index: (scoring, source.translation)}, self._codes, self._source, job, out, _STAGE
                     )
             del scoring
         return out, size

@@ -137,8 +137,8 @@ class Learner(Model[Predictor]):
 
     def novelty(self, X: Data, domain: Data = "target") -> Data:
         """A score for each row, (rows,): about 1 for a source's own, and higher for rows unlike those."""
-        rows, own = self._open(X, domain)
-        return self._evaluated(stored(own.novelty, "novelty"), rows, "novelty")[:, 0]
+        rows, chosen = self._open(X, domain)
+        return self._evaluated(stored(chosen.novelty, "novelty"), rows, "novelty")[:, 0]
 
     def report(self) -> Report:
         """What moved, each hypothesis with its weight, what was corrected, and how far to trust that."""
@@ -150,8 +150,8 @@ class Learner(Model[Predictor]):
     def _open(self, X: Data, domain: Data) -> tuple[Rows, Domain]:
         """New rows as the fit saw its own, and what is computed for their domain."""
         fitted = self._fitted
-        own = fitted.domains[_domain_number(fitted.names, domain)]
-        return fitted.setup.open(X, "X"), own
+        chosen = fitted.domains[_domain_number(fitted.names, domain)]
+        return fitted.setup.open(X, "X"), chosen
 
     def _evaluated(self, function: Function, rows: Rows, stage: str, **more: Any) -> Data:
         with self._job(self._fitted.setup.kernel.function, rows) as job:
@@ -174,7 +174,7 @@ def _domain_number(names: tuple[Any, ...], domain: Any) -> int:
     if not names:
         return int(checks.one_of(domain, "domain", ("source", "target")) == "target")
     known = (*names, "target")
-    for place, name in enumerate(known):
+    for index, name in enumerate(known):
         if np.ndim(domain) == 0 and name == domain:
-            return place
+            return index
     raise ValueError(f"domain must be one of {', '.join(map(repr, known))}, but is {domain!r}")

@@ -117,10 +117,8 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         path : str or path
             Used as given. A file that is there already stays whole if the save fails.
         """
-        fitted, public = (
-            self._state or self._fitted,
-            next(cls for cls in type(self).__mro__ if cls.__module__ == "kcov"),
-        )
+        fitted = self._state or self._fitted
+        public = next(cls for cls in type(self).__mro__ if cls.__module__ == "kcov")
         self._job(self.kernel)  # settings that load would refuse
         settings = savable_settings(self, public)
         settings["kernel"] = None if callable(self.kernel) else self.kernel  # a function is not data

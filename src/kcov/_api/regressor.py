@@ -56,14 +56,14 @@ class AlignedRegressor(Learner):
     ) -> RegressorFit:
         source, target = request.domains
         given = read_targets(y_source, source, "y_source")
-        answers, shares = _as_columns(given, "y_source"), source.shares()
-        first = answers[shares.argmax()]
-        middle = first + shares @ (answers - first)  # exact for a constant
-        deviation = np.sqrt(shares @ (answers - middle) ** 2)
+        answers, weights = _as_columns(given, "y_source"), source.shares()
+        first = answers[weights.argmax()]
+        middle = first + weights @ (answers - first)  # exact for a constant
+        deviation = np.sqrt(weights @ (answers - middle) ** 2)
         deviation[deviation == 0] = 1
         if labelled is not None:
-            own = _as_columns(read_targets(y_labelled, labelled, "y_labelled"), "y_labelled", len(middle))
-            labelled = replace(labelled, labels=(own - middle) / deviation) if labelled.count else None
+            known = _as_columns(read_targets(y_labelled, labelled, "y_labelled"), "y_labelled", len(middle))
+            labelled = replace(labelled, labels=(known - middle) / deviation) if labelled.count else None
         return RegressorFit(
             request=replace(
                 request, domains=[replace(source, labels=(answers - middle) / deviation), target]
@@ -86,8 +86,8 @@ class AlignedRegressor(Learner):
         domain : "target", "source" or a source's name, default "target"
             Where the rows come from.
         """
-        rows, own = self._open(X, domain)
-        values = self._evaluated(own.scores, rows, "predict")
+        rows, chosen = self._open(X, domain)
+        values = self._evaluated(chosen.scores, rows, "predict")
         return values[:, 0] if self._fitted.flat else values
 
     def predict_interval(self, X: Data, coverage: float = 0.9, domain: Data = "target") -> tuple[Data, Data]:
@@ -99,9 +99,9 @@ class AlignedRegressor(Learner):
         fitted, level = self._fitted, checks.finite_number(coverage, "coverage")
         if not 0 < level < 1:
             raise ValueError(f"coverage must lie between 0 and 1, but is {coverage!r}")
-        rows, own = self._open(X, domain)
-        predicted, errors = self.predict(rows, domain), stored(own.errors, "intervals")
-        if own is fitted.domains[-1] and _conformal_rank(count := len(errors), level) > count:
+        rows, chosen = self._open(X, domain)
+        predicted, errors = self.predict(rows, domain), stored(chosen.errors, "intervals")
+        if chosen is fitted.domains[-1] and _conformal_rank(count := len(errors), level) > count:
             errors = stored(fitted.domains[0].errors, "intervals")
             warn(
                 f"the intervals' coverage is the source's, and may be lower on the target: a coverage of "
@@ -116,16 +116,16 @@ class AlignedRegressor(Learner):
 
     def score(self, X: Data, y: Data, domain: Data = "target", *, sample_weight: Data = None) -> float:
         """The R², as a mean over the outputs. For a constant `y`, 1 if it is predicted and otherwise 0."""
-        rows, own = self._open(X, domain)
-        truth = _as_columns(read_targets(y, rows, "y"), "y", len(own.scores.bias))
+        rows, chosen = self._open(X, domain)
+        truth = _as_columns(read_targets(y, rows, "y"), "y", len(chosen.scores.bias))
         if not rows.count:
             raise ValueError("X has no rows to score")
         rows = replace(with_weights(rows, sample_weight, "sample_weight"), labels=truth)
         middle = truth.mean(axis=0) if rows.weights is None else rows.weights @ truth / rows.total_weight
-        (need, more), squares = own.scores.cost(rows), partial(_squares, own.scores, middle)
+        (memory, more), squares = chosen.scores.cost(rows), partial(_squares, chosen.scores, middle)
         with self._job(self._fitted.setup.kernel.function, rows) as job:
             errors, total = (
-                np.array(sum_rows(rows, job, squares, 2 * len(middle), need, **more)) / rows.total_weight
+                np.array(sum_rows(rows, job, squares, 2 * len(middle), memory, **more)) / rows.total_weight
             )
         varies, exact = (np.ptp(truth, axis=0) > 0) & (total > 0), errors <= (1e-12 * middle) ** 2
         return float(np.mean(np.where(varies, 1 - errors / np.where(varies, total, 1), exact)))
@@ -139,12 +139,12 @@ class AlignedRegressor(Learner):
         if self._fitted.setup.layout.storage == "samples":
             raise ValueError("transform corrects columns, but the fitted samples were not a table")
         table = as_table(unwrap(X, "X"), "X", self._fitted.setup.layout.missing)
-        rows, own = self._open(table, domain)
+        rows, chosen = self._open(table, domain)
         rows = replace(
             rows, layout=replace(rows.layout, storage="sparse" if is_sparse(table.data) else "dense")
         )
         with self._job(self._fitted.setup.kernel.function, rows) as job:
-            return self._framed(corrected_rows(rows, own.correction, job), rows, rows.layout.columns)
+            return self._framed(corrected_rows(rows, chosen.correction, job), rows, rows.layout.columns)
 
 
 def _as_columns(values: Array, name: str, outputs: int | None = None) -> Array:

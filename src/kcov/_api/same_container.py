@@ -71,8 +71,8 @@ class _Columns:
     columns: list[Array]
 
     def __setitem__(self, rows: slice, values: Array) -> None:
-        for column, own in zip(self.columns, values.T, strict=True):
-            np.copyto(column[rows], own, where=~np.isnan(own))
+        for column, cells in zip(self.columns, values.T, strict=True):
+            np.copyto(column[rows], cells, where=~np.isnan(cells))
 
 
 def _array(X: Array, indices: Array, write: Callable[[list[Array]], None]) -> Array:
@@ -80,7 +80,7 @@ def _array(X: Array, indices: Array, write: Callable[[list[Array]], None]) -> Ar
     if widens and X.dtype.kind in "iu" and X.size and max(int(X.max()), -int(X.min())) > _EXACT_INTEGERS:
         raise ValueError("X has integers beyond 2**53, which an array of floats would round: pass a frame")
     out = X.astype(np.float64 if widens else X.dtype, subok=not isinstance(X, np.memmap))
-    write([np.asarray(out)[:, place] for place in indices])
+    write([np.asarray(out)[:, index] for index in indices])
     return out
 
 
@@ -88,20 +88,20 @@ def _pandas(X: Data, indices: list[int], write: Callable[[list[Array]], None]) -
     import pandas as pd  # type: ignore[import-untyped]
 
     types: dict[int, Any] = dict.fromkeys(indices, np.dtype(np.float64))
-    for place, dtype in zip(indices, X.dtypes.iloc[indices], strict=True):
+    for index, dtype in zip(indices, X.dtypes.iloc[indices], strict=True):
         if dtype.kind == "f":
-            types[place] = dtype
+            types[index] = dtype
         elif dtype.kind in "iub" and not isinstance(dtype, np.dtype):
-            types[place] = pd.Float64Dtype()
+            types[index] = pd.Float64Dtype()
     new = {
         p: np.full(len(X), np.nan, "f4" if getattr(t, "itemsize", 8) == 4 else "f8") for p, t in types.items()
     }
     write(list(new.values()))
     columns = {
-        place: pd.Series(new.pop(place), dtype=types[place], copy=False)
-        if place in types
-        else X.iloc[:, place].reset_index(drop=True)
-        for place in range(X.shape[1])
+        index: pd.Series(new.pop(index), dtype=types[index], copy=False)
+        if index in types
+        else X.iloc[:, index].reset_index(drop=True)
+        for index in range(X.shape[1])
     }
     out = pd.DataFrame(columns, copy=False)
     out.index, out.columns, out.attrs = X.index, X.columns, X.attrs
@@ -114,20 +114,20 @@ def _frame(X: Data, table: Held, indices: list[int], write: Callable[[list[Array
 
     is_arrow = foreign.is_instance(X, "pyarrow", "Table", "RecordBatch")
     frame: Any = nw.from_arrow(X, backend="pyarrow") if is_arrow else nw.from_native(X)
-    old = [frame.get_column(table.data.names[place]) for place in indices]
-    values = [np.full(len(frame), np.nan, "f4" if own.dtype == nw.Float32 else "f8") for own in old]
+    old = [frame.get_column(table.data.names[index]) for index in indices]
+    values = [np.full(len(frame), np.nan, "f4" if column.dtype == nw.Float32 else "f8") for column in old]
     write(values)
     new = [
-        nw.new_series(own.name, cells, backend=frame.implementation)
-        for own, cells in zip(old, values, strict=True)
+        nw.new_series(column.name, cells, backend=frame.implementation)
+        for column, cells in zip(old, values, strict=True)
     ]
     new = [
-        cells.zip_with(~own.is_null(), own.cast(cells.dtype)) if own.null_count() else cells
-        for own, cells in zip(old, new, strict=True)
+        cells.zip_with(~column.is_null(), column.cast(cells.dtype)) if column.null_count() else cells
+        for column, cells in zip(old, new, strict=True)
     ]
     out = (frame.with_columns(new) if new else frame).to_native()
     if foreign.is_instance(X, "pyarrow", "RecordBatch"):
-        return type(X).from_arrays([own.combine_chunks() for own in out.columns], schema=out.schema)
+        return type(X).from_arrays([column.combine_chunks() for column in out.columns], schema=out.schema)
     return out
 
 

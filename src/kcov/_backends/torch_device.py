@@ -27,21 +27,21 @@ class TorchDevice:
     namespace = torch
 
     def __init__(self, name: str) -> None:
-        self.place = _existing_gpu(name) if name.startswith("cuda") else torch.device(name)
-        self.tile_values, self._is_gpu = TILE_VALUES[self.place.type], self.place.type == "cuda"
+        self._device = _existing_gpu(name) if name.startswith("cuda") else torch.device(name)
+        self.tile_values, self._is_gpu = TILE_VALUES[self._device.type], self._device.type == "cuda"
 
     @contextmanager
     def working(self) -> Iterator[Executor]:
         """Gradients and autocast are off for this thread only."""
         copier = ThreadPoolExecutor(1, "kcov-copy")
         try:
-            with copier, torch.no_grad(), torch.autocast(self.place.type, enabled=False):
+            with copier, torch.no_grad(), torch.autocast(self._device.type, enabled=False):
                 yield copier
         except RuntimeError as error:
             if not any(sign in str(error) for sign in _SIGNS_OF_FULL):
                 raise
             raise DeviceFullError(
-                f"{self.place} is out of memory: free some, lower max_memory, which bounds what kcov takes "
+                f"{self._device} is out of memory: free some, lower max_memory, which bounds what kcov takes "
                 'beside the inputs and outputs, or pass device="cpu"'
             ) from error
 
@@ -54,13 +54,13 @@ class TorchDevice:
         return _torch_type(dtype) if library.matmul.fp32_precision in ("none", "ieee") else torch.float64
 
     def empty(self, shape: tuple[int, ...], dtype: Any, device_name: str | None = None) -> Tensor:
-        return torch.empty(shape, dtype=_torch_type(dtype), device=device_name or self.place)
+        return torch.empty(shape, dtype=_torch_type(dtype), device=device_name or self._device)
 
     def put(self, values: Data, dtype: Any = None) -> Tensor:
         dtype = _torch_type(values.dtype if dtype is None else dtype)
         if isinstance(values, np.ndarray):
             return self.empty(values.shape, dtype).copy_(_as_tensor(values))
-        return values.to(self.place, dtype)
+        return values.to(self._device, dtype)
 
     def get(self, values: Tensor) -> Array:
         return values.cpu().numpy()
@@ -92,7 +92,7 @@ class TorchDevice:
         for following in [*starts[1:], None]:
             chunk, earlier_work = coming.result(), None
             if self._is_gpu:
-                stream = torch.cuda.current_stream(self.place)
+                stream = torch.cuda.current_stream(self._device)
                 chunk.record_stream(stream)  # or the next copy could reuse its memory under queued work
                 earlier_work = stream.record_event()
             if following is not None:
@@ -108,7 +108,7 @@ class TorchDevice:
         values = read(start)
         if not self._is_gpu:
             return self.put(values)
-        with torch.cuda.device(self.place), torch.cuda.stream(copying_stream(self.place)):
+        with torch.cuda.device(self._device), torch.cuda.stream(copying_stream(self._device)):
             staged = torch.empty(values.shape, dtype=_torch_type(values.dtype), device="cpu", pin_memory=True)
             staged.numpy()[...] = values
             if earlier_work is not None:
@@ -126,9 +126,9 @@ def _existing_gpu(name: str) -> Any:
 
 
 @cache
-def copying_stream(place: Any) -> Any:
+def copying_stream(device: Any) -> Any:
     """The GPU's one stream for copies, as PyTorch keeps freed memory for the stream that used it."""
-    return torch.cuda.Stream(place)
+    return torch.cuda.Stream(device)
 
 
 def _torch_type(dtype: Any) -> Any:

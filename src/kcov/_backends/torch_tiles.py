@@ -78,14 +78,14 @@ class _TorchBlock(NamedTuple):
             yield slice(first, last), slice(start + first, start + last)
 
     def fill(self, right: TorchOperand, start: int, out: Data) -> None:
-        for own, rows in self.strips(start, len(out)):
-            right.device.store(out, own, self.tile(right, rows))
+        for strip, rows in self.strips(start, len(out)):
+            right.device.store(out, strip, self.tile(right, rows))
 
     def add_product(self, right: TorchOperand, start: int, vectors: Data, out: Data) -> None:
         vectors = right.device.put(vectors, right.dtype)
         total = vectors.new_zeros(out.shape)
-        for own, rows in self.strips(start, len(vectors)):
-            total.addmm_(self.tile(right, rows).T, vectors[own])
+        for strip, rows in self.strips(start, len(vectors)):
+            total.addmm_(self.tile(right, rows).T, vectors[strip])
         right.device.store(out, ..., total, add=True)
 
     def add_moment_product(
@@ -99,9 +99,9 @@ class _TorchBlock(NamedTuple):
     ) -> None:
         device = right.device
         roots, origin, vectors = (device.put(values, right.dtype) for values in (roots, origin, vectors))
-        for own, rows in self.strips(start, len(roots), SINGLE_RUN):
-            gaps = self.tile(right, rows).sub_(origin).mul_(roots[own, None])
-            device.store(out[0], ..., roots[own] @ gaps, add=True)
+        for strip, rows in self.strips(start, len(roots), SINGLE_RUN):
+            gaps = self.tile(right, rows).sub_(origin).mul_(roots[strip, None])
+            device.store(out[0], ..., roots[strip] @ gaps, add=True)
             device.store(out[1], ..., gaps.T @ (gaps @ vectors), add=True)
             del gaps
 
@@ -111,11 +111,11 @@ class _TorchBlock(NamedTuple):
         device, hosted = right.device, isinstance(out[0], np.ndarray)
         diagonal = np.may_share_memory(*out) if hosted else out[0].data_ptr() == out[1].data_ptr()
         on_left, on_right = (device.put(side, right.dtype) for side in vectors)
-        for own, rows in self.strips(start, len(out[1])):
+        for strip, rows in self.strips(start, len(out[1])):
             tile = self.tile(right, rows)
-            device.store(out[1], own, tile @ on_left, add=True)
+            device.store(out[1], strip, tile @ on_left, add=True)
             if not diagonal:
-                device.store(out[0], ..., tile.T @ on_right[own], add=True)
+                device.store(out[0], ..., tile.T @ on_right[strip], add=True)
             del tile
 
 

@@ -28,5 +28,5 @@ def _sparse_rows(steps: Steps, rows: Rows, job: Job) -> Chunk:
     with job.holding(MemoryEstimate(pieces_of_the_result=_PIECE_ENTRY * rows.entries(rows.count))):
         job.require(chunk_plan.least() + READ_AHEAD, f"the tiles of {rows.name}")
         return chunks.concatenate(
-            [chunk.astype(rows.result_dtype) for chunk in chunk_plan.plan(job, 0).chunks()]
+            [chunk.astype(rows.result_dtype) for chunk in chunk_plan.tiling(job, 0).chunks()]
         )

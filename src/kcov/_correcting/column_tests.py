@@ -33,8 +33,8 @@ class Finding(NamedTuple):
 
 def mean_noise(sides: list[Array]) -> tuple[Array, list[int]]:
     """The variance of each side's mean, with its rows taken as a series, and its degrees of freedom."""
-    factors, freedoms = variance_inflation([own[:, None] for own in sides])
-    return np.array([own.var() / max(1, len(own) - 1) for own in sides]) * factors, freedoms
+    factors, freedoms = variance_inflation([side[:, None] for side in sides])
+    return np.array([side.var() / max(1, len(side) - 1) for side in sides]) * factors, freedoms
 
 
 def mean_test(scores: Iterable[Array], count: int, level: float) -> Test:
@@ -84,13 +84,13 @@ def of_numbers(source: Array, target: Array, level: float) -> Finding:
     test, moved = mean_test(_scores(pooled), len(source), level), wasserstein(source, target)
     deviation = (source.std() if np.ptp(source) else pooled.std()) or 1.0
     sides = [source, target]
-    means, spreads = [own.mean() for own in sides], [abs(own - own.mean()) for own in sides]
+    means, gaps = [side.mean() for side in sides], [abs(side - side.mean()) for side in sides]
     if not (np.ptp(source) and np.ptp(target)):
         offset = float(means[1] - means[0])
         return Finding("shape", moved, moved / deviation, test, 1.0, offset)
-    ratio = spreads[1].mean() / spreads[0].mean()
+    ratio = gaps[1].mean() / gaps[0].mean()
     noise = mean_noise(sides)[0] @ [ratio**2, 1]
-    gain_noise = mean_noise([own / own.mean() for own in spreads])[0].sum()
+    gain_noise = mean_noise([side / side.mean() for side in gaps])[0].sum()
     gain, offset = map(float, plainest_line(means[0], means[1], np.log(ratio), noise, gain_noise, _SURE))
     bend = wasserstein(source, (target - means[1]) / ratio + means[0]) / deviation
     usual = _SURE * np.sqrt(noise) / ratio / deviation
@@ -108,7 +108,7 @@ def of_shares(source: Array, target: Array, level: float) -> Finding:
     size = float(abs(np.bincount(levels, weights)).sum() / 2)
     order = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), _LEVELS)[levels]
     tested = range(1 if len(counts) == 2 else order.max() + 1)
-    test = mean_test(((order == own).astype(float) for own in tested), len(source), level)
+    test = mean_test(((order == index).astype(float) for index in tested), len(source), level)
     return Finding("category shares", size, PER_SHARE * size, test)
 
 

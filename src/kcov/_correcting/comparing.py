@@ -74,17 +74,17 @@ def compared(
             )
         )
         job.report("comparing columns", len(results), len(used))
-    steady = np.array([column for column, own in results.items() if own.keeps_ranks], np.intp)
+    steady = np.array([column for column, result in results.items() if result.keeps_ranks], np.intp)
     return results, _changed_pairs(samples, _evenly(steady, _PAIRED_COLUMNS), seed)
 
 
 def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
-    rows, width = sum(min(size, own.count) for own in domains), domains[0].layout.width
+    rows, width = sum(min(size, domain.count) for domain in domains), domains[0].layout.width
     paired = min(width, _PAIRED_COLUMNS)
     reading = MemoryEstimate(
         tiles=2**21,
         sparse_entries=24
-        * sum(own.entries(size) for own in domains)
+        * sum(domain.entries(size) for domain in domains)
         * (domains[0].layout.storage == "sparse"),
     )
     return [
@@ -109,31 +109,31 @@ def _column_results(
         layout, storage="dense", width=len(block), columns=None, categories=categories, left_out=()
     )
     sides = [rows_of(block_of(rows.data, block), rows.name, layout) for rows in samples]
-    columns = tables.typed(sides, [0 * own for own in indices])  # a counter is compared as any column is
+    columns = tables.typed(sides, [0 * drawn for drawn in indices])  # a counter is compared as any column is
     reasons = {note.column: note.kind for note in columns.left_out}
     winsorised = [through(columns.winsorise, rows.data) for rows in sides]
-    for place in range(len(block)):
-        gaps = [np.isnan(own[:, place]) for own in winsorised]
-        values = [own[~missing, place] for own, missing in zip(winsorised, gaps, strict=True)]
+    for index in range(len(block)):
+        gaps = [np.isnan(side[:, index]) for side in winsorised]
+        values = [side[~missing, index] for side, missing in zip(winsorised, gaps, strict=True)]
         missing = of_gaps(gaps[0], gaps[1], level)
-        if reasons.get(place) == "absent":
+        if reasons.get(index) == "absent":
             finding = missing._replace(kind="absent", test=_CERTAIN)
             yield ColumnResult(finding, bool(missing.size), missing.size)
             continue
-        is_category = bool(categories) and categories[place] is not None
-        is_number = place in columns.movable or (place in reasons and not is_category)
+        is_category = bool(categories) and categories[index] is not None
+        is_number = index in columns.movable or (index in reasons and not is_category)
         finding = (of_numbers if is_number else of_shares)(values[0], values[1], level)
-        if place in reasons:
+        if index in reasons:
             finding = finding._replace(
                 kind="stuck", gain=0.0, offset=np.nan if is_category else float(values[1][0])
             )
         findings = [finding, missing] if any(map(np.any, gaps)) else [finding]
-        large = [own for own in findings if own.distance >= LEAST_DISTANCE]
-        sure = [own for own in large if own.test.pvalue < level / len(findings)]
-        hidden = not sure and any(own.test.if_shuffled < level / len(findings) for own in large)
-        keeps_ranks = not is_category and all(own.kind in ("offset", "gain") for own in sure)
+        large = [found for found in findings if found.distance >= LEAST_DISTANCE]
+        sure = [found for found in large if found.test.pvalue < level / len(findings)]
+        hidden = not sure and any(found.test.if_shuffled < level / len(findings) for found in large)
+        keeps_ranks = not is_category and all(found.kind in ("offset", "gain") for found in sure)
         yield ColumnResult(
-            max(sure or [finding], key=lambda own: own.distance),
+            max(sure or [finding], key=lambda found: found.distance),
             bool(sure),
             missing.size,
             hidden,
@@ -144,10 +144,10 @@ def _column_results(
 def _normal_scores(values: Array) -> Array:
     """Of variance 1 over the cells that are not missing, and 0 in those that are."""
     scores = np.zeros(values.shape)
-    for place, column in enumerate(values.T):
+    for index, column in enumerate(values.T):
         if (present := ~np.isnan(column)).any():
-            own = scipy.special.ndtri((ranks(column[present]) + 1) / 2)
-            scores[present, place] = (own - own.mean()) / own.std() if np.ptp(own) else 0
+            normal = scipy.special.ndtri((ranks(column[present]) + 1) / 2)
+            scores[present, index] = (normal - normal.mean()) / normal.std() if np.ptp(normal) else 0
     return scores
 
 
@@ -159,8 +159,8 @@ def _changed_pairs(samples: list[Rows], columns: Array, seed: int) -> list[tuple
         _normal_scores(block_of(rows.distinct_sample(_PAIRED_ROWS, seed).read(0, _PAIRED_ROWS), columns))
         for rows in samples
     ]
-    first, second = (own.T @ own / len(own) for own in sides)
-    noise = sum(((own**2).T @ own**2 / len(own)) / len(own) for own in sides) + 1e-12
+    first, second = (side.T @ side / len(side) for side in sides)
+    noise = sum(((side**2).T @ side**2 / len(side)) / len(side) for side in sides) + 1e-12
     scores = np.triu((second - first) ** 2 / noise * (abs(second - first) >= _LEAST_CORRELATION), 1)
     level, found = _FALSE_ALARMS / (len(columns) * (len(columns) - 1) / 2), []
     for a, b in zip(
@@ -170,13 +170,13 @@ def _changed_pairs(samples: list[Rows], columns: Array, seed: int) -> list[tuple
             break
         # The first-order change of a correlation with each row. Products alone would overstate its noise.
         influences = [
-            own[:, a] * own[:, b] - r[a, b] / 2 * (own[:, a] ** 2 + own[:, b] ** 2 - r[a, a] - r[b, b])
-            for own, r in zip(sides, (first, second), strict=True)
+            side[:, a] * side[:, b] - r[a, b] / 2 * (side[:, a] ** 2 + side[:, b] ** 2 - r[a, a] - r[b, b])
+            for side, r in zip(sides, (first, second), strict=True)
         ]
         before, after = (float(r[a, b] / (np.sqrt(r[a, a] * r[b, b]) or 1)) for r in (first, second))
         # Fisher's test guards few rows, whose influences look too small for the pair that stands out.
         gap = np.ptp(np.arctanh(np.clip([before, after], -0.999, 0.999)))
-        fisher = 2 * scipy.special.ndtr(-gap / np.sqrt(sum(1 / max(1, len(own) - 3) for own in sides)))
+        fisher = 2 * scipy.special.ndtr(-gap / np.sqrt(sum(1 / max(1, len(side) - 3) for side in sides)))
         if fisher < level and mean_test([np.concatenate(influences)], len(sides[0]), level).pvalue < level:
             found.append((int(columns[a]), int(columns[b]), before, after))
     return found

@@ -37,10 +37,10 @@ def fitted_groups(
     job.require(held + in_turn(sampling, _working_memory(domains, size)), "the fit")
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
-        for own in _group_places(target, size, seed):
-            indices = [own if paired else tables.sample_places(source, size, seed), own]
+        for drawn in _group_indices(target, size, seed):
+            indices = [drawn if paired else tables.sample_places(source, size, seed), drawn]
             # Standards often come in ascending order, which must not make a column a counter of the rows.
-            numbers = [0 * own] * 2 if paired else indices
+            numbers = [0 * drawn] * 2 if paired else indices
             columns = tables.typed(list(map(tables.sample_at, domains, indices)), numbers)
             free = columns.movable if allowed is None else np.intersect1d(columns.movable, allowed)
             if not len(free):
@@ -49,7 +49,7 @@ def fitted_groups(
                 yield _from_pairs(columns, free) if paired else _from_clusters(columns, free, seed, job)
 
 
-def _group_places(target: Rows, size: int, seed: int) -> Iterator[Array]:
+def _group_indices(target: Rows, size: int, seed: int) -> Iterator[Array]:
     if target.groups is None:
         yield tables.sample_places(target, size, seed)
         return
@@ -59,8 +59,8 @@ def _group_places(target: Rows, size: int, seed: int) -> Iterator[Array]:
 
 
 def _working_memory(domains: list[Rows], size: int) -> MemoryEstimate:
-    rows = sum(min(size, own.count) for own in domains)
-    levels = sum(min(len(own), 128) for own in domains[0].layout.categories if own)
+    rows = sum(min(size, domain.count) for domain in domains)
+    levels = sum(min(len(known), 128) for known in domains[0].layout.categories if known)
     width = min(domains[0].layout.width, sum(map(tables.filled_width, domains))) + levels
     return MemoryEstimate(
         sampled_columns=64 * rows * width + 3000 * width,
@@ -85,22 +85,20 @@ def _from_pairs(columns: Columns, allowed: Array) -> tuple[Group, str]:
 
 
 def _from_clusters(columns: Columns, allowed: Array, seed: int, job: Job) -> tuple[Group, str]:
-    seen, slopes = Unpaired(columns, seed, job), fitted_slopes()
-    candidates = seen.candidates()
-    weights, odds = slopes.weigh([own.figures for own in candidates])
-    steps = [own.step for own in candidates]
+    unpaired, slopes = Unpaired(columns, seed, job), fitted_slopes()
+    candidates = unpaired.candidates()
+    weights, odds = slopes.weigh([candidate.figures for candidate in candidates])
+    steps = [candidate.step for candidate in candidates]
     step = blended(steps, weights, allowed)
     (_, variance), target = (
         columns.moments(rows, allowed).of_mixture(_ONE_CLASS) for rows in (columns.source, columns.target)
     )
     apart = disagreements(steps, step, allowed, target, variance)
     # A column that the user has ruled out is no cause for doubt about the others.
-    unknown = seen.unknown_share(blended(steps, weights, columns.movable)) if len(candidates) > 1 else 0.0
+    unknown = unpaired.unknown_share(blended(steps, weights, columns.movable)) if len(candidates) > 1 else 0.0
     each = odds * apart
-    doubt, weighed = (
-        min(1.0, float(each.sum())),
-        dict.fromkeys((own.hypothesis.name for own in candidates), 0.0),
-    )
+    doubt = min(1.0, float(each.sum()))
+    weighed = dict.fromkeys((candidate.hypothesis.name for candidate in candidates), 0.0)
     for candidate, weight in zip(candidates, weights, strict=True):
         weighed[candidate.hypothesis.name] += weight
     cautions = []

@@ -29,7 +29,7 @@ def transfer(source: Array, target: Array, columns: Array, allowed: Array) -> Tr
     """
     both = ~np.isnan(source + target)
     counts = np.maximum(both.sum(axis=0), 1)
-    wanted_mean, mean = (np.where(both, own, 0).sum(axis=0) / counts for own in (source, target))
+    wanted_mean, mean = (np.where(both, side, 0).sum(axis=0) / counts for side in (source, target))
     wanted, given = np.where(both, source - wanted_mean, 0), np.where(both, target - mean, 0)
     gain, pvalues = _gains(wanted, given, wanted_mean, mean, counts)
     given *= gain
@@ -88,7 +88,7 @@ def _ridge(given: Array, residuals: Array, variance: Array) -> tuple[tuple[Array
 
     penalties = np.append(_PENALTIES / given.shape[1], np.inf)
     # In logarithms, so that columns of pure noise, which no ridge helps, do not drown the others.
-    errors = np.array([np.log(left_out(own) * units + _ROUNDING).mean(axis=1) for own in penalties])
+    errors = np.array([np.log(left_out(penalty) * units + _ROUNDING).mean(axis=1) for penalty in penalties])
     best = errors.mean(axis=1).argmin()
     gains = errors[-1] - errors[best]
     penalty = penalties[best if gains.mean() > _SURE * gains.std() / np.sqrt(count - 1) else -1]

@@ -36,15 +36,15 @@ def group_report(group: Group, names: Sequence[str] | None) -> Report:
 def joined_report(reports: Mapping[Any, Report]) -> Report:
     """Each group's sentences, the hypotheses' mean weights, and the worst of each figure."""
     weights = defaultdict[str, float](float)
-    for name, weight in (item for own in reports.values() for item in own.hypotheses.items()):
+    for name, weight in (item for report in reports.values() for item in report.hypotheses.items()):
         weights[name] += weight / len(reports)
     return Report(
-        min(own.trust for own in reports.values()),
-        " ".join(f"{name!r}: {own.moved}" for name, own in reports.items()),
-        " ".join(f"{name!r}: {own.corrected}" for name, own in reports.items()),
+        min(report.trust for report in reports.values()),
+        " ".join(f"{name!r}: {report.moved}" for name, report in reports.items()),
+        " ".join(f"{name!r}: {report.corrected}" for name, report in reports.items()),
         {},
         {},
         dict(sorted(weights.items(), key=lambda item: -item[1])),
-        max(own.doubt or 0 for own in reports.values()),
-        max(own.unknown_share or 0 for own in reports.values()),
+        max(report.doubt or 0 for report in reports.values()),
+        max(report.unknown_share or 0 for report in reports.values()),
     )

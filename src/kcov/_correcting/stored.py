@@ -60,15 +60,13 @@ class Correction:
     groups: tuple[Group, ...]
 
     def is_valid(self) -> bool:
-        columns, width = (
-            [step.columns for group in self.groups for step in group.steps],
-            self.setup.layout.width,
-        )
+        columns = [step.columns for group in self.groups for step in group.steps]
+        width = self.setup.layout.width
         return (
             isinstance(self.names, tuple)
             and len(self.groups) == max(1, len(self.names))
-            and all(own.ndim == 1 and own.dtype.kind == "i" for own in columns)
-            and all((np.diff(own, prepend=-1, append=width) > 0).all() for own in columns)
+            and all(indices.ndim == 1 and indices.dtype.kind == "i" for indices in columns)
+            and all((np.diff(indices, prepend=-1, append=width) > 0).all() for indices in columns)
         )
 
 
@@ -86,5 +84,7 @@ class ByGroup:
         if groups is None or not len(groups):
             return self.groups[0](chunk)
         indices = {number: np.flatnonzero(groups == number) for number in np.unique(groups)}
-        parts = chunks.concatenate([self.groups[number](chunk[own]) for number, own in indices.items()])
+        parts = chunks.concatenate(
+            [self.groups[number](chunk[members]) for number, members in indices.items()]
+        )
         return parts[np.argsort(np.concatenate(list(indices.values())))]

@@ -49,9 +49,10 @@ class Candidate(NamedTuple):
 def needed(candidates: list[Candidate]) -> list[Candidate]:
     """Those that Occam's razor leaves. If a drift alone fits within noise, a new mix could only blur it."""
     fits = any(
-        own.hypothesis.name == DRIFT.name and own.figures["misfit"] < _WITHIN_NOISE for own in candidates
+        found.hypothesis.name == DRIFT.name and found.figures["misfit"] < _WITHIN_NOISE
+        for found in candidates
     )
-    return [own for own in candidates if not (fits and own.hypothesis.name == DRIFT_AND_MIX.name)]
+    return [found for found in candidates if not (fits and found.hypothesis.name == DRIFT_AND_MIX.name)]
 
 
 class Unpaired:
@@ -62,29 +63,34 @@ class Unpaired:
         self._winsorised = [
             through(columns.winsorise, rows.data) for rows in (columns.source, columns.target)
         ]
-        viewed = self._viewed(self._winsorised[0])
-        self._axes, self._target = projection(viewed, self._random), self._viewed(self._winsorised[1])
-        self.clusters = Clusters.of(viewed @ self._axes, self._random)
-        values = [block_of(own, columns.movable) for own in self._winsorised]
+        standardised = self._standardised(self._winsorised[0])
+        self._axes, self._target = (
+            projection(standardised, self._random),
+            self._standardised(self._winsorised[1]),
+        )
+        self.clusters = Clusters.of(standardised @ self._axes, self._random)
+        values = [block_of(side, columns.movable) for side in self._winsorised]
         samples = replace(columns.source, labels=self.clusters.labels), columns.target
-        self._moments = [ColumnMoments.of(columns.movable, *own) for own in zip(values, samples, strict=True)]
-        self._values, self._counts = values[1], [(~np.isnan(own)).sum(axis=0) for own in values]
+        self._moments = [
+            ColumnMoments.of(columns.movable, *pair) for pair in zip(values, samples, strict=True)
+        ]
+        self._values, self._counts = values[1], [(~np.isnan(side)).sum(axis=0) for side in values]
         self._kurtosis = np.maximum(*map(_kurtosis, values))
         self._plain = self._target @ self._axes
         self._placed: dict[bytes, Placement] = {}
 
-    def _viewed(self, winsorised: Array) -> Array:
-        view, width = self.columns.standardised, self.columns.source.layout.width
+    def _standardised(self, winsorised: Array) -> Array:
+        steps, width = self.columns.standardised, self.columns.source.layout.width
         return block_of(
-            through(view, winsorised), np.append(self.columns.numeric, width + np.arange(appended(view)))
+            through(steps, winsorised), np.append(self.columns.numeric, width + np.arange(appended(steps)))
         )
 
     def _points(self, step: Affine) -> Array:
         """The target's coordinates after a step, which changes only its own columns' part in them."""
-        own = self._values[:, self.columns.movable.searchsorted(step.columns)]
+        values = self._values[:, self.columns.movable.searchsorted(step.columns)]
         indices = self.columns.numeric.searchsorted(step.columns)
         scale = self.columns.standardised[0].scale[0, indices]  # type: ignore[union-attr]
-        change = own * (step.scale - 1) + step.shift
+        change = values * (step.scale - 1) + step.shift
         change[np.isnan(change)] = 0
         return self._plain + change @ (scale[:, None] * self._axes[indices])
 
@@ -96,7 +102,7 @@ class Unpaired:
         """Of the noise in a series. It is taken within clusters, so that sorted rows make no series."""
         everything = self.gaps(self.clusters.prior).undone()
         sides = self.clusters.points, self._points(everything)
-        return max(variance_inflation([self.clusters.residuals(own) for own in sides])[0])
+        return max(variance_inflation([self.clusters.residuals(side) for side in sides])[0])
 
     def _matched(self, mix: Array, only_outlying: bool = False) -> Affine:
         """The step that gives the columns the source's moments under a mix, if they differ beyond noise."""
@@ -152,7 +158,8 @@ class Unpaired:
     def _subsamples(self) -> list[Array]:
         """Places among the samples. Every cluster has a row in the source's."""
         source, target = (
-            self._random.permutation(len(own))[:SUBSAMPLE_ROWS] for own in (self.clusters.points, self._plain)
+            self._random.permutation(len(side))[:SUBSAMPLE_ROWS]
+            for side in (self.clusters.points, self._plain)
         )
         return [np.union1d(source, np.unique(self.clusters.labels, return_index=True)[1]), target]
 

@@ -21,9 +21,12 @@ def _spelt_out(steps: Sequence[Affine], columns: Array) -> tuple[Array, Array, A
     """Whether each step moves each of the columns, its scales and its shifts, all (steps, columns)."""
     moves = np.array([np.isin(columns, step.columns) for step in steps])
     scales, shifts = np.ones(moves.shape), np.zeros(moves.shape)
-    for place, step in enumerate(steps):
-        own = np.isin(step.columns, columns)
-        scales[place, moves[place]], shifts[place, moves[place]] = step.scale[0, own], step.shift[0, own]
+    for index, step in enumerate(steps):
+        shared = np.isin(step.columns, columns)
+        scales[index, moves[index]], shifts[index, moves[index]] = (
+            step.scale[0, shared],
+            step.shift[0, shared],
+        )
     return moves, scales, shifts
 
 
@@ -36,7 +39,7 @@ def blended(steps: Sequence[Affine], weights: Array, allowed: Array) -> Affine:
     moved = weights @ moves > 0.5
     shares = (weights[:, None] * moves)[:, moved]
     shares /= shares.sum(axis=0)
-    return Affine.of(allowed[moved], *((shares * own[:, moved]).sum(axis=0) for own in (scales, shifts)))
+    return Affine.of(allowed[moved], *((shares * part[:, moved]).sum(axis=0) for part in (scales, shifts)))
 
 
 def disagreements(

@@ -45,12 +45,12 @@ def bad_value(name: str, complaint: str, values: Chunk, flagged: Array) -> BadVa
     if is_sparse(values):
         row = int(np.searchsorted(values.indptr, first, side="right")) - 1
         return BadValueError(name, complaint, row, int(values.indices[first]))
-    return BadValueError(name, complaint, *_place(first, flagged.shape))
+    return BadValueError(name, complaint, *_row_and_column(first, flagged.shape))
 
 
-def _place(entry: int, shape: tuple[int, ...]) -> tuple[int, int | None]:
-    place = np.unravel_index(entry, shape or (1,))
-    return int(place[0]), int(place[1]) if len(place) == 2 else None
+def _row_and_column(entry: int, shape: tuple[int, ...]) -> tuple[int, int | None]:
+    position = np.unravel_index(entry, shape or (1,))
+    return int(position[0]), int(position[1]) if len(position) == 2 else None
 
 
 def is_missing(value: Any) -> bool:
@@ -88,7 +88,7 @@ def as_floats(values: Data, name: str, advice: str = "") -> Array:
         if not is_number(value):
             what = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"
             complaint = f"holds {what} ({value!r:.40}) in row {{row}}, but real numbers are needed{advice}"
-            raise BadValueError(name, complaint, *_place(entry, array.shape))
+            raise BadValueError(name, complaint, *_row_and_column(entry, array.shape))
         return float(value)
 
     values = foreign.as_numpy(values)

@@ -34,8 +34,8 @@ class ColumnsReader(Reader):
         """The rows of a slice, or at ascending positions, as tables in memory."""
         raise NotImplementedError
 
-    def column(self, piece: Any, place: int) -> Data:
-        return piece[:, place]
+    def column(self, piece: Any, index: int) -> Data:
+        return piece[:, index]
 
     def numbers(self, piece: Any) -> Array:
         return chunks.as_floats(piece, self.name)
@@ -61,14 +61,14 @@ class ColumnsReader(Reader):
 
     def _converted(self, piece: Any, earlier: list[Array]) -> Array:
         out, faults = np.empty(piece.shape, order="F"), []
-        if plain := [place for place in range(self.shape[1]) if place not in self.converters]:
+        if plain := [index for index in range(self.shape[1]) if index not in self.converters]:
             out[:, plain] = self.numbers(piece[:, plain])
-        for place, convert in self.converters.items():
+        for index, convert in self.converters.items():
             try:
-                out[:, place] = convert(self.column(piece, place))
+                out[:, index] = convert(self.column(piece, index))
             except chunks.BadValueError as fault:
                 row = sum(map(len, earlier)) + fault.row
-                faults.append(chunks.BadValueError(self.name, fault.complaint, row, place))
+                faults.append(chunks.BadValueError(self.name, fault.complaint, row, index))
         if faults:
             raise min(faults, key=lambda fault: fault.row)
         return out

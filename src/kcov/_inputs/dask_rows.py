@@ -97,8 +97,8 @@ class DaskRows(Rows):
 
     def streamed(self) -> Rows:
         """The same rows as rows of this process, which hold a few blocks at a time."""
-        own = {item.name: getattr(self, item.name) for item in fields(Rows)}
-        return replace(Rows(**own), data=BlockReader(self.data, self.name))
+        values = {item.name: getattr(self, item.name) for item in fields(Rows)}
+        return replace(Rows(**values), data=BlockReader(self.data, self.name))
 
     def reduce(self, summarise: Callable[[Rows, Job], Result], job: Job) -> Result:
         shared = dask.delayed(_Opaque((self._part(job.budget), summarise)), traverse=False)
@@ -150,7 +150,9 @@ class BlockReader(Reader):
         groups = np.split(positions, positions.searchsorted(self._edges[1:-1]))
         parts = zip(self._blocks, self._edges[:-1], groups, strict=True)
         pieces = [
-            dask.delayed(chunks.pick)(block, own - start).compute() for block, start, own in parts if len(own)
+            dask.delayed(chunks.pick)(block, wanted - start).compute()
+            for block, start, wanted in parts
+            if len(wanted)
         ]
         return pieces[0] if len(pieces) == 1 else chunks.concatenate(pieces)
 
@@ -162,10 +164,10 @@ def as_declared(array: Data, name: str) -> Data:
 
 
 def _declared_block(block: Data, name: str, block_info: Any = None) -> Data:
-    place, declared = block_info[None]["chunk-location"], tuple(map(int, block_info[None]["chunk-shape"]))
+    location, declared = block_info[None]["chunk-location"], tuple(map(int, block_info[None]["chunk-shape"]))
     if (shape := tuple(block.shape)) != declared:
         raise ValueError(
-            f"{name} declares wrong chunks: its block {place} has shape {shape}, not {declared}. "
+            f"{name} declares wrong chunks: its block {location} has shape {shape}, not {declared}. "
             f"Correct the chunks where it is made, or call {name}.compute_chunk_sizes()"
         )
     return block

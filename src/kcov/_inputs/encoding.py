@@ -52,29 +52,31 @@ def with_encoding(layout: Layout, tables: Mapping[str, Held], orders: Mapping[st
     readers = {name: by_columns(t.data, name) for name, t in tables.items() if has_other_columns(t.data)}
     if not readers:
         return layout
-    own = {name: np.arange(layout.width) if order is None else order for name, order in orders.items()}
+    positions = {name: np.arange(layout.width) if order is None else order for name, order in orders.items()}
     others, declared = set[int](), dict[str, set[int]]()
     for name, reader in readers.items():
-        indices = np.argsort(own[name])
+        indices = np.argsort(positions[name])
         others.update(indices[list(reader.others)].tolist())
         declared[name] = set(indices[list(reader.categorical)].tolist())
     categorical = set[int]().union(*declared.values())
     found = {
-        name: _take_census(table, name, {place: int(own[name][place]) for place in others}, categorical)
+        name: _take_census(
+            table, name, {column: int(positions[name][column]) for column in others}, categorical
+        )
         for name, table in tables.items()
     }
     categories: list[tuple[Any, ...] | None] = [None] * layout.width
     left_out: dict[int, str] = {}
-    for place in sorted(others):
-        censuses = {name: columns[place] for name, columns in found.items()}
-        kind = _common_kind(layout.column_name(place), censuses)
+    for column in sorted(others):
+        censuses = {name: columns[column] for name, columns in found.items()}
+        kind = _common_kind(layout.column_name(column), censuses)
         levels = set[Any]().union(*(census.levels for census in censuses.values())) - _INFINITE
         excess = _excess_of_levels(censuses.values(), len(levels))
-        is_declared = any(place in indices and censuses[name].count for name, indices in declared.items())
+        is_declared = any(column in indices and censuses[name].count for name, indices in declared.items())
         if kind == DATES or (kind == TEXT and excess):
-            left_out[place] = "dates or times" if kind == DATES else excess
+            left_out[column] = "dates or times" if kind == DATES else excess
         elif kind != NUMBERS or (is_declared and not excess):
-            categories[place] = tuple(sorted(levels))
+            categories[column] = tuple(sorted(levels))
     _report_left_out(layout, left_out)
     if any(levels is not None for levels in categories):
         layout = replace(layout, categories=tuple(categories))
@@ -88,10 +90,10 @@ def has_other_columns(table: Data) -> bool:
 
 
 def _take_census(
-    table: Held, name: str, indices: dict[int, int], categorical: set[int]
+    table: Held, name: str, positions: dict[int, int], categorical: set[int]
 ) -> dict[int, _Census]:
-    """A census for each key of `indices`, whose values are the table's own column numbers."""
-    reader, censuses = by_columns(table.data, name), {place: _Census() for place in indices}
+    """A census for each key of `positions`, whose values are the table's own column numbers."""
+    reader, censuses = by_columns(table.data, name), {column: _Census() for column in positions}
     part, step = slice(None) if table.part is None else table.part, band_rows(reader.shape[1])
     rows: Any = range(reader.shape[0])[part] if isinstance(part, slice) else part
     for start in range(0, len(rows), step):
@@ -99,9 +101,9 @@ def _take_census(
             break
         band = rows[start : start + step]
         for piece in reader.pieces(slice(band.start, band.stop) if isinstance(band, range) else band):
-            for place, census in censuses.items():
+            for column, census in censuses.items():
                 if not census.is_resolved:
-                    census.add(reader.column(piece, indices[place]), place in categorical)
+                    census.add(reader.column(piece, positions[column]), column in categorical)
     return censuses
 
 
@@ -137,7 +139,7 @@ def _excess_of_levels(censuses: Collection[_Census], pooled: int) -> str:
 
 
 def _report_left_out(layout: Layout, reasons: dict[int, str]) -> None:
-    listed = ", ".join(f"{layout.column_name(place)!r} ({reason})" for place, reason in reasons.items())
+    listed = ", ".join(f"{layout.column_name(column)!r} ({reason})" for column, reason in reasons.items())
     if len(reasons) == layout.width:
         raise ValueError(f"no column is left to learn from, as these are left out: {listed}")
     if reasons:
@@ -150,13 +152,13 @@ def encoded(table: Data, name: str, layout: Layout, order: Array | None) -> Data
         return table
     reader, order = by_columns(table, name), np.arange(layout.width) if order is None else order
     converters: dict[int, Converter] = dict.fromkeys(reader.others, partial(_numbers, name))
-    for place, levels in enumerate(layout.categories):
+    for column, levels in enumerate(layout.categories):
         if levels is not None:
             # Infinity stays, to be refused as in any column.
-            indices = dict(zip(levels, range(len(levels)), strict=True)) | dict.fromkeys(_INFINITE, math.inf)
+            known = dict(zip(levels, range(len(levels)), strict=True)) | dict.fromkeys(_INFINITE, math.inf)
             kind = None if not levels else TEXT if isinstance(levels[0], str) else NUMBERS
-            converters[int(order[place])] = partial(_level_indices, name, kind, indices)
-    converters |= {int(order[place]): _zeros for place in layout.left_out}
+            converters[int(order[column])] = partial(_level_indices, name, kind, known)
+    converters |= {int(order[column]): _zeros for column in layout.left_out}
     return reader.converting(converters)
 
 

@@ -29,18 +29,18 @@ class FrameReader(ColumnsReader):
         self._is_pandas = frame.implementation.is_pandas()
         # A wide frame has thousands of columns and few types, so each type is looked at once.
         native, alike = frame.to_native(), defaultdict[Any, list[int]](list)
-        for place, stored in enumerate(native.dtypes if hasattr(native, "dtypes") else native.schema.types):
-            alike[stored].append(place)
+        for index, stored in enumerate(native.dtypes if hasattr(native, "dtypes") else native.schema.types):
+            alike[stored].append(index)
         kinds = [frame.get_column(frame.columns[indices[0]]).dtype for indices in alike.values()]
         by_kind = list(zip(kinds, alike.values(), strict=True))
 
-        def places_of(test: Callable[[Any], bool]) -> list[int]:
-            return sorted(place for kind, indices in by_kind if test(kind) for place in indices)
+        def where(test: Callable[[Any], bool]) -> list[int]:
+            return sorted(index for kind, indices in by_kind if test(kind) for index in indices)
 
-        self._wide_integers = places_of(lambda kind: kind in (nw.Int128, nw.UInt128))
+        self._wide_integers = where(lambda kind: kind in (nw.Int128, nw.UInt128))
         self.frame = self._without_wide_integers(frame)
-        self.others = places_of(lambda kind: not (kind.is_float() or kind.is_integer() or kind == nw.Boolean))
-        self.categorical = places_of(lambda kind: kind in (nw.Categorical, nw.Enum))
+        self.others = where(lambda kind: not (kind.is_float() or kind.is_integer() or kind == nw.Boolean))
+        self.categorical = where(lambda kind: kind in (nw.Categorical, nw.Enum))
         refusing = partial(chunks.as_floats, name=name, advice=chunks.ONLY_LEARNERS)
         self.converters = dict.fromkeys(self.others, refusing)
         single = nw.Float32 in kinds and all(kind in _EXACT_IN_SINGLE for kind in kinds)
@@ -73,13 +73,13 @@ class FrameReader(ColumnsReader):
         """Refuses other columns, as far as the first row tells."""
         if self.doubtful_gaps:
             raise ValueError(f"{self.name} {self.doubtful_gaps}")
-        for place in self.others:
-            column = f"{self.name} column {self.names[place]!r}"
-            values = np.asarray(self.frame.head(1)[:, place].to_native())
+        for index in self.others:
+            column = f"{self.name} column {self.names[index]!r}"
+            values = np.asarray(self.frame.head(1)[:, index].to_native())
             if values.ndim > 1 or any(isinstance(value, list | tuple | np.ndarray) for value in values):
                 raise ValueError(
                     f"{column} holds vectors, but each column must hold numbers: expand it into columns, "
-                    f"or pass numpy.stack({self.name}[{self.names[place]!r}].to_numpy())"
+                    f"or pass numpy.stack({self.name}[{self.names[index]!r}].to_numpy())"
                 )
             chunks.as_floats(values, column, chunks.ONLY_LEARNERS)
 
@@ -92,8 +92,8 @@ class FrameReader(ColumnsReader):
         for group in split_by(rows, np.searchsorted(self._piece_ends, rows, side="right")):
             yield self.frame[int(group[0]) : int(group[-1]) + 1][group - group[0]]
 
-    def column(self, piece: Any, place: int) -> Data:
-        return nw.to_native(piece[:, place], pass_through=True)
+    def column(self, piece: Any, index: int) -> Data:
+        return nw.to_native(piece[:, index], pass_through=True)
 
     @cached_property
     def _piece_ends(self) -> list[int]:
@@ -101,8 +101,8 @@ class FrameReader(ColumnsReader):
         native = self.native
         columns = native.columns if self.frame.implementation.is_pyarrow() else []
         if self._is_pandas:
-            indices = (p for p, kind in native.dtypes.items() if getattr(kind, "storage", "") == "pyarrow")
-            columns = [native[place].array.__arrow_array__() for place in indices]
+            keys = (key for key, kind in native.dtypes.items() if getattr(kind, "storage", "") == "pyarrow")
+            columns = [native[key].array.__arrow_array__() for key in keys]
         return sorted({end for column in columns for end in accumulate(map(len, column.chunks))})
 
     def numbers(self, piece: Any) -> Array:

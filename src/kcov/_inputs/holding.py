@@ -53,7 +53,7 @@ def unwrap(data: Data, name: str) -> Held:
         names = tuple(names) if names is not None and names.dtype.kind not in "mM" else None
         return Held(data.data if data.chunks else data.variable, names, index)
     if foreign.is_tensor(data):
-        return Held(_viewed(data.detach(), name), device_name=tensors.device_of(data))
+        return Held(_as_array(data.detach(), name), device_name=tensors.device_of(data))
     if foreign.is_dask(data):
         return Held(data)
     # Python objects are in memory already, and cannot go to a file.
@@ -84,11 +84,11 @@ def _cells(data: Data, name: str) -> Data:
     return np.asarray(values) if is_plain else values  # a view's own class watches every write
 
 
-def _viewed(tensor: Data, name: str) -> Data:
+def _as_array(tensor: Data, name: str) -> Data:
     """The tensor as a NumPy or SciPy array, if that takes no dense copy of a table."""
     layout = str(tensor.layout)
     if layout != "torch.strided" and tensor.ndim == 1:
-        return _viewed(tensor.to_dense(), name)
+        return _as_array(tensor.to_dense(), name)
     if layout != "torch.strided" and (tensor.ndim != 2 or tensor.dense_dim()):
         raise ValueError(
             f"{name} is a sparse tensor with {tensor.ndim} dimensions, {tensor.dense_dim()} of them dense, "

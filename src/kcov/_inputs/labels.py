@@ -18,10 +18,10 @@ _AT_ONCE = 2**13  # a million text labels as one array would take hundreds of me
 
 def read_classes(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     """The sorted classes, of the labels' own kind, and each row's index among them, (rows,)."""
-    classes, codes = _factorized(y, rows, name)
+    classes, labels = _factorized(y, rows, name)
     if classes.dtype.kind in "fc" and 2 * len(classes) > rows.count and (classes != classes.round()).any():
         raise ValueError(f"{name} holds continuous values, but class labels are needed")
-    return classes, codes
+    return classes, labels
 
 
 def read_groups(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
@@ -43,10 +43,10 @@ def with_groups(rows: Rows, y: Data, name: str) -> tuple[Array, Rows]:
 
 def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     """The sorted distinct values, and each row's index among them, (rows,)."""
-    codes, numbered = np.empty(rows.count, np.intp), dict[Any, int]()
+    labels, numbered = np.empty(rows.count, np.intp), dict[Any, int]()
     dtypes = set()
     for part, distinct, indices in _numbered_pieces(y, rows, name):
-        codes[part] = np.array([numbered.setdefault(value, len(numbered)) for value in distinct])[indices]
+        labels[part] = np.array([numbered.setdefault(value, len(numbered)) for value in distinct])[indices]
         dtypes.add(distinct.dtype)
     values = list(numbered)
     try:
@@ -55,19 +55,19 @@ def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
         raise ValueError(f"{name} mixes labels of different kinds: {_kinds(values)}") from error
     ranks = np.argsort(order)
     for start in range(0, rows.count, _AT_ONCE):
-        codes[start : start + _AT_ONCE] = ranks[codes[start : start + _AT_ONCE]]
+        labels[start : start + _AT_ONCE] = ranks[labels[start : start + _AT_ONCE]]
     names = np.fromiter(values, np.result_type(*dtypes or [float]), len(values))[order]
     is_listed_text = isinstance(y, list | tuple) and all(isinstance(value, str) for value in values)
-    return names.astype(str) if is_listed_text else names, codes
+    return names.astype(str) if is_listed_text else names, labels
 
 
 def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
     """Each label's index in `classes`, or -1, (rows,)."""
-    codes, known = np.empty(rows.count, np.intp), {label: place for place, label in enumerate(classes)}
+    labels, known = np.empty(rows.count, np.intp), {label: index for index, label in enumerate(classes)}
     for part, distinct, indices in _numbered_pieces(y, rows, name):
         _require_same_kind(distinct, classes, name)
-        codes[part] = np.array([known.get(label, -1) for label in distinct])[indices]
-    return codes
+        labels[part] = np.array([known.get(label, -1) for label in distinct])[indices]
+    return labels
 
 
 def accuracy(

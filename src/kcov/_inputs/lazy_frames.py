@@ -77,12 +77,12 @@ class QueryReader(FrameReader):
         ends = [rows.start, rows.stop - 1] if isinstance(rows, slice) else rows[[0, -1]]
         first, last = np.searchsorted(self._edges, ends, side="right") - 1
         for index, (top, bottom) in enumerate(pairwise(self._edges[first : last + 2]), first):
-            own: slice | Array
+            within: slice | Array
             if isinstance(rows, slice):
-                own = slice(max(rows.start, top) - top, rows.stop - top)
-            elif not len(own := rows[slice(*rows.searchsorted([top, bottom]))] - top):
+                within = slice(max(rows.start, top) - top, rows.stop - top)
+            elif not len(within := rows[slice(*rows.searchsorted([top, bottom]))] - top):
                 continue
-            yield nw.from_native(self._batches[index][own], pass_through=True)
+            yield nw.from_native(self._batches[index][within], pass_through=True)
 
     def numbers(self, piece: Any) -> Array:
         return piece if isinstance(piece, np.ndarray) else piece.to_numpy()

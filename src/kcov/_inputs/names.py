@@ -11,7 +11,7 @@ def column_order(given: tuple[str, ...] | None, wanted: tuple[str, ...] | None, 
         return None
     if set(given) != set(wanted):
         return _order_by_value(given, wanted, name)
-    indices = {column: place for place, column in enumerate(given)}
+    indices = {column: index for index, column in enumerate(given)}
     if not len(indices) == len(given) == len(wanted):
         raise ValueError(f"{name} has its columns in another order, and repeated names cannot be matched")
     return np.array([indices[column] for column in wanted])
@@ -22,15 +22,15 @@ def _order_by_value(given: tuple[str, ...], wanted: tuple[str, ...], name: str) 
     missing, extra = sorted(set(wanted) - set(given)), sorted(set(given) - set(wanted))
     complaint = f"{name} has other columns than expected: missing {missing[:9]}, extra {extra[:9]}"
     try:
-        own, other = np.array(given, float), np.array(wanted, float)
+        actual, expected = np.array(given, float), np.array(wanted, float)
     except ValueError:
         raise ValueError(complaint) from None
-    grid = np.sort(other)
-    if len(own) == len(grid) and np.isfinite([own, grid]).all():
+    grid = np.sort(expected)
+    if len(actual) == len(grid) and np.isfinite([actual, grid]).all():
         tolerance = np.minimum(2e-7 * np.abs(grid).max(), np.diff(grid).min(initial=np.inf) / 4)
-        if (np.abs(np.sort(own) - grid) < tolerance).all():
-            return np.argsort(own)[np.argsort(np.argsort(other))]
+        if (np.abs(np.sort(actual) - grid) < tolerance).all():
+            return np.argsort(actual)[np.argsort(np.argsort(expected))]
     raise ValueError(
-        f"{complaint}. Its grid has {len(own)} values from {given[0]} to {given[-1]}, and the expected one "
-        f"{len(other)} from {wanted[0]} to {wanted[-1]}: interpolate onto that, or pass a plain array"
+        f"{complaint}. Its grid has {len(actual)} values from {given[0]} to {given[-1]}, and the expected one "
+        f"{len(expected)} from {wanted[0]} to {wanted[-1]}: interpolate onto that, or pass a plain array"
     )

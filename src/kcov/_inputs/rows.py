@@ -39,8 +39,8 @@ class Layout:
     def is_encoded(self) -> bool:
         return bool(self.categories or self.left_out)
 
-    def column_name(self, place: int) -> str | int:
-        return self.columns[place] if self.columns else place
+    def column_name(self, index: int) -> str | int:
+        return self.columns[index] if self.columns else index
 
 
 class Step(Protocol):
@@ -177,10 +177,8 @@ class Rows:
             chunk = self._checked(start, stop)
         except ValueError:
             # Threads meet faults in any order, and bands read ahead, so look for the first from the top.
-            step, plain = (
-                max(stop - start, _SEARCHED_AT_ONCE * 16 // self.entries(16)),
-                replace(self, bands=None),
-            )
+            step = max(stop - start, _SEARCHED_AT_ONCE * 16 // self.entries(16))
+            plain = replace(self, bands=None)
             end = self.count if self.bands else stop
             for begin in range(0, end, step):
                 try:

@@ -41,7 +41,7 @@ def encode(state: Any, leaf: Callable[[str, Any], Any]) -> Any:
 
     def visit(path: str, value: Any) -> Any:
         if isinstance(value, tuple) and value and type(value[0]) in TAGS:
-            return {"records": [visit(f"{path}.{place}", item) for place, item in enumerate(value)]}
+            return {"records": [visit(f"{path}.{index}", item) for index, item in enumerate(value)]}
         if type(value) not in TAGS:
             return leaf(path, value)
         if paths.setdefault(id(value), path) != path:
@@ -66,7 +66,7 @@ def decode(
             case {"same": earlier}:
                 return built[earlier]
             case {"records": items}:
-                return tuple(visit(f"{path}.{place}", item) for place, item in enumerate(items))
+                return tuple(visit(f"{path}.{index}", item) for index, item in enumerate(items))
             case {"record": tag, **parts}:
                 built[path] = builders[tag](**{str(key): visit(f"{path}.{key}", parts[key]) for key in parts})
                 return built[path]

@@ -31,10 +31,8 @@ def read_model(
             version = checks.whole_number(reader.array("kcov_format")[()], "the format version")
             if version <= FORMAT_VERSION:
                 header = reader.header()
-                kind, settings = (
-                    kinds[header["class"]],
-                    {k: reader.get(v) for k, v in header["settings"].items()},
-                )
+                kind = kinds[header["class"]]
+                settings = {k: reader.get(v) for k, v in header["settings"].items()}
                 if version == 1:
                     state = format1.from_file(header, settings["landmarks"], reader.get)
                 else:

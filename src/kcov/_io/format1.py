@@ -42,8 +42,8 @@ class _Record(SimpleNamespace):
 
 def restore_old_names(public: Mapping[str, Any]) -> None:
     for module, names in _MODULES.items():
-        home = sys.modules.setdefault(f"kcov.{module}", ModuleType(f"kcov.{module}"))
-        vars(home).update({name: public.get(name, _Record) for name in names.split()})
+        stand_in = sys.modules.setdefault(f"kcov.{module}", ModuleType(f"kcov.{module}"))
+        vars(stand_in).update({name: public.get(name, _Record) for name in names.split()})
 
 
 def from_file(header: dict[str, Any], landmarks: Any, get: Callable[[Any], Any]) -> Any:
@@ -80,8 +80,8 @@ def from_record(old: Any) -> Any:
     setup = Setup(Layout(**vars(old.layout)), kernel, old.solver, old.given_landmarks)
     translation = arrays.get("source_translation")
     if "classes" in arrays:
-        places = range(sum(key.endswith(".weights") for key in arrays))
-        rungs = tuple(_Record(**{part: arrays[f"rung{place}.{part}"] for part in _RUNG}) for place in places)
+        indices = range(sum(key.endswith(".weights") for key in arrays))
+        rungs = tuple(_Record(**{part: arrays[f"rung{index}.{part}"] for part in _RUNG}) for index in indices)
         members = (_Record(scoring=migrated("target"), view=None, rungs=rungs, factor=numbers["slope"]),)
         return format3.classifier(
             setup=setup,

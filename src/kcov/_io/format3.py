@@ -39,7 +39,7 @@ def classifier(**fields: Any) -> Predictor:
         return Domain(scores, _novelty(insight.novelty, steps), coordinates)
 
     sources = [
-        domain(moved + ranks + _steps(old.together, place), "source") for place in range(len(names) or 1)
+        domain(moved + ranks + _steps(old.together, index), "source") for index in range(len(names) or 1)
     ]
     return Predictor(
         old.setup,
@@ -54,13 +54,13 @@ def regressor(**fields: Any) -> Predictor:
     old = SimpleNamespace(**fields)
     standardised = Affine.of(old.correction.columns, old.scale, -old.centre * old.scale)
 
-    def domain(place: int, members: Any, errors: Array) -> Domain:
-        correction = _steps(old.correction, place)
+    def domain(index: int, members: Any, errors: Array) -> Domain:
+        correction = _steps(old.correction, index)
         terms = tuple(Term((*correction, standardised), scoring) for scoring in members)
         novelty = _distance(old.neighbours, (correction[-1], standardised))
         return Domain(Function(terms, np.zeros(members[0].columns)), novelty, None, correction, errors)
 
-    sources = [domain(place, old.source.members, old.source_errors) for place in range(len(old.names) or 1)]
+    sources = [domain(index, old.source.members, old.source_errors) for index in range(len(old.names) or 1)]
     domains = *sources, domain(len(sources), old.target.members, old.labelled_errors)
     return Predictor(old.setup, old.names, domains, _diagnostics(old.findings), flat=old.flat)
 

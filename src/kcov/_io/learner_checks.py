@@ -82,7 +82,8 @@ def _within(steps: Any, width: int) -> bool:
             else [step.columns]
         )
         if not all(
-            own.ndim == 1 and own.dtype.kind == "i" and ((own >= 0) & (own < width)).all() for own in lists
+            columns.ndim == 1 and columns.dtype.kind == "i" and ((columns >= 0) & (columns < width)).all()
+            for columns in lists
         ):
             return False
         if not isinstance(step, Encode) and (np.diff(step.columns) <= 0).any():
@@ -105,5 +106,5 @@ def _is_whole(learner: Predictor) -> bool:
     outputs = {domain.scores.bias.shape for domain in domains}
     if classes is not None:
         return outputs == {classes.labels.shape}
-    has_errors = all(own.errors is not None and len(own.errors) for own in domains[:-1])
+    has_errors = all(domain.errors is not None and len(domain.errors) for domain in domains[:-1])
     return len(outputs) == 1 and has_errors and domains[-1].errors is not None

@@ -71,11 +71,11 @@ def _fits(record: Any, layout: Layout) -> bool:
     match record:
         case Layout(width=width, columns=columns):
             named = columns is None or len(columns) == width
-            levels = all(own is None or isinstance(own, tuple) for own in record.categories)
+            levels = all(known is None or isinstance(known, tuple) for known in record.categories)
             encoded = (
                 levels
                 and len(record.categories) in (0, width)
-                and all(0 <= own < width for own in record.left_out)
+                and all(0 <= column < width for column in record.left_out)
             )
             return width >= 0 and named and encoded
         case Kernel():

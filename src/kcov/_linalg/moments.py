@@ -30,10 +30,10 @@ class Moments:
         return Moments(weight, self.mean + share * gap, covariance)
 
 
-def moments_of(values: Array, shares: Array) -> Moments:
-    mean = shares @ values
+def moments_of(values: Array, weights: Array) -> Moments:
+    mean = weights @ values
     centred = values - mean
-    return Moments(1.0, mean, (centred.T * shares) @ centred)
+    return Moments(1.0, mean, (centred.T * weights) @ centred)
 
 
 class RunningSums:

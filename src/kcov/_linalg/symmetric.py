@@ -42,10 +42,10 @@ def transport(source_root: Array, target_root: Array, epsilon: float = EPSILON) 
     return half @ half.T
 
 
-def centre_in_place(gram: Array, shares: Array) -> None:
+def centre_in_place(gram: Array, weights: Array) -> None:
     """Turn K into D P K P D, whose eigenvalues are the variances in feature space. D = sqrt(shares)."""
-    means, roots = gram @ shares, np.sqrt(shares)
-    means -= shares @ means / 2
+    means, roots = gram @ weights, np.sqrt(weights)
+    means -= weights @ means / 2
     gram -= means
     gram -= means[:, None]
     gram *= roots

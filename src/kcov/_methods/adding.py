@@ -11,7 +11,7 @@ from .._operators.maps import KernelMap
 from .._operators.summary import summarise
 from .._operators.translation import moved_onto
 from .._runtime import planner
-from .._solvers.added_domain import LateCovariance
+from .._solvers.added_domain import AddedCovariance
 from .._solvers.choice import Solver, require_room, solve
 from .._solvers.covariance import Axes, Directions
 from .._solvers.request import Request
@@ -59,13 +59,13 @@ def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) 
         return replace(domain, mean=source.stored_shares()) if method.untruncated else domain
 
     with job:
-        beside = planner.late_source(request.target, widest, request.solver == "exact")
+        beside = planner.added_source(request.target, widest, request.solver == "exact")
         require_room_to_centre(request, recipe, beside)
         request = replace(request, domains=[_placed(fitted, recipe, request)])
         if recipe.center:  # now with the true move
             require_room([request], beside=beside)
         with job.holding(beside):
-            domain = replace(solve(request, work, LateCovariance), translation=request.target.translation)
+            domain = replace(solve(request, work, AddedCovariance), translation=request.target.translation)
     return replace(fitted, domains=(*fitted.domains[:-1], domain, fitted.target))
 
 

@@ -11,7 +11,7 @@ from .._operators.maps import KernelMap
 from .._solvers.request import Setup
 from .._typing import Array
 from .offsets import Place
-from .recipe import Recipe, place_of
+from .recipe import Recipe, index_of_name
 from .stream import Stream
 
 
@@ -56,12 +56,12 @@ class Alignment:
         return self.variances.astype(np.float32 if single else np.float64)
 
     def domain(self, name: object) -> Domain:
-        return self.domains[place_of(name, [domain.name for domain in self.domains])]
+        return self.domains[index_of_name(name, [domain.name for domain in self.domains])]
 
     def is_valid(self) -> bool:
         shapes, sources = {(domain.map.columns,) for domain in self.domains}, self.domains[:-1]
-        shares = [domain.mean for domain in self.domains if domain.mean is not None]
-        regular = self.rho > 0 and min(map(np.min, shares)) > 0 if len(shares) > 1 else self.rho >= 0
+        weights = [domain.mean for domain in self.domains if domain.mean is not None]
+        regular = self.rho > 0 and min(map(np.min, weights)) > 0 if len(weights) > 1 else self.rho >= 0
         widths = {domain.untruncated.columns for domain in self.domains if domain.untruncated}
         names = {domain.name for domain in self.domains}
         named = self.target.name == "target" and len(names) == len(self.domains)

@@ -56,8 +56,10 @@ def mean_discrepancy(
 
     source, target = independent_blocks(counts, dependence_lags(series))
     blocks = np.vstack([source, counts[0] + target])
-    own = diagonal[blocks[:, 0]] if blocks.shape[1] == 1 else _block_means(pooled, blocks)
-    statistics = np.concatenate(list(_split_statistics(gram, blocks, own, len(source), draws, random)))
+    within_blocks = diagonal[blocks[:, 0]] if blocks.shape[1] == 1 else _block_means(pooled, blocks)
+    statistics = np.concatenate(
+        list(_split_statistics(gram, blocks, within_blocks, len(source), draws, random))
+    )
     pvalue = np.count_nonzero(statistics >= statistics[0] - 1e-12 * diagonal.mean()) / (draws + 1)
     if pvalue > 0.01 and (names := [r.name for r, s in zip(samples, series, strict=True) if looks_sorted(s)]):
         warn(
@@ -126,11 +128,11 @@ def _block_means(pooled: Batch, blocks: Array) -> Array:
 
 
 def _split_statistics(
-    gram: Gram, blocks: Array, own: Array, n: int, draws: int, random: np.random.Generator
+    gram: Gram, blocks: Array, within_blocks: Array, n: int, draws: int, random: np.random.Generator
 ) -> Iterator[Array]:
     """The unbiased squared MMD between the means of `n` blocks and of the rest, a batch of splits at a time.
 
-    The first split is the real one, and `draws` random ones follow. `own` is from `_block_means`.
+    The first split is the real one, and `draws` random ones follow. `within_blocks` is from `_block_means`.
     """
 
     def times(marks: Array) -> Array:
@@ -139,13 +141,13 @@ def _split_statistics(
         weights[blocks] = marks.T[:, None]
         return gram.times(weights)[blocks].sum(axis=1).T / blocks.shape[1] ** 2
 
-    m, totals = len(blocks) - n, times(np.ones((1, len(blocks))))[0] - own
+    m, totals = len(blocks) - n, times(np.ones((1, len(blocks))))[0] - within_blocks
     for start in range(0, draws + 1, _PERMUTATIONS_AT_ONCE):
         marks = np.zeros((min(_PERMUTATIONS_AT_ONCE, draws + 1 - start), n + m))
         marks[:, :n] = 1
         shuffled = marks[1:] if start == 0 else marks
         random.permuted(shuffled, axis=1, out=shuffled)
-        within_source = np.einsum("ij,ij->i", marks, times(marks)) - marks @ own
+        within_source = np.einsum("ij,ij->i", marks, times(marks)) - marks @ within_blocks
         across = marks @ totals - within_source
         within_target = totals.sum() - within_source - 2 * across
         yield within_source / (n * n - n) + within_target / (m * m - m) - 2 * across / (n * m)

@@ -45,13 +45,13 @@ def squared_gaps(
         covariances = traces - 2 * nuclear_norm(cross, job.spare)
         del cross
     if kernel.function == "linear" and covariances < _CANCELLED * traces:
-        if (need := planner.roots(samples)).size <= job.spare:
+        if (memory := planner.roots(samples)).size <= job.spare:
             means, covariances = _by_roots(samples, job)
         elif covariances < _DROWNED * traces:
             warn(
                 f"the distance between the covariances is below {math.sqrt(_DROWNED * traces):.2g}, where "
                 "round-off hides it: rescale any very large columns, or pass "
-                f'max_memory="{job.enough_for(need)}"'
+                f'max_memory="{job.enough_for(memory)}"'
             )
     if moved[0].translation is not None:
         means = squared_gap(*(rows.reduce(summarise, job) for rows in domains))
@@ -68,14 +68,14 @@ def require_room(
 ) -> None:
     """Refuses samples whose `plan` is over the budget, and advises a `max_rows` that would do."""
 
-    def need(some: list[Rows]) -> MemoryEstimate:
+    def memory(some: list[Rows]) -> MemoryEstimate:
         return in_turn(together(plan(some)), planner.validation_memory(domains))
 
     def fewer_rows() -> Iterator[tuple[str, MemoryEstimate]]:
         for size in smaller_counts(max(rows.count for rows in samples), 32):
-            yield f"pass max_rows={size}", need([rows.distinct_sample(size, 0) for rows in domains])
+            yield f"pass max_rows={size}", memory([rows.distinct_sample(size, 0) for rows in domains])
 
-    if (asked := need(samples)).size > job.spare:
+    if (asked := memory(samples)).size > job.spare:
         job.require(asked, "the distance between these rows", first_within(fewer_rows(), job.spare))
 
 
@@ -100,8 +100,8 @@ def _by_kernels(kernel: Kernel, samples: list[Rows], job: Job) -> tuple[float, f
     source, target = (rows.local() for rows in samples)
 
     def mean_and_trace(batch: Batch, rows: Rows) -> tuple[float, float]:
-        shares = rows.shares()
-        mean = float(shares @ Gram(batch, rows, 8, job).times(shares[:, None])[:, 0])
+        weights = rows.shares()
+        mean = float(weights @ Gram(batch, rows, 8, job).times(weights[:, None])[:, 0])
         return mean, float(batch.diagonal().mean()) - mean
 
     means, traces = np.sum([mean_and_trace(gather(kernel, [r], job), r) for r in (source, target)], axis=0)

@@ -28,7 +28,7 @@ from .stream import Part, Stream
 
 class Groups(NamedTuple):
     names: list[Any]
-    codes: Array  # each source row's place among them
+    labels: Array  # each source row's index among them
 
 
 class Side(NamedTuple):
@@ -53,29 +53,29 @@ def fit_alignment(
     names = ["source"][: len(request.sources)] if groups is None else groups.names
     if groups is not None:
         parts = [
-            replace(members(given[0], groups.codes, code)[1], name=f"X_source (group {name!r})")
-            for code, name in enumerate(names)
+            replace(members(given[0], groups.labels, label)[1], name=f"X_source (group {name!r})")
+            for label, name in enumerate(names)
         ]
         request = replace(request, domains=[*parts, request.target], wants_scores=False)
     with (
         request.job as job,
-        job.holding(MemoryEstimate(group_members=0 if groups is None else 32 * len(groups.codes))),
+        job.holding(MemoryEstimate(group_members=0 if groups is None else 32 * len(groups.labels))),
     ):
-        request, indices = validate_domains(request, recipe)
+        request, places = validate_domains(request, recipe)
         alignment, existing, scores = solve(request, partial(_work, request, recipe, names, resumable))
         outputs = []
         for index in range(-len(given), 0) if wanted else ():
-            rows, own, scores[index] = request.domains[index], scores[index], None
+            rows, kept, scores[index] = request.domains[index], scores[index], None
             if groups is not None and index == -2:
-                maps = {code: (d.map, d.translation) for code, d in enumerate(alignment.domains[:-1])}
-                outputs.append(apply_by_group(maps, groups.codes, given[0], job))
-            elif own is None or rows.is_remote:
+                maps = {label: (d.map, d.translation) for label, d in enumerate(alignment.domains[:-1])}
+                outputs.append(apply_by_group(maps, groups.labels, given[0], job))
+            elif kept is None or rows.is_remote:
                 outputs.append(alignment.domains[index].map.apply(rows, job, f"transform of {rows.name}"))
             else:
-                outputs.append(delivered(np.ascontiguousarray(own, rows.result_dtype), rows.device_name))
+                outputs.append(delivered(np.ascontiguousarray(kept, rows.result_dtype), rows.device_name))
     warn_if_fewer(alignment, recipe.count, existing, request.target.name)
-    stream = alignment.stream and alignment.stream.placed(indices)
-    return replace(alignment, place=indices[-1], stream=stream), outputs
+    stream = alignment.stream and alignment.stream.placed(places)
+    return replace(alignment, place=places[-1], stream=stream), outputs
 
 
 def validate_domains(
@@ -101,10 +101,10 @@ def validate_domains(
         require_room([replace(request, kernel=asked)])  # as it was planned, but with the true moves
     if not (summaries and recipe.aligns and (recipe.center or layout.storage == "dense")):
         return request, [None] * len(domains)
-    indices = list(map(Place.of, domains, summaries))
-    sources = {rows.name: place for rows, place in zip(request.sources, indices, strict=False)}
-    warn_if_apart(sources, indices[-1], asked, recipe, STAYS_SPARSE)
-    return request, [*indices]
+    places = list(map(Place.of, domains, summaries))
+    sources = {rows.name: place for rows, place in zip(request.sources, places, strict=False)}
+    warn_if_apart(sources, places[-1], asked, recipe, STAYS_SPARSE)
+    return request, [*places]
 
 
 def _lies_far_out(summary: Summary) -> bool:

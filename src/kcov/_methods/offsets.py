@@ -102,7 +102,7 @@ def centred(recipe: Recipe, job: Job, rows: Rows, origin: Summary, target: Summa
 
 
 def _mean_nonzeros(rows: Rows, *, job: Job) -> float:
-    parts = ChunkPlan(rows).plan(job, 0).chunks()
+    parts = ChunkPlan(rows).tiling(job, 0).chunks()
     return sum(np.count_nonzero(part.data if chunks.is_sparse(part) else part) for part in parts) / rows.count
 
 

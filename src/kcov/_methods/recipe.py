@@ -24,14 +24,14 @@ class Recipe:
         return self.method in METHODS
 
     def applied_to(self, request: Request) -> Request:
-        need = METHODS[self.method].source_memory if self.aligns else "scores"
-        return replace(request, count=self.count, rho=self.rho, source_memory=need)
+        source_memory = METHODS[self.method].source_memory if self.aligns else "scores"
+        return replace(request, count=self.count, rho=self.rho, source_memory=source_memory)
 
     def is_valid(self) -> bool:
         return (self.aligns or self.method in COVARIANCES) and self.count > 0 and (self.rho or 0) >= 0
 
 
-def place_of(name: object, names: Sequence[Any], argument: str = "domain") -> int:
+def index_of_name(name: object, names: Sequence[Any], argument: str = "domain") -> int:
     if not isinstance(name, Hashable) or name not in names:
         more = f" and {len(names) - 30} more" if len(names) > 30 else ""
         known = ", ".join(map(repr, names[-30:]))

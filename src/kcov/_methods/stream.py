@@ -51,10 +51,10 @@ class Stream:
         """Whether later batches could show that the rows on which it was centred were no fair sample."""
         return self.recipe.center and self.setup.layout.storage == "dense"
 
-    def placed(self, indices: list[Place | None]) -> "Stream":
+    def placed(self, places: list[Place | None]) -> "Stream":
         """The stream that a fit leaves, with the places of its domains."""
-        parts = tuple(replace(part, place=place) for part, place in zip(self.parts, indices, strict=True))
-        return replace(self, parts=parts if self.tracks_places else self.parts, place=indices[-1])
+        parts = tuple(replace(part, place=place) for part, place in zip(self.parts, places, strict=True))
+        return replace(self, parts=parts if self.tracks_places else self.parts, place=places[-1])
 
     def is_valid(self) -> bool:
         size = 0 if self.features is None else self.features.support.count

@@ -80,8 +80,8 @@ def solved(stream: Stream, job: Job) -> Alignment:
 
     *sources, target = fixed.parts
     if target.place is not None:
-        indices = {f"the domain {part.name!r}": part.place for part in sources if part.place is not None}
-        warn_if_apart(indices, target.place, fixed.setup.kernel, fixed.recipe, _UNFAIR_START)
+        places = {f"the domain {part.name!r}": part.place for part in sources if part.place is not None}
+        warn_if_apart(places, target.place, fixed.setup.kernel, fixed.recipe, _UNFAIR_START)
     alignment, existing, _ = align(
         fixed.setup, stream.recipe, map(side, sources), side(target).covariance, job
     )
@@ -96,15 +96,15 @@ def _with_part(stream: Stream, index: int, part: Part) -> Stream:
 def _require_room_to_hold(stream: Stream, part: Part, rows: Rows, most: int, job: Job) -> None:
     """Refuses a batch that cannot be held, and quotes enough to go on until the landmarks are fixed."""
     held = {p.name: rows_of(p.reservoir.rows, "", rows.layout) for p in stream.parts if p.reservoir}
-    need = planner.holding_back(rows, [held[part.name]] if part.name in held else [], most)
-    if need.size > job.spare:
+    memory = planner.holding_back(rows, [held[part.name]] if part.name in held else [], most)
+    if memory.size > job.spare:
         longest = max(some.entries(1) for some in (rows, *held.values()))
         longest += most_added(stream.recipe, rows.layout, longest)
         count = _FIXED_ON * max(_ENOUGH, 2 * stream.landmarks)
         outline = SimpleNamespace(starts=longest * np.arange(count + 1))  # all that a plan reads of the data
         full = Rows(outline, rows.name, rows.layout, count, rows.single, np.ones(count))
         later = planner.copy_of(full) + least_room(_request(stream, [full] * len(stream.parts), job))
-        job.require(in_turn(need, later, planner.stream_solution(stream.landmarks)), "this stream")
+        job.require(in_turn(memory, later, planner.stream_solution(stream.landmarks)), "this stream")
 
 
 def _needs_no_rows(stream: Stream) -> bool:
@@ -133,10 +133,8 @@ def _with_features(stream: Stream, request: Request) -> Stream:
 
 
 def _fixed_on_landmarks(stream: Stream, rows: Rows, job: Job) -> Stream:
-    landmarks, kernel = (
-        rows_of(stream.setup.given_landmarks, "landmarks", stream.setup.layout),
-        stream.setup.kernel,
-    )
+    landmarks = rows_of(stream.setup.given_landmarks, "landmarks", stream.setup.layout)
+    kernel = stream.setup.kernel
     request = _request(stream, [landmarks], job)
     require_room([request], planner.stream_step(rows, landmarks))
     if callable(kernel.function):
@@ -151,12 +149,12 @@ def _fixed(sampled: Stream, stream: Stream, job: Job) -> Stream:
     layout = stream.setup.layout
     domains = [part.reservoir.opened(f"the {part.name}", layout) for part in sampled.parts if part.reservoir]
     request = _request(stream, domains, job)
-    request, indices = validate_domains(request, stream.recipe, must_vary=False)
+    request, places = validate_domains(request, stream.recipe, must_vary=False)
     parts = tuple(
         Part(part.name, translation=rows.translation)
         for part, rows in zip(stream.parts, request.domains, strict=True)
     )
-    fixed = _with_features(replace(stream, parts=parts, place=indices[-1]), request)
+    fixed = _with_features(replace(stream, parts=parts, place=places[-1]), request)
     for index, part in enumerate(stream.parts):
         if part.reservoir is not None:
             fixed = _summed(fixed, index, part.reservoir.opened("X", layout), part.count, job)

@@ -18,7 +18,7 @@ def gather(kernel: Kernel, parts: Sequence[Rows], job: Job) -> Batch:
 
     def prepared() -> Iterator[Chunk]:
         for rows in parts:
-            yield from map(kernel.prepare, ChunkPlan(rows).plan(job, 0).chunks())
+            yield from map(kernel.prepare, ChunkPlan(rows).tiling(job, 0).chunks())
 
     layout = parts[0].layout
     if layout.storage == "dense":

@@ -130,14 +130,14 @@ class Gram:
         def worker(strips: list[_Strip], total: Data) -> Iterator[int]:
             total[...] = 0
             for strip in strips:
-                own = slice(strip.start, strip.stop)
+                columns = slice(strip.start, strip.stop)
                 for rows, tile, block in self._tiles(strip):
-                    left, right = padded[own], padded[rows]
+                    left, right = padded[columns], padded[rows]
                     if tile is None:
                         operand = ops.operand(self._batch, rows.start, rows.stop)
-                        block.mirror(*operand, (left, right), (total[own], total[rows]))
+                        block.mirror(*operand, (left, right), (total[columns], total[rows]))
                     else:
-                        mirror_tile(tile, left, right, total[own], total[rows])
+                        mirror_tile(tile, left, right, total[columns], total[rows])
                     yield len(left) * len(right) * self._entry_cost(stored=strip.kept)
 
         def collect(part: slice) -> None:
@@ -151,14 +151,14 @@ class Gram:
         self._job.run(self._next_pass(), self._load, list(map(worker, self._dealt, sums)))
         self._by_rows(collect, used)
 
-    def spread(self, vectors: Array) -> Array:
+    def expand(self, vectors: Array) -> Array:
         """D P on the rows of `vectors`: the coefficients over the domain's rows that they stand for."""
         coefficients = vectors * self._roots
         coefficients -= np.outer(coefficients.sum(axis=1), self.shares)
         return coefficients.T
 
     def condense(self, values: Array) -> Array:
-        """P D on the columns of `values`, as rows: the transpose of `spread`."""
+        """P D on the columns of `values`, as rows: the transpose of `expand`."""
         return (values - self.shares @ values).T * self._roots
 
     def centred_times(self, vectors: Array) -> Array:
@@ -166,12 +166,12 @@ class Gram:
         count, totals = len(vectors), vectors @ self._roots
         out = np.empty((self.count, count + (self._means is None)))
 
-        def spread(part: slice) -> Array:
+        def expand(part: slice) -> Array:
             values = vectors[:, part] * self._roots[part]
             values -= np.outer(totals, self.shares[part])
             return values.T if self._means is not None else np.column_stack([values.T, self.shares[part]])
 
-        self._multiply(spread, out)
+        self._multiply(expand, out)
         if self._means is None:
             self._means, out = out[:, -1].copy(), out[:, :-1]
         images, means = np.empty(vectors.shape), (self.shares @ out)[:, None]
@@ -196,20 +196,20 @@ class Gram:
 
         def worker(strips: list[_Strip]) -> Iterator[int]:
             for strip in strips:
-                own = slice(strip.start, strip.stop)
+                columns = slice(strip.start, strip.stop)
                 for rows, tile, block in self._tiles(strip):
                     operand, first = self._ops.operand(self._batch, rows.start, rows.stop)
                     for start in range(rows.start, rows.stop, step):
                         part = slice(start, min(rows.stop, start + step))
                         if tile is None:
-                            values = matrix[part, own]
+                            values = matrix[part, columns]
                             if self._job.device is None:
                                 values = np.empty(values.shape, self._batch.kernel.dtype)
                             block.fill(operand, first + start - rows.start, values)
                         else:
                             values = tile[start - rows.start :][:step]
                         refuse_overflow(values)
-                        matrix[part, own], matrix[own, part] = values, values.T
+                        matrix[part, columns], matrix[columns, part] = values, values.T
                         yield values.size
 
         total = sum(strip.size for strips in self._dealt for strip in strips)

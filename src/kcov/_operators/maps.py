@@ -88,10 +88,8 @@ class KernelMap:
     def at_once(self, chunk: Chunk) -> Array:
         """The values for a few rows on the host, whose work takes less time than dividing it would."""
         operand = self.kernel.batch(chunk).operand
-        block, values = (
-            operand.block(0, operand.count),
-            np.zeros((operand.count, self.columns), self.offset.dtype),
-        )
+        block = operand.block(0, operand.count)
+        values = np.zeros((operand.count, self.columns), self.offset.dtype)
         for term in self.terms:
             block.add_product(term.support.operand, 0, term.coefficients, values)
         return self._finished(values, _HOST)

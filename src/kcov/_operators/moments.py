@@ -36,7 +36,7 @@ def _panels(support: Batch, rows: Rows) -> MemoryEstimate:
 
 
 def _accumulate(run: Pass, new_sums: Callable[[], Any], add_chunk: Callable[..., Iterator[int]]) -> Moments:
-    """The pooled moments of all workers, each of which calls `add_chunk(sums, place, chunk, weights)`."""
+    """The pooled moments of all workers, each of which calls `add_chunk(sums, part, chunk, weights)`."""
     rows, parts = run.rows, [new_sums() for _ in range(run.tiling.workers)]
     unit = _unit(rows)
 
@@ -93,10 +93,8 @@ def _sketch_sums(support: Batch, origin: Array, vectors: Array, unit: float, row
     size = max(run.tiling.block, 0 if callable(kernel.function) else min(4800, rows_per_step(cost // 3)))
 
     def step(landmarks: Block, out: tuple[Data, Data], part: slice, chunk: Chunk) -> Iterator[int]:
-        right, roots = (
-            ops.batch(kernel, chunk).operand,
-            np.sqrt(_weights(rows, part, unit)).astype(kernel.dtype),
-        )
+        right = ops.batch(kernel, chunk).operand
+        roots = np.sqrt(_weights(rows, part, unit)).astype(kernel.dtype)
         for start in range(0, right.count, size):
             landmarks.add_moment_product(right, start, roots[start : start + size], *shared, out)
             yield min(size, right.count - start)
@@ -112,10 +110,10 @@ def score_moments(scoring: KernelMap, rows: Rows, job: Job, out: Array | None = 
     def summarise(part: Rows, job: Job) -> Moments:
         run = scoring.planned(part, job, summed=True).with_reserve()
 
-        def add_chunk(sums: RunningSums, place: slice, chunk: Chunk, weights: Array) -> Iterator[int]:
+        def add_chunk(sums: RunningSums, span: slice, chunk: Chunk, weights: Array) -> Iterator[int]:
             for block, values in scoring.by_block(chunk, run):
                 if out is not None:
-                    run.ops.store(out[place], block, values)
+                    run.ops.store(out[span], block, values)
                 sums.add_tile(run.ops.put(values, np.float64), weights[block])
                 yield len(values)
 

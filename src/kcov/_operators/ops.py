@@ -102,7 +102,7 @@ class Ops:
         return make()
 
     def tiling(self, chunk_plan: ChunkPlan, job: Job, cost: int, **limits: Any) -> Tiling:
-        return chunk_plan.plan(job, cost, **limits)
+        return chunk_plan.tiling(job, cost, **limits)
 
     def read(self, rows: Rows, start: int, stop: int) -> Chunk:
         """Checked rows, which must not be written to."""

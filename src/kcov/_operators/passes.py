@@ -19,7 +19,7 @@ Step: TypeAlias = Callable[[slice, Chunk], Iterable[int]]
 class Pass:
     """One pass over local rows, planned within the job's budget, for `cost` multiplications a row.
 
-    `held` counts bytes that it keeps on a device, and `limits` are those of `ChunkPlan.plan`.
+    `held` counts bytes that it keeps on a device, and `limits` are those of `ChunkPlan.tiling`.
     """
 
     def __init__(self, chunk_plan: ChunkPlan, job: Job, cost: int = 0, held: int = 0, **limits: Any) -> None:
@@ -68,10 +68,10 @@ class Pass:
 
         self._run(stage, [step] * self.tiling.workers, self.tiling.shared(self.rows.count))
 
-    def _run(self, stage: str, steps: Sequence[Step], shares: Sequence[Iterable[int]]) -> None:
+    def _run(self, stage: str, steps: Sequence[Step], starts_by_worker: Sequence[Iterable[int]]) -> None:
         def worker(step: Step, starts: Iterable[int]) -> Iterator[int]:
             for part, chunk in self.ops.chunks(self.rows, starts, self.tiling.chunk):
                 yield from step(part, chunk)
                 del chunk  # before the next is read
 
-        self._job.run(stage, self.rows.count, list(map(worker, steps, shares)))
+        self._job.run(stage, self.rows.count, list(map(worker, steps, starts_by_worker)))

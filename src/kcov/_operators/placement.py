@@ -12,7 +12,7 @@ from .._runtime.device import Device
 _WAY_OUT = 'pass device="cpu" to compute on the host'
 
 
-def device_name(device: object) -> str | None:
+def _checked_name(device: object) -> str | None:
     """A checked `device` argument as text, which needs no PyTorch."""
     if device is None:
         return None
@@ -26,7 +26,7 @@ def device_name(device: object) -> str | None:
 
 def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Device | None:
     """The device for a call's passes, or None for the core on the host's threads."""
-    name = device_name(device) or _device_name(inputs)
+    name = _checked_name(device) or _device_of(inputs)
     if not inputs:
         return None
     gap = _not_covered(kernel, inputs)
@@ -38,17 +38,17 @@ def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Dev
     return _opened(name, f"device={name!r}")
 
 
-def _device_name(inputs: Sequence[Rows]) -> str:
+def _device_of(inputs: Sequence[Rows]) -> str:
     """The name of the device that holds the rows. Those on the host follow the others."""
-    device_names = {rows.device_name: rows.name for rows in inputs if rows.device_name}
-    if not device_names:
+    holders = {rows.device_name: rows.name for rows in inputs if rows.device_name}
+    if not holders:
         return "cpu"
-    whereabouts = " and ".join(f"{name} is on {device_name}" for device_name, name in device_names.items())
-    if len(device_names) > 1:
+    whereabouts = " and ".join(f"{name} is on {device}" for device, name in holders.items())
+    if len(holders) > 1:
         raise ValueError(f"{whereabouts}: pass device= to say where to compute")
-    if not all(map(tensors.is_cuda, device_names)):
+    if not all(map(tensors.is_cuda, holders)):
         raise ValueError(f"{whereabouts}, but the only GPUs that kcov runs on are CUDA's: {_WAY_OUT}")
-    return next(iter(device_names))
+    return next(iter(holders))
 
 
 def _not_covered(kernel: object, inputs: Sequence[Rows]) -> str | None:

@@ -40,10 +40,10 @@ def multiply(
         ops = ops_for(job)
         for start in range(0, second.count, size):
             stop = start + size
-            own = ops.read(vectors, start, stop) if isinstance(vectors, Rows) else vectors[start:stop]
-            product = _product_with(ops.batch(kernel, ops.read(second, start, stop)), own, ops)
+            some = ops.read(vectors, start, stop) if isinstance(vectors, Rows) else vectors[start:stop]
+            product = _product_with(ops.batch(kernel, ops.read(second, start, stop)), some, ops)
             product.write(first, job, out, stage, add=True)
-            del own, product
+            del some, product
 
 
 def summed_products(

@@ -37,16 +37,16 @@ def row_plan(
     rows: Rows, width: int, memory_per_row: MemoryEstimate, maps: Sequence[KernelMap] = ()
 ) -> ChunkPlan:
     """The memory estimate of `map_rows`. Its `least()` is what a caller can require beforehand."""
-    chunk_plans = [planner.tile_plan(rows, scoring.columns, scoring.kernel) for scoring in maps]
-    chunk_plan = max(
-        chunk_plans,
-        key=lambda chunk_plan: chunk_plan.per_row.size,
+    plans = [planner.tile_plan(rows, scoring.columns, scoring.kernel) for scoring in maps]
+    plan = max(
+        plans,
+        key=lambda plan: plan.per_row.size,
         default=ChunkPlan(rows, MemoryEstimate(tiles=2560)),
     )
-    longest = min([chunk_plan.longest, *(other.longest for other in chunk_plans)])
+    longest = min([plan.longest, *(other.longest for other in plans)])
     return replace(
-        chunk_plan,
-        per_row=chunk_plan.per_row + memory_per_row + MemoryEstimate(results=16 * width),
+        plan,
+        per_row=plan.per_row + memory_per_row + MemoryEstimate(results=16 * width),
         longest=longest,
     )
 
@@ -124,14 +124,12 @@ def sum_rows(
         run = _planned(chunk_plan, job, maps, cost, chunk_plan.fixed.size).with_reserve()
         ops, totals = run.ops, [list[Data]() for _ in range(run.tiling.workers)]
 
-        def step(total: list[Data], place: slice, chunk: Chunk) -> Iterator[int]:
-            for block in run.blocks(place.stop - place.start):
-                own, count = (
-                    slice(place.start + block.start, place.start + block.stop),
-                    block.stop - block.start,
-                )
+        def step(total: list[Data], span: slice, chunk: Chunk) -> Iterator[int]:
+            for block in run.blocks(span.stop - span.start):
+                within = slice(span.start + block.start, span.start + block.stop)
+                count = block.stop - block.start
                 weights, labels, groups = (
-                    None if values is None else values[own]
+                    None if values is None else values[within]
                     for values in (part.weights, part.labels, part.groups)
                 )
                 info = RowInfo(np.ones(count) if weights is None else weights, labels, groups)

@@ -25,13 +25,13 @@ class Located(Protocol):
         """The ascending columns that `mean` covers, or None for all. It is zero in the others."""
 
 
-def _widened(values: Array, own: Located, other: Located) -> Array:
-    """Values for the columns of `own`, padded with zeros to the columns of both."""
-    if own.columns is None:
+def _widened(values: Array, first: Located, second: Located) -> Array:
+    """Values for the columns of `first`, padded with zeros to the columns of both."""
+    if first.columns is None:
         return values
-    both = _columns_of(own, other)
-    wide = np.zeros(len(other.mean if both is None else both), values.dtype)
-    wide[own.columns if both is None else both.searchsorted(own.columns)] = values
+    both = _columns_of(first, second)
+    wide = np.zeros(len(second.mean if both is None else both), values.dtype)
+    wide[first.columns if both is None else both.searchsorted(first.columns)] = values
     return wide
 
 
@@ -147,18 +147,17 @@ class _SparseSums(_Sums):
         self.columns, self.rows, self.stored_total = columns, 0, 0.0
         width = origin.shape[1] if columns is None else len(columns)
         super().__init__(origin.data.astype(np.float64), width, Ops())
-        self.anchors = self._places(origin)
+        self.anchors = self._indices(origin)
         self.anchored = np.zeros(len(self.first), bool)
         self.anchored[self.anchors] = True
         self.stored_weight, self.stored = np.zeros(origin.nnz), np.zeros(origin.nnz, np.intp)
 
-    def _places(self, chunk: Chunk) -> Array:
-        return (chunk.indices if self.columns is None else self.columns.searchsorted(chunk.indices)).astype(
-            np.intp
-        )
+    def _indices(self, chunk: Chunk) -> Array:
+        indices = chunk.indices if self.columns is None else self.columns.searchsorted(chunk.indices)
+        return indices.astype(np.intp)
 
     def add(self, chunk: Chunk, weights: Array) -> None:
-        indices, gaps = self._places(chunk), chunk.data.astype(np.float64)
+        indices, gaps = self._indices(chunk), chunk.data.astype(np.float64)
         entry_weights = np.repeat(weights, np.diff(chunk.indptr))
         shared = np.flatnonzero(self.anchored[indices])
         anchors = self.anchors.searchsorted(indices[shared])
@@ -182,8 +181,6 @@ class _SparseSums(_Sums):
         mean /= self.weight or 1
         scatter = self.second + float(absent @ self.origin) - self.weight * float(mean @ mean)
         mean[self.anchors] += self.origin
-        varies, entries = (
-            self.varies or bool(self.origin[~full].any()),
-            self.stored_total / (self.weight or 1),
-        )
+        varies = self.varies or bool(self.origin[~full].any())
+        entries = self.stored_total / (self.weight or 1)
         return Summary(self.weight, mean, abs(scatter), varies, filled, entries, self.columns)

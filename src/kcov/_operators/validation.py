@@ -99,9 +99,9 @@ def _kernel_varies(kernel: Kernel, rows: Rows, job: Job) -> bool:
     """Whether any sample differs from the first, by k(x, first): they may have no equality of their own."""
     rows = rows.without_zero_weights()
     towards_first = KernelMap.of(kernel.batch(rows.read(0, 1)), np.ones((1, 1)))
-    own = towards_first.values(rows.take(np.arange(1)), job)[0, 0]
+    with_itself = towards_first.values(rows.take(np.arange(1)), job)[0, 0]
     for chunk in rows.chunks(16):
-        if (towards_first.at_once(chunk) != own).any():
+        if (towards_first.at_once(chunk) != with_itself).any():
             return True
     # A first sample of zeros is orthogonal to all others, yet differs from them.
     return bool(np.ptp(matrix_of(kernel, rows.sample(PROBE_ROWS, 0), None, job)))

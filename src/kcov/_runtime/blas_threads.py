@@ -38,11 +38,11 @@ def _limits_of(library: Any) -> list[_Limit]:
     shared = _Limit(native[getter], native[getter.replace("_get_", "_set_")])
     if library.threading_layer != "openmp" or os.name == "nt":  # there, OpenMP's limit is process-wide
         return [shared]
-    own = _Limit(native.omp_get_max_threads, native.omp_set_num_threads, True)
+    per_thread = _Limit(native.omp_get_max_threads, native.omp_set_num_threads, True)
     if not hasattr(native, _OVERRIDDEN):
-        return [own]
+        return [per_thread]
     overridden = ctypes.c_int.in_dll(native, _OVERRIDDEN)
-    return [own, shared._replace(get=lambda: shared.get() if overridden.value else None)]
+    return [per_thread, shared._replace(get=lambda: shared.get() if overridden.value else None)]
 
 
 @cache

@@ -31,8 +31,8 @@ def _quota_files() -> Iterator[list[Path]]:
     with suppress(OSError):
         for line in os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines():
             _, controllers, name = line.split(":", 2)
-            own = Path(name.lstrip("/"))
-            for group in (own, *own.parents):
+            innermost = Path(name.lstrip("/"))
+            for group in (innermost, *innermost.parents):
                 if not controllers:
                     yield [_GROUP_MOUNT / group / "cpu.max"]
                 elif "cpu" in controllers.split(","):

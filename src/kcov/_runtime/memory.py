@@ -35,8 +35,8 @@ class MemoryEstimate:
         return sizes.most_common(1)[0][0].replace("_", " ")
 
 
-def together(needs: Iterable[MemoryEstimate]) -> MemoryEstimate:
-    return sum(needs, MemoryEstimate())
+def together(estimates: Iterable[MemoryEstimate]) -> MemoryEstimate:
+    return sum(estimates, MemoryEstimate())
 
 
 def smaller_counts(count: int, least: int) -> Iterator[int]:
@@ -48,9 +48,9 @@ def smaller_counts(count: int, least: int) -> Iterator[int]:
 
 def first_within(ways_out: Iterable[tuple[str, MemoryEstimate]], spare: int) -> str:
     """The first advice with which the call would fit, or an empty string."""
-    return next((advice for advice, need in ways_out if need.size <= spare), "")
+    return next((advice for advice, memory in ways_out if memory.size <= spare), "")
 
 
-def in_turn(*needs: MemoryEstimate) -> MemoryEstimate:
+def in_turn(*estimates: MemoryEstimate) -> MemoryEstimate:
     """The peak of stages that free their arrays as they end."""
-    return max(needs, key=lambda need: need.size)
+    return max(estimates, key=lambda memory: memory.size)

@@ -137,26 +137,29 @@ class Eigenproblem(NamedTuple):
         routes = [self.dense(self.rows.count if function else count)]
         if least_capacity(0 if function else count, block) + block <= self.rows.count:
             routes.append(self.krylov(block, 6 * block if function else least_capacity(count, block)))
-        return min(routes, key=lambda need: need.size) + self.tiles(block)
+        return min(routes, key=lambda memory: memory.size) + self.tiles(block)
 
 
 def least_capacity(count: int, block: int) -> int:
     return count + count // 2 + 3 * block
 
 
-def exact_fit(target: Table, sources: Sequence[Table], asked: int, need: str) -> Plan:
-    count, spanned = min(asked, target.count), [target, *(sources if need != "scores" else ())]
+def exact_fit(target: Table, sources: Sequence[Table], asked: int, source_memory: str) -> Plan:
+    count, spanned = min(asked, target.count), [target, *(sources if source_memory != "scores" else ())]
     resident = MemoryEstimate(
         scores_and_coefficients=sum(8 * rows.count * (5 * count + 8) for rows in spanned), maps=64 * count**2
     )
     for rows in spanned:  # the model's own copy is not counted
-        resident += ((rows is not target and need == "axes") + rows.is_remote) * copy_of(
+        resident += ((rows is not target and source_memory == "axes") + rows.is_remote) * copy_of(
             rows if rows.is_remote else rows.without_zero_weights()
         )
-    own, *others = (Eigenproblem(rows.without_zero_weights()) for rows in spanned)
-    stages = [own.least(count), *(problem.least(asked, function=need == "all") for problem in others)]
-    if need == "all" and not sources:  # a function of the only domain
-        stages.append(own.least(asked, function=True))
+    on_target, *others = (Eigenproblem(rows.without_zero_weights()) for rows in spanned)
+    stages = [
+        on_target.least(count),
+        *(problem.least(asked, function=source_memory == "all") for problem in others),
+    ]
+    if source_memory == "all" and not sources:  # a function of the only domain
+        stages.append(on_target.least(asked, function=True))
     stages += [2 * tile_plan(rows, count, summed=True).least() for rows in (target, *sources)]
     if target.layout.storage == "sparse":
         stages.append(together(map(copy_of, spanned)))
@@ -222,7 +225,7 @@ def probing(probes: Sequence[Table], size: int) -> MemoryEstimate:
     return matrices + in_turn(*(chunk_of(rows, REPORT_ROWS) for rows in probes))
 
 
-def late_source(rows: Table, directions: int, exact: bool) -> MemoryEstimate:
+def added_source(rows: Table, directions: int, exact: bool) -> MemoryEstimate:
     """What a source that is added later holds beyond its own fit, for so many of the target's directions."""
     if exact:
         return MemoryEstimate(scores_and_coefficients=40 * rows.count * directions)
@@ -231,8 +234,8 @@ def late_source(rows: Table, directions: int, exact: bool) -> MemoryEstimate:
 
 def stream_step(rows: Table, support: Table) -> MemoryEstimate:
     """The memory for adding a batch to the sums. The earlier ones stay whole until it has succeeded."""
-    chunk_plan = moment_plan(rows, support.count, packed(support, support.count))
-    return MemoryEstimate(covariances=24 * support.count**2) + chunk_plan.least() + 2 * chunk_of(rows, 64)
+    plan = moment_plan(rows, support.count, packed(support, support.count))
+    return MemoryEstimate(covariances=24 * support.count**2) + plan.least() + 2 * chunk_of(rows, 64)
 
 
 def stream_solution(size: int) -> MemoryEstimate:
@@ -277,13 +280,11 @@ def bures(samples: Sequence[Table], in_input_space: bool) -> Plan:
     source, target = samples
     if in_input_space:
         width = source.layout.width
-        chunk_plans = (
+        plans = (
             moment_plan(rows, width, MemoryEstimate(unit_vectors=8 * width * (width + 48)))
             for rows in samples
         )
-        working = in_turn(*(chunk_plan.least() for chunk_plan in chunk_plans)) + MemoryEstimate(
-            covariance=8 * width**2
-        )
+        working = in_turn(*(plan.least() for plan in plans)) + MemoryEstimate(covariance=8 * width**2)
         return Plan(
             MemoryEstimate(covariances=24 * width**2),
             in_turn(working, MemoryEstimate(roots=8 * width * (5 * width + 128))),

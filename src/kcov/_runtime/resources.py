@@ -28,9 +28,9 @@ _ABANDONED = ContextVar[threading.Event]("abandoned")
 
 
 @contextmanager
-def reserving(need: MemoryEstimate) -> Iterator[None]:
+def reserving(memory: MemoryEstimate) -> Iterator[None]:
     """Count a caller's own arrays against the budget of each job that it starts meanwhile."""
-    token = _RESERVED.set(_RESERVED.get(_NOTHING) + need)
+    token = _RESERVED.set(_RESERVED.get(_NOTHING) + memory)
     try:
         yield
     finally:
@@ -102,22 +102,22 @@ class Job:
         """Bytes that may still be planned."""
         return int(self.budget * _PLANNED_SHARE) - self._held.size
 
-    def enough_for(self, need: MemoryEstimate) -> str:
-        """A budget that leaves room for `need` at this point."""
-        return checks.size_text((self._held.size + need.size + 2) / _PLANNED_SHARE)
+    def enough_for(self, memory: MemoryEstimate) -> str:
+        """A budget that leaves room for `memory` at this point."""
+        return checks.size_text((self._held.size + memory.size + 2) / _PLANNED_SHARE)
 
-    def require(self, need: MemoryEstimate, purpose: str, way_out: str = "") -> None:
-        if need.size > self.spare:
-            total, needed = self._held + need, self.enough_for(need)
+    def require(self, memory: MemoryEstimate, purpose: str, way_out: str = "") -> None:
+        if memory.size > self.spare:
+            total, needed = self._held + memory, self.enough_for(memory)
             raise BudgetError(
                 f"max_memory is {checks.size_text(self.budget)}, too small for {purpose} (above all its "
                 f'{total.largest}): pass max_memory="{needed}" or more{way_out and ", or " + way_out}'
             )
 
     @contextmanager
-    def holding(self, need: MemoryEstimate) -> Iterator[None]:
+    def holding(self, memory: MemoryEstimate) -> Iterator[None]:
         """Count some arrays against the budget for a while."""
-        before, self._held = self._held, self._held + need
+        before, self._held = self._held, self._held + memory
         try:
             yield
         finally:

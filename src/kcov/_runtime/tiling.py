@@ -82,7 +82,7 @@ class ChunkPlan:
     def least(self) -> MemoryEstimate:
         return chunk_of(self.rows, _BLOCKS[-1]) + _BLOCKS[-1] * self.per_row + self.fixed + _THREAD_STACK
 
-    def plan(self, job: Job, cost_per_row: int, share: float = 1.0, longest_block: int = 480) -> Tiling:
+    def tiling(self, job: Job, cost_per_row: int, share: float = 1.0, longest_block: int = 480) -> Tiling:
         """The most threads and then the largest tiles that fit in a `share` of the spare budget."""
         job.require(least := self.least(), f"the tiles of {self.rows.name}")
         count, spare = self.rows.count, max((job.spare - _HUGE_PAGE) * share, least.size)

@@ -10,14 +10,12 @@ from .covariance import Axes, Coordinates, Directions
 from .landmarks import LandmarkCovariance
 
 
-class LateCovariance(LandmarkCovariance):
+class AddedCovariance(LandmarkCovariance):
     """An added domain's covariance S. The target's directions come as maps, and meet S only in its span."""
 
     def _inside(self, scoring: KernelMap) -> Array:
-        values, whitening = (
-            scoring.on(self.features.support, self._job) + scoring.offset,
-            self.features.whitening,
-        )
+        values = scoring.on(self.features.support, self._job) + scoring.offset
+        whitening = self.features.whitening
         return values if whitening is None else whitening.T @ values
 
     def overlap(self, axes: Axes, count: int) -> tuple[Coordinates, Array, Array]:
@@ -28,7 +26,7 @@ class LateCovariance(LandmarkCovariance):
         """g(S) = g(0) + (g(S) - g(0)), of which the second part is zero outside the span."""
         (scoring, lengths), at_zero = directions, function(np.zeros(1))
         inside = Directions(self._inside(scoring), lengths)
-        own = self._along(self._times(lambda values: function(values) - at_zero, inside)).base
+        inner = self._along(self._times(lambda values: function(values) - at_zero, inside)).base
         outer = scoring.then(lambda z: z * (lengths * at_zero))
         mean = score_moments(outer, self._rows, self._job).mean
-        return Coordinates(KernelMap((*outer.terms, *own.terms), outer.offset + mean + own.offset))
+        return Coordinates(KernelMap((*outer.terms, *inner.terms), outer.offset + mean + inner.offset))

@@ -70,24 +70,24 @@ def require_room(
     for rows in requests[0].domains:
         require_two_rows(rows)
 
-    def need(**changes: Any) -> MemoryEstimate:
-        needs = [least_room(replace(request, **changes)) for request in requests]
-        return in_turn(*needs, *other_stages) + (beside or MemoryEstimate())
+    def memory(**changes: Any) -> MemoryEstimate:
+        estimates = [least_room(replace(request, **changes)) for request in requests]
+        return in_turn(*estimates, *other_stages) + (beside or MemoryEstimate())
 
-    require_with_advice(requests[0], need)
+    require_with_advice(requests[0], memory)
 
 
-def require_with_advice(request: Request, need: Callable[..., MemoryEstimate]) -> None:
-    """Refuse what does not fit, and advise what would. `need` takes changes to `solver` and `landmarks`."""
+def require_with_advice(request: Request, memory: Callable[..., MemoryEstimate]) -> None:
+    """Refuse what does not fit, and advise what would. `memory` takes changes to `solver` and `landmarks`."""
 
     def ways_out() -> Iterator[tuple[str, MemoryEstimate]]:
         if exact := request.solver == "exact":
-            yield 'use solver="landmarks"', need(solver="landmarks")
+            yield 'use solver="landmarks"', memory(solver="landmarks")
         for count in smaller_counts(landmark_count(request), max(32, request.count)):
             advice = 'use solver="landmarks" with' if exact else "use fewer landmarks, as with"
-            yield f"{advice} landmarks={count}", need(solver="landmarks", landmarks=count)
+            yield f"{advice} landmarks={count}", memory(solver="landmarks", landmarks=count)
 
-    if (asked := need()).size > (spare := request.job.spare):
+    if (asked := memory()).size > (spare := request.job.spare):
         request.job.require(
             asked, f"the {request.solver} solver on these rows", first_within(ways_out(), spare)
         )

@@ -43,26 +43,22 @@ class ExactCovariance:
         variances, vectors, images = spectrum.eigenpairs(min(count, rows.count - 1))
         count = rank(variances, rows.count, spectrum.scale, spectrum.batch.kernel, rows.name)
         gram = spectrum.gram
-        coefficients = gram.spread(vectors[:count]) / np.sqrt(variances[:count])
+        coefficients = gram.expand(vectors[:count]) / np.sqrt(variances[:count])
         del vectors
         if images is None or rows.weights is not None:  # dividing by a small weight would magnify round-off
             scores = gram.times(coefficients)
             offset = gram.shares @ scores
             scores -= offset
         else:
-            scores, offset = (
-                images[:count].T * np.sqrt(rows.count / variances[:count]),
-                gram.means @ coefficients,
-            )
+            scores = images[:count].T * np.sqrt(rows.count / variances[:count])
+            offset = gram.means @ coefficients
         del images
 
         probe = rows.sample(SIGN_SAMPLE, 0)
         signs = leading_signs(scores if probe is rows else scores[rows.sample_indices(SIGN_SAMPLE, 0)])
         scores *= signs
-        scoring, scale = (
-            KernelMap.of(spectrum.batch, coefficients * signs, offset * signs),
-            max(spectrum.scale, variances[0]),
-        )
+        scoring = KernelMap.of(spectrum.batch, coefficients * signs, offset * signs)
+        scale = max(spectrum.scale, variances[0])
         self._axes[asked] = Axes(variances[:count], scoring, gram.shares, scale, self._if_whole(scores))
         return self._axes[asked]
 
@@ -85,18 +81,18 @@ class ExactCovariance:
         along = scoring.values(rows, self._job, f"scores of {rows.name}")
         along *= lengths
         # A residual r moves the result by about r g(0), and no gap between eigenvalues magnifies it.
-        limits = 10 * self._tol * np.minimum(lengths / at_zero, _spread(along, rows))
-        own = spectrum.resolvent_sum(*function.resolvents(100 * spectrum.scale), along, limits)
+        limits = 10 * self._tol * np.minimum(lengths / at_zero, _deviations(along, rows))
+        inner = spectrum.resolvent_sum(*function.resolvents(100 * spectrum.scale), along, limits)
         along *= at_zero
-        along += spectrum.gram.times(own)
+        along += spectrum.gram.times(inner)
         outer = scoring.then(lambda z: z * (lengths * at_zero))
-        both = KernelMap((*outer.terms, Term.of(spectrum.batch, own)), outer.offset)
+        both = KernelMap((*outer.terms, Term.of(spectrum.batch, inner)), outer.offset)
         return Coordinates(both, self._if_whole(along), rows.shares() @ along)
 
     def stored_shares(self) -> Array:
         return self._given.without_zero_weights().shares()
 
 
-def _spread(values: Array, rows: Rows) -> Array:
-    shares = rows.shares()
-    return np.sqrt(shares @ (values - shares @ values) ** 2) + np.finfo(np.float64).tiny
+def _deviations(values: Array, rows: Rows) -> Array:
+    weights = rows.shares()
+    return np.sqrt(weights @ (values - weights @ values) ** 2) + np.finfo(np.float64).tiny

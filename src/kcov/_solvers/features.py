@@ -119,7 +119,7 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
         smallest = min(ceiling, *(report.smallest for report in reports[-spanned:]))
         scale = max(report.scale for report in reports[-spanned:])
         # The round-off in a whitened moment, per unit of epsilon.
-        noise = max(report.spread for report in reports) * float(np.vdot(whitening, whitening))
+        noise = max(report.variance for report in reports) * float(np.vdot(whitening, whitening))
         if kernel.single and noise * kernel.epsilon < 0.03 * smallest and smallest > SINGLE_RANGE * scale:
             support = support.converted(kernel)
         whiten_tiles = not support.kernel.single and noise * EPSILON > 1e-7 * smallest
@@ -154,20 +154,20 @@ def _orthonormalise(landmarks: Batch) -> tuple[Batch, Array]:
 class _Report:
     captured: float
     smallest: float  # the variance along the last axis asked for
-    spread: float  # the mean variance of k(x, landmark)
+    variance: float  # the mean variance of k(x, landmark)
     scale: float
 
 
-def _probe(support: Batch, whitening: Array, batch: Batch, shares: Array, count: int) -> _Report:
+def _probe(support: Batch, whitening: Array, batch: Batch, weights: Array, count: int) -> _Report:
     """How well the landmarks serve one domain, from a sample with these normalised weights."""
     gram = batch.against(batch)
-    scale = float(shares @ gram.diagonal())
-    total = scale - float(shares @ gram @ shares)
+    scale = float(weights @ gram.diagonal())
+    total = scale - float(weights @ gram @ weights)
     features = batch.against(support)
-    features -= shares @ features
-    spread = float(shares @ np.einsum("ij,ij->i", features, features)) / support.count
+    features -= weights @ features
+    variance = float(weights @ np.einsum("ij,ij->i", features, features)) / support.count
     multiply_by_upper(features, whitening)
     gram = features @ features.T
-    centre_in_place(gram, shares)
+    centre_in_place(gram, weights)
     captured = min(1.0, float(gram.trace()) / total) if total > 1e-12 * scale else 1.0
-    return _Report(captured, float(top_pairs(gram, count)[0][-1]), spread, scale)
+    return _Report(captured, float(top_pairs(gram, count)[0][-1]), variance, scale)

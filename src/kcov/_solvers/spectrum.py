@@ -89,7 +89,7 @@ class Spectrum:
                 for start in range(0, count, krylov.block):
                     part = slice(start, start + krylov.block)
                     vectors = self.gram.condense(values[:, part])
-                    out[:, part] = self.gram.spread(
+                    out[:, part] = self.gram.expand(
                         krylov.resolvent_sum(shifts, weights, vectors, limits[part])
                     )
                 return out
@@ -99,7 +99,7 @@ class Spectrum:
         del krylov
         spectrum, basis = top_pairs(self._matrix(dense), length)
         gains = resolvent_values(shifts, weights, spectrum)
-        return self.gram.spread(self.gram.condense(values) @ basis.T * gains @ basis)
+        return self.gram.expand(self.gram.condense(values) @ basis.T * gains @ basis)
 
     def _refined_from_single(self, count: int, floor: float) -> Eigenpairs | None:
         """The eigenpairs with all passes but one or two in float32, of which twice as many tiles are kept.
@@ -144,17 +144,17 @@ class Spectrum:
             return max(self._lanes, 8 if count <= 32 else 16)
         return 16 * (1 + (count > 64 or (count > 8 and recomputing > 100)))
 
-    def _fits(self, need: MemoryEstimate, block: int) -> bool:
-        return need.size + self._memory.tiles(block).size <= self.job.spare
+    def _fits(self, memory: MemoryEstimate, block: int) -> bool:
+        return memory.size + self._memory.tiles(block).size <= self.job.spare
 
     def _open_gram(self, beside: MemoryEstimate, columns: int) -> None:
         self.__dict__.pop("gram", None)  # its tiles go before the new ones come
         with self.job.holding(beside):
             self.gram = Gram(self.batch, self.rows, columns, self.job)
 
-    def _matrix(self, need: MemoryEstimate) -> Array:
-        self.job.require(need + self._memory.tiles(), f"the kernel matrix of {self.rows.name}")
-        self._open_gram(need, NARROWEST)
+    def _matrix(self, memory: MemoryEstimate) -> Array:
+        self.job.require(memory + self._memory.tiles(), f"the kernel matrix of {self.rows.name}")
+        self._open_gram(memory, NARROWEST)
         return self.gram.centred_matrix()
 
     def _krylov(self, kept: int, block: int, wanted: int, dense: MemoryEstimate, count: int) -> Krylov | None:

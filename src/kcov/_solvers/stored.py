@@ -37,13 +37,13 @@ class StoredCovariance(NamedTuple):
         cross *= lengths
         cross = product(vectors, cross)
         cross *= resolvent_values(*function.resolvents(100 * variances[0]), variances)[:, None]
-        own = product(vectors.T, cross)
+        inner = product(vectors.T, cross)
         del vectors, cross
 
         gains = lengths * function(np.zeros(1))
         outer = np.outer(-other.shares, gains)
         outer[np.diag_indices(len(outer))] += gains
-        terms = Term(other.support, outer), Term(self.support, own)
+        terms = Term(other.support, outer), Term(self.support, inner)
         towards_mean = KernelMap.of(self.support, self.shares[:, None])
         mean: Any = sum(towards_mean.on(term.support, self.job)[:, 0] @ term.coefficients for term in terms)
         return Coordinates(KernelMap(terms, mean))

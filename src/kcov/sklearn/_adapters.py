@@ -89,11 +89,11 @@ class _Adapter(Estimator):
             model._state, weights = None if first else self.model_._state, stack.weights(sample_weight)
             for name, mask in stack.domains(self._separate):
                 indices = marked(mask)
-                own = weights_if_any(weights, indices)
-                if weights is None or own is not None or name == "target":
-                    held = MemoryEstimate(weights=16 * stack.count * (own is not None))
+                batch_weights = weights_if_any(weights, indices)
+                if weights is None or batch_weights is not None or name == "target":
+                    held = MemoryEstimate(weights=16 * stack.count * (batch_weights is not None))
                     with reserving(stack.row_numbers(indices) + held):
-                        model.partial_fit(stack.part(indices), name, sample_weight=own)
+                        model.partial_fit(stack.part(indices), name, sample_weight=batch_weights)
             self.model_ = model
         return self
 
@@ -121,8 +121,10 @@ class _Adapter(Estimator):
                     self.model_.fit(*domains, **arguments)
                 del source, target, domains, arguments
                 for name in self._further:
-                    weights = weights_if_any(stack.weights(sample_weight), own := marked(stack.ids == name))
-                    self.model_.add_domain(stack.part(own), name, sample_weight=weights)
+                    weights = weights_if_any(
+                        stack.weights(sample_weight), indices := marked(stack.ids == name)
+                    )
+                    self.model_.add_domain(stack.part(indices), name, sample_weight=weights)
                 return self._applied("transform", stack) if outputs else None
             with reserving(held):
                 parts = [computed(part) for part in self.model_.fit_transform(*domains, **arguments)]

@@ -65,29 +65,27 @@ class _Learner(Estimator):
             source, target, arguments, held = self._split(stack, sample_domain, sample_weight)
             require_given(y, source, "y")
             y_source = self._checked(plain(y[source]))
-            if len(known := _labelled_places(stack, labelled, sample_domain)):
+            if len(known := _labelled_indices(stack, labelled, sample_domain)):
                 _require_unmasked(plain(y[known]), y_source)
                 require_given(y, known, "y")
 
-            def fitted(target: Array | slice, own: Array) -> Any:
+            def fitted(target: Array | slice, answered: Array) -> Any:
                 extras = arguments | {"target_weight": weights_if_any(stack.weights(sample_weight), target)}
-                if len(own):
-                    extras |= {"X_labelled": stack.part(stretch(own)), "y_labelled": plain(y[own])}
+                if len(answered):
+                    extras |= {"X_labelled": stack.part(stretch(answered)), "y_labelled": plain(y[answered])}
                 return self._new_model().fit(stack.part(source), y_source, stack.part(target), **extras)
 
             with reserving(held + MemoryEstimate(labels=y_source.nbytes * y_source.flags.owndata)):
                 ids = stack.ids[known]
                 self.model_ = fitted(target, known[~np.isin(ids, self._further)])
                 self.further_models_ = {
-                    own: fitted(marked(stack.ids == own), known[ids == own]) for own in self._further
+                    name: fitted(marked(stack.ids == name), known[ids == name]) for name in self._further
                 }
-                if any(
-                    not np.array_equal(getattr(own, "classes_", ()), getattr(self.model_, "classes_", ()))
-                    for own in self.further_models_.values()
-                ):
-                    raise ValueError(
-                        "the targets' labelled rows add different classes: fit each target by itself"
-                    )
+            classes = [getattr(model, "classes_", ()) for model in self.further_models_.values()]
+            if not all(np.array_equal(other, getattr(self.model_, "classes_", ())) for other in classes):
+                raise ValueError(
+                    "the targets' labelled rows add different classes: fit each target by itself"
+                )
         return self
 
     def fit_transform(
@@ -258,7 +256,7 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
         return float(r2_score(truth, foreign.as_numpy(predicted), sample_weight=stack.weights(sample_weight)))
 
 
-def _labelled_places(stack: Stack, labelled: Data | None, sample_domain: Data | None) -> Array:
+def _labelled_indices(stack: Stack, labelled: Data | None, sample_domain: Data | None) -> Array:
     if labelled is None or sample_domain is None:
         return np.empty(0, np.intp)
     mask = stack.column(labelled, "labelled")
