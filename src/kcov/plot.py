@@ -267,7 +267,7 @@ def _principal(gram: Array, count: int) -> tuple[Array, Array]:
 
 
 def _frame_without_outliers(ax: Axes, points: Array) -> None:
-    """A few far points would squeeze all the others into a corner."""
+    """Limit the axes to the points' trimmed range, since outliers would squeeze the rest into a corner."""
     for axis, values in zip("xyz", points.T, strict=False):
         low, high = np.quantile(values, [0.02, 0.98])
         reach = 0.3 * (high - low)
@@ -282,7 +282,7 @@ def _numbers_first(name: str) -> tuple[float, str]:
 def _groups(
     domains: list[Rows], samples: list[Rows], labels: tuple[Data, Data], sources: Array
 ) -> list[tuple[str, Array, dict[str, Any]]]:
-    """(legend text, positions in the joint matrix, style) for each domain and class."""
+    """The legend's text, the indices in the joint matrix and the style, for each domain and class."""
     sides = zip(labels, domains, samples, _DOMAINS, strict=True)
     names = np.concatenate([_as_text(y, rows, sample, f"y_{side}") for y, rows, sample, side in sides])
     classes = sorted(set(names) - {None}, key=_numbers_first)
@@ -312,7 +312,7 @@ def _as_text(y: Data, rows: Rows, sample: Rows, name: str) -> Array:
 
 
 def _style(source: int | None, colour: Any) -> dict[str, Any]:
-    """Pale shapes for the sources, and dark crosses over them for the target."""
+    """The style of some points: pale shapes for the sources, and dark crosses over them for the target."""
     rgb = np.array(to_rgb(colour))
     if source is not None:
         marker = _MARKERS[source % len(_MARKERS)]

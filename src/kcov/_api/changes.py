@@ -210,7 +210,7 @@ def _change(name: Any, result: ColumnResult) -> Change:
 
 
 def _shared_columns(source: Held, target: Held) -> tuple[Held, Held, list[tuple[Any, ColumnResult]]]:
-    """Two frames in memory cut to the columns that both have, and the verdicts on the others."""
+    """Two frames in memory cut to the columns that both have, and the results for the other columns."""
     shared = set(source.columns or ()) & set(target.columns or ())
     with suppress(ValueError):
         column_order(target.columns, source.columns, "X_target")

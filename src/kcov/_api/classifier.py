@@ -135,7 +135,7 @@ class AlignedClassifier(Learner):
         return self._from_logits(*self._open(X, domain), _probabilities)
 
     def decision_function(self, X: Data, domain: Data = "target") -> Data:
-        """The logarithms of `predict_proba`. For two classes, the second's log odds, of shape (rows,)."""
+        """The logarithms of `predict_proba`, (rows, classes). For two, the second's log odds, (rows,)."""
         if len(self._classes.labels) == 2:
             return self._from_logits(*self._open(X, domain), _log_odds, width=1)[:, 0]
         return self._from_logits(*self._open(X, domain), log_softmax)
@@ -167,7 +167,7 @@ class AlignedClassifier(Learner):
         return self._evaluated(chosen.scores, rows, "predict", last=last, **more)
 
     def _picked(self, choices: Array, rows: Rows, chosen: Domain) -> Array:
-        """For each row, the choice that stands for its likeliest class."""
+        """The entry of `choices` at each row's likeliest class, (rows,)."""
         if rows.count <= _AT_ONCE or rows.device_name is not None:
             indices = foreign.as_numpy(self._from_logits(rows, chosen, _likeliest, width=1))
             return choices[indices[:, 0].astype(np.intp)]
@@ -177,7 +177,7 @@ class AlignedClassifier(Learner):
 
 
 class _Picks(NamedTuple):
-    """Takes the places of classes as they are found, so that no array of them all exists."""
+    """The `out` of a pass, which turns class indices into labels as they come, to save their memory."""
 
     choices: Array
     picked: Array
@@ -192,7 +192,7 @@ def _class_indices(classes: Array, labels: Data) -> Array:
 
 
 def _known_mix(asked: Any, classes: Array) -> Array | None:
-    """None for "auto", empty for "same", and else each class's share."""
+    """Each class's share in `target_mix`, (classes,). It is None for "auto", and empty for "same"."""
     if not hasattr(asked, "items"):
         if not isinstance(asked, str) or asked not in ("auto", "same"):
             raise ValueError(

@@ -36,7 +36,7 @@ _STEPS = MemoryEstimate(corrected_chunks=2**23)  # a few copies of a chunk, whic
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Corrector:
-    """Gives target rows back as the source would have measured them, for a model that cannot be retrained.
+    """A correction that gives target rows as the source would have measured them, for a frozen model.
 
     It needs no labels. It weighs whether the columns drifted or the population changed, and gives a gain
     and an offset only to the columns that drifted. Categories, flags and missing cells never change.
@@ -83,7 +83,7 @@ class Corrector:
     def fit(
         self, X_source: Data, X_target: Data, *, target_groups: Data = None, paired: bool = False
     ) -> Self:
-        """Find the correction. It warns if the rows leave that in doubt.
+        """The corrector, fitted. It warns if the rows leave the correction in doubt.
 
         Parameters
         ----------
@@ -152,7 +152,7 @@ class Corrector:
         return query.map_batches(correct, schema=schema, streamable=True, **pushed)
 
     def report(self, domain: Data = None) -> Report:
-        """What moved, each hypothesis with its weight, what was corrected, and the doubt.
+        """A `Report` of what moved, each hypothesis with its weight, what was corrected, and the doubt.
 
         Its `trust` is what the doubt and the rows like no source row leave of 1. With pairs it is the R² of
         a typical corrected column with the source's, on items left out.
@@ -210,7 +210,7 @@ def _listed(columns: Any) -> list[Any]:
 
 
 def _column_indices(columns: list[Any], layout: Layout) -> Array:
-    """A name comes before a position, since a frame's names may be numbers."""
+    """The indices of the columns. A name comes before a position, since a frame's names may be numbers."""
     indices, names = [], layout.columns or ()
     for column in columns:
         found = [index for index, name in enumerate(names) if name == str(column)]
@@ -224,7 +224,7 @@ def _column_indices(columns: list[Any], layout: Layout) -> Array:
 
 
 def _grouped(rows: Rows, groups: Data, argument: str) -> tuple[tuple[Any, ...], Rows]:
-    """The groups' names, and the rows with each one's place among those."""
+    """The groups' names as Python values, and the rows with each one's index among those."""
     names, rows = with_groups(rows, groups, argument)
     return tuple(names if names.dtype.kind in "mM" else names.tolist()), rows
 

@@ -76,7 +76,7 @@ class KernelCovariance(AxesModel):
 
     @property
     def covariance_(self) -> Array:
-        """The estimate, as a diagonal matrix in the coordinates that `transform` gives."""
+        """The estimate, as a diagonal matrix in the coordinates of `transform`, (components, components)."""
         return np.diag(self.eigenvalues_ - self._fitted.noise)
 
     @property

@@ -1,4 +1,4 @@
-"""One embedding of many batches, for callers."""
+"""`integrate`, which takes the differences between batches out of their rows."""
 
 from dataclasses import replace
 

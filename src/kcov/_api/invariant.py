@@ -73,7 +73,7 @@ class InvariantKernel:
     ((100, 100), (20, 100), (20, 20))
     """
 
-    _codes: Array | None = None  # each source row's place among the domains, if they have names
+    _codes: Array | None = None  # each source row's index among the domains, if they have names
     _device_name: str | None = None  # the PyTorch device that the rows came on
 
     def __init__(self, fitted: Alignment, source: Rows, target: Rows, groups: Data, job: Job) -> None:

@@ -68,7 +68,7 @@ class Learner(Model[Predictor]):
         X_labelled: Data = None,
         y_labelled: Data = None,
     ) -> Self:
-        """Learn from the sources' answers and the rows of all domains.
+        """The model, fitted on the sources' rows and answers and on the target's rows.
 
         Parameters
         ----------
@@ -141,14 +141,14 @@ class Learner(Model[Predictor]):
         return self._evaluated(stored(chosen.novelty, "novelty"), rows, "novelty")[:, 0]
 
     def report(self) -> Report:
-        """What moved, each hypothesis with its weight, what was corrected, and how far to trust that."""
+        """A `Report` of what moved, each hypothesis's weight, what was corrected, and how far to trust it."""
         fitted, mix = self._fitted, {}
         if fitted.classes is not None:
             mix = dict(zip(fitted.classes.labels.tolist(), fitted.classes.target_mix.tolist(), strict=True))
         return stored(fitted.diagnostics, "report").report(fitted.names, fitted.setup.layout.columns, mix)
 
     def _open(self, X: Data, domain: Data) -> tuple[Rows, Domain]:
-        """New rows as the fit saw its own, and what is computed for their domain."""
+        """New rows in the layout of the fit, and the fitted functions of their domain."""
         fitted = self._fitted
         chosen = fitted.domains[_domain_number(fitted.names, domain)]
         return fitted.setup.open(X, "X"), chosen
@@ -170,7 +170,7 @@ def stored(part: Result | None, method: str) -> Result:
 
 
 def _domain_number(names: tuple[Any, ...], domain: Any) -> int:
-    """The place of a domain among the sources and, last, the target."""
+    """The index of a domain among the sources and, last, the target."""
     if not names:
         return int(checks.one_of(domain, "domain", ("source", "target")) == "target")
     known = (*names, "target")

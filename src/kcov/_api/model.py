@@ -95,7 +95,9 @@ class Model(KeepsDeviceInCopies, Generic[State]):
         return self._fitted.setup.layout.width
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Choose what `transform` and `fit_transform` return. A pickle keeps the choice, and `save` does not.
+        """The model, set to return arrays or frames from `transform` and `fit_transform`.
+
+        A pickle keeps the choice, and `save` does not.
 
         Parameters
         ----------

@@ -26,7 +26,7 @@ def portable_settings(values: dict[str, Any], fitted: bool) -> dict[str, Any]:
 
 
 class KeepsDeviceInCopies:
-    """Gives copies their device, which `copy` would lose by going through the pickled state."""
+    """A mixin that keeps a copy's device, which `copy` would lose by going through the pickled state."""
 
     device: Any
 

@@ -91,7 +91,7 @@ class AlignedRegressor(Learner):
         return values[:, 0] if self._fitted.flat else values
 
     def predict_interval(self, X: Data, coverage: float = 0.9, domain: Data = "target") -> tuple[Data, Data]:
-        """The lower and the upper ends of intervals that hold each true value with probability `coverage`.
+        """The intervals' ends, each shaped like `predict`, that hold a true value with chance `coverage`.
 
         Their width comes from the labelled target rows' leave-one-out errors. That takes
         ``coverage / (1 - coverage)`` such rows; with fewer, a warning says that the coverage is the source's.
@@ -133,7 +133,7 @@ class AlignedRegressor(Learner):
     def transform(self, X: Data, domain: Data = "target") -> Data:
         """The corrected rows, (rows, features), as the sources would have measured them.
 
-        Sparse rows stay sparse, a missing cell is NaN, and a category is its place among the sorted levels.
+        Sparse rows stay sparse, a missing cell is NaN, and a category is its index among the sorted levels.
         `Corrector` returns the container that it is given.
         """
         if self._fitted.setup.layout.storage == "samples":
@@ -157,7 +157,7 @@ def _as_columns(values: Array, name: str, outputs: int | None = None) -> Array:
 
 
 def _conformal_rank(count: int, coverage: float) -> int:
-    """Which of `count` ascending errors, from 1, a new error stays under with this probability."""
+    """The rank from 1, among `count` ascending errors, that a new error stays under with this probability."""
     return max(1, math.ceil((count + 1) * coverage - 1e-9))
 
 

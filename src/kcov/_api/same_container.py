@@ -109,7 +109,7 @@ def _pandas(X: Data, indices: list[int], write: Callable[[list[Array]], None]) -
 
 
 def _frame(X: Data, table: Held, indices: list[int], write: Callable[[list[Array]], None]) -> Data:
-    """Of Polars or Arrow, whose columns are never written to, and so can be shared."""
+    """A Polars or Arrow frame with new values in some columns. It shares the rest, which are immutable."""
     import narwhals.stable.v2 as nw
 
     is_arrow = foreign.is_instance(X, "pyarrow", "Table", "RecordBatch")

@@ -62,7 +62,7 @@ class _CpuBlock(NamedTuple):
 
 
 class _FusedSums(RunningSums):
-    """The core sums its panels without writing a tile, so (operand, first row) stands for one."""
+    """Running moments that the core sums without writing a tile. (operand, first row) stands for one."""
 
     def __init__(self, landmarks: CpuOperand, block: Block) -> None:
         super().__init__(landmarks.count)

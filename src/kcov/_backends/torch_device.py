@@ -32,7 +32,7 @@ class TorchDevice:
 
     @contextmanager
     def working(self) -> Iterator[Executor]:
-        """Gradients and autocast are off for this thread only."""
+        """A context with gradients and autocast off for this thread only. It yields a thread for copies."""
         copier = ThreadPoolExecutor(1, "kcov-copy")
         try:
             with copier, torch.no_grad(), torch.autocast(self._device.type, enabled=False):
@@ -46,9 +46,9 @@ class TorchDevice:
             ) from error
 
     def precision(self, dtype: Any) -> Any:
-        """TF32 would cost three digits. Its switch is the whole process's, so it is only read.
+        """The type in which to multiply: float64 in place of float32 while TF32 is switched on.
 
-        While it is on, float64, which it does not reach, stands in for float32.
+        TF32 would cost three digits. Its switch is the whole process's, so kcov only reads it.
         """
         library = torch.backends.cuda if self._is_gpu else torch.backends.mkldnn
         return _torch_type(dtype) if library.matmul.fp32_precision in ("none", "ieee") else torch.float64

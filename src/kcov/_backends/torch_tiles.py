@@ -20,7 +20,7 @@ _CANCELLED = {torch.float64: 2.0**-16, torch.float32: 2.0**-9}  # as in the core
 
 
 class TorchOperand:
-    """No tile that has these rows on its left holds more than `tile_values`, or than one row of them."""
+    """Rows on a device. A tile with them on its left holds at most `tile_values` values, or one row."""
 
     def __init__(self, formula: Formula, rows: Data, device: Device, tile_values: int) -> None:
         self.formula, self.device, self.tile_values = formula, device, tile_values
@@ -35,7 +35,7 @@ class TorchOperand:
         return _TorchBlock(self, slice(start, stop))
 
     def diagonal(self) -> Tensor:
-        """k(x, x) for each row."""
+        """The kernel value k(x, x) of each row, (rows,)."""
         name, gamma, degree, coef0, _ = self.formula
         lengths = self.rows.square().sum(1)
         if name == "poly":
@@ -143,7 +143,7 @@ class TensorSums:
         self._second = device.empty((width, width), np.float64).zero_()
 
     def add_tile(self, tile: Tensor, weights: Array) -> None:
-        """Overwrites the tile."""
+        """Add a tile's rows, and overwrite it."""
         if not (weight := float(weights.sum())):
             return
         # A copy from the host waits for the queued work, so equal weights go without one.

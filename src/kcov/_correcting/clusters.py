@@ -15,7 +15,7 @@ _ROWS_A_CLUSTER, _MOST_CLUSTERS, _TURNS = 30, 24, 8
 
 
 def projection(values: Array, random: np.random.Generator) -> Array:
-    """Axes that about keep the distances between rows, (columns, at most 64).
+    """Axes that roughly keep the distances between rows, (columns, at most 64).
 
     The principal ones come first. Random mixtures of the rest follow, since a drift shows best where rows
     vary least.
@@ -30,7 +30,7 @@ def projection(values: Array, random: np.random.Generator) -> Array:
 
 
 def _closeness(points: Array, means: Array) -> Array:
-    """Minus half the squared distances, but for a constant in each row, (points, means)."""
+    """Minus half the squared distances, (points, means), up to a constant in each row."""
     return points @ means.T - (means**2).sum(axis=1) / 2
 
 
@@ -49,7 +49,7 @@ class Clusters:
 
     @staticmethod
     def of(points: Array, random: np.random.Generator) -> "Clusters":
-        """By k-means on the principal axes."""
+        """The clusters of the points, by k-means on the principal axes."""
         count, leading = np.clip(len(points) // _ROWS_A_CLUSTER, 1, _MOST_CLUSTERS), points[:, :AXES]
         means = leading[random.choice(len(points), count, replace=False)]
         for _ in range(_TURNS):
@@ -71,7 +71,7 @@ class Clusters:
         return _means(self.points, self.labels)
 
     def residuals(self, points: Array) -> Array:
-        """Each point less the nearest cluster's mean."""
+        """Each point less the nearest cluster's mean, (points, axes)."""
         return points - self._centres[_closeness(points[:, :AXES], self._centres[:, :AXES]).argmax(axis=1)]
 
     def assigned_mix(self, points: Array) -> Array:
@@ -80,6 +80,6 @@ class Clusters:
         return likeliest_mix(logits, _even(points), self.prior)
 
     def drifted_mix(self, points: Array) -> Array:
-        """Their shares among points that may have drifted too, (clusters,)."""
+        """The clusters' shares among points that may have drifted too, (clusters,)."""
         source = self.points[:, :AXES]
         return mix_beside_drift(source, self.labels, _even(source), points[:, :AXES], _even(points)).mix

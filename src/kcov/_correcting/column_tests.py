@@ -19,7 +19,7 @@ _LEAST_BEND = 0.1  # deviations that a line leaves, from which the shape changed
 
 class Test(NamedTuple):
     pvalue: float
-    if_shuffled: float  # what it would be if the rows were independent
+    if_shuffled: float  # the p-value if the rows were independent
 
 
 class Finding(NamedTuple):
@@ -38,7 +38,7 @@ def mean_noise(sides: list[Array]) -> tuple[Array, list[int]]:
 
 
 def mean_test(scores: Iterable[Array], count: int, level: float) -> Test:
-    """Whether any score has another mean in its first `count` rows than in the rest.
+    """The p-values of "some score has another mean in its first `count` rows than in the rest".
 
     A score must pass with the pooled variance, which rare values need, and with each side's own as a series.
     The second is tried only where the first passes the `level`.
@@ -66,7 +66,7 @@ def wasserstein(first: Array, second: Array) -> float:
 
 
 def ranks(values: Array) -> Array:
-    """From -1 to 1, with equal values at their mean."""
+    """The ranks of the values, (rows,), scaled to lie between -1 and 1. Ties get their mean rank."""
     _, indices, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (2 * np.cumsum(counts) - counts)[indices] / len(values) - 1
 
@@ -79,7 +79,7 @@ def _scores(values: Array) -> Iterator[Array]:
 
 
 def of_numbers(source: Array, target: Array, level: float) -> Finding:
-    """An offset, a gain or a shape. No cell is missing."""
+    """The change in a numeric column with no missing cell: an offset, a gain or a new shape."""
     pooled = np.concatenate([source, target])
     test, moved = mean_test(_scores(pooled), len(source), level), wasserstein(source, target)
     deviation = (source.std() if np.ptp(source) else pooled.std()) or 1.0
@@ -102,7 +102,7 @@ def of_numbers(source: Array, target: Array, level: float) -> Finding:
 
 
 def of_shares(source: Array, target: Array, level: float) -> Finding:
-    """The share of the rows that would have to take another value."""
+    """The change in a categorical column, as the share of the rows that would have to take another value."""
     _, levels, counts = np.unique(np.concatenate([source, target]), return_inverse=True, return_counts=True)
     weights = np.repeat([-1 / len(source), 1 / len(target)], [len(source), len(target)])
     size = float(abs(np.bincount(levels, weights)).sum() / 2)

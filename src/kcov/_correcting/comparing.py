@@ -33,7 +33,7 @@ _CERTAIN = Test(0.0, 0.0)
 
 
 class ColumnResult(NamedTuple):
-    """On one column."""
+    """What the comparison found in one column."""
 
     finding: Finding  # the largest that is beyond chance, or else that on its values
     moved: bool
@@ -48,7 +48,7 @@ ABSENT = ColumnResult(Finding("absent", 1.0, PER_SHARE, _CERTAIN), moved=True, m
 def compared(
     domains: list[Rows], seed: int, job: Job
 ) -> tuple[dict[int, ColumnResult], list[tuple[int, int, float, float]]]:
-    """The verdict on each column, and the pairs of columns whose correlation changed, with its two values."""
+    """The result for each column, and the pairs of columns whose correlation changed, with its two values."""
     domains = tables.stored_by_zeros(domains)
     size = min(map(tables.sample_size, domains))
     held, sampling = tables.sampling_memory(domains, size)
@@ -142,7 +142,7 @@ def _column_results(
 
 
 def _normal_scores(values: Array) -> Array:
-    """Of variance 1 over the cells that are not missing, and 0 in those that are."""
+    """The normal scores of each column, (rows, columns): of variance 1 where present, and 0 where missing."""
     scores = np.zeros(values.shape)
     for index, column in enumerate(values.T):
         if (present := ~np.isnan(column)).any():
@@ -152,7 +152,10 @@ def _normal_scores(values: Array) -> Array:
 
 
 def _changed_pairs(samples: list[Rows], columns: Array, seed: int) -> list[tuple[int, int, float, float]]:
-    """By the correlations of each domain's own normal scores, which no change in a single column alters."""
+    """The pairs of columns whose correlation changed, each with its value in the source and in the target.
+
+    They are correlations of each domain's normal scores, which no change in a single column alters.
+    """
     if len(columns) < 2:
         return []
     sides = [

@@ -111,6 +111,7 @@ def _from_clusters(columns: Columns, allowed: Array, seed: int, job: Job) -> tup
 
 
 def _rivalry(first: Hypothesis, second: Hypothesis) -> str:
+    """The warning that the rows cannot decide between two hypotheses, and what would."""
     question = (
         "how much of the change is drift, and how much lies in the things measured"
         if first is second

@@ -8,7 +8,7 @@ _FALSE_DISCOVERIES = 0.005
 
 
 def discoveries(pvalues: Array) -> Array:
-    """Whether each column moved, (columns,). The more others did, the less it takes.
+    """Whether each column moved, (columns,), with the false discovery rate controlled.
 
     This is the step-down rule of Gavrilov, Benjamini and Sarkar (2009).
     """

@@ -97,7 +97,7 @@ def _ridge(given: Array, residuals: Array, variance: Array) -> tuple[tuple[Array
 
 
 def _whole_bands(moved: Array, residuals: Array) -> Array:
-    """The moved columns and the neighbours whose errors go with theirs: a gap would kink a spectrum."""
+    """`moved` widened to neighbours with correlated errors, (columns,), as a gap would kink a spectrum."""
     lengths = np.linalg.norm(residuals, axis=0)
     joined = (residuals[:, 1:] * residuals[:, :-1]).sum(axis=0) > _ONE_BAND * lengths[1:] * lengths[:-1]
     bands = np.append(0, np.cumsum(~joined))

@@ -11,7 +11,7 @@ from .stored import Group, Mixing
 
 
 def formula(gain: float, offset: float) -> str:
-    """Such as "1.8 x + 32"."""
+    """The line as text, such as "1.8 x + 32"."""
     return (
         f"{gain:.4g} " * (gain != 1)
         + "x"
@@ -34,7 +34,7 @@ def group_report(group: Group, names: Sequence[str] | None) -> Report:
 
 
 def joined_report(reports: Mapping[Any, Report]) -> Report:
-    """Each group's sentences, the hypotheses' mean weights, and the worst of each figure."""
+    """One report of all the groups' sentences, the hypotheses' mean weights and the worst of each figure."""
     weights = defaultdict[str, float](float)
     for name, weight in (item for report in reports.values() for item in report.hypotheses.items()):
         weights[name] += weight / len(reports)

@@ -1,4 +1,4 @@
-"""How much less a mean over rows in a series says than one over independent rows."""
+"""The variance inflation of a mean over rows that are a series, and so not independent."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -14,7 +14,7 @@ from .._typing import Array, Chunk, Data
 
 @dataclass(frozen=True, eq=False)
 class Mixing(_OnColumns):
-    """Adds (x - centre) @ left @ right to the `outputs`, among its columns. A missing cell adds nothing."""
+    """A step that adds (x - centre) @ left @ right to its `outputs` columns. A missing cell adds nothing."""
 
     centre: Array
     left: Array  # (columns, rank)
@@ -36,7 +36,7 @@ class Mixing(_OnColumns):
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """One site or instrument."""
+    """The steps and the diagnostics of one site or instrument."""
 
     steps: tuple[Affine | Mixing, ...]
     diagnostics: Diagnostics

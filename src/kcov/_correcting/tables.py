@@ -35,7 +35,7 @@ def filled_width(rows: Rows) -> int:
 
 
 def sampling_memory(domains: Sequence[Rows], size: int) -> tuple[MemoryEstimate, MemoryEstimate]:
-    """What samples of this size hold, and what checking all the rows and drawing those takes beside that."""
+    """The memory of samples of this size, and the further memory to check all rows and draw the samples."""
     samples = [rows.distinct_sample(size, 0) for rows in domains]
     priorities = MemoryEstimate(priorities=80 * min(max(rows.count for rows in domains), 2**16 + size))
     stages = [planner.snapshot_of(rows, rows.count) + priorities for rows in samples]
@@ -49,7 +49,7 @@ def refuse_bad_cells(domains: Sequence[Rows], job: Job) -> None:
 
 
 def sample_places(rows: Rows, size: int, seed: int) -> Array:
-    """Ascending, so that a series keeps its order. Tables of one length get the same places."""
+    """A sample's row indices, ascending to keep a series in order. Tables of one length get the same ones."""
     return stratified(rows, size, np.random.default_rng(seed))[0]
 
 
@@ -58,6 +58,6 @@ def sample_at(rows: Rows, indices: Array) -> Rows:
 
 
 def typed(samples: Sequence[Rows], indices: Sequence[Array]) -> Columns:
-    """The types of the columns of two samples, which were drawn at these places."""
+    """The types of the columns of two samples, which were drawn at these row indices."""
     source, target = samples
     return Columns.of(LINEAR, source, target, list(indices), source.layout.storage == "sparse")

@@ -47,7 +47,7 @@ class Candidate(NamedTuple):
 
 
 def needed(candidates: list[Candidate]) -> list[Candidate]:
-    """Those that Occam's razor leaves. If a drift alone fits within noise, a new mix could only blur it."""
+    """The candidates without "drift and a new mix", if a drift alone fits within noise (Occam's razor)."""
     fits = any(
         found.hypothesis.name == DRIFT.name and found.figures["misfit"] < _WITHIN_NOISE
         for found in candidates
@@ -56,7 +56,7 @@ def needed(candidates: list[Candidate]) -> list[Candidate]:
 
 
 class Unpaired:
-    """A source's sample and a target's, as seen through the source's clusters."""
+    """A source's sample and a target's, with the source's clusters standing in for classes."""
 
     def __init__(self, columns: Columns, seed: int, job: Job) -> None:
         self.columns, self._job, self._random = columns, job, np.random.default_rng(seed)
@@ -86,7 +86,7 @@ class Unpaired:
         )
 
     def _points(self, step: Affine) -> Array:
-        """The target's coordinates after a step, which changes only its own columns' part in them."""
+        """The target's coordinates after a step, (rows, axes), updated for the step's columns alone."""
         values = self._values[:, self.columns.movable.searchsorted(step.columns)]
         indices = self.columns.numeric.searchsorted(step.columns)
         scale = self.columns.standardised[0].scale[0, indices]  # type: ignore[union-attr]
@@ -99,7 +99,7 @@ class Unpaired:
 
     @cached_property
     def _inflation(self) -> float:
-        """Of the noise in a series. It is taken within clusters, so that sorted rows make no series."""
+        """The variance inflation of a series, taken within clusters so that sorted rows count as none."""
         everything = self.gaps(self.clusters.prior).undone()
         sides = self.clusters.points, self._points(everything)
         return max(variance_inflation([self.clusters.residuals(side) for side in sides])[0])
@@ -156,7 +156,7 @@ class Unpaired:
 
     @cached_property
     def _subsamples(self) -> list[Array]:
-        """Places among the samples. Every cluster has a row in the source's."""
+        """The row indices of a subsample of each domain. Every cluster has a row in the source's."""
         source, target = (
             self._random.permutation(len(side))[:SUBSAMPLE_ROWS]
             for side in (self.clusters.points, self._plain)

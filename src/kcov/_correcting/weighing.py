@@ -45,7 +45,7 @@ def blended(steps: Sequence[Affine], weights: Array, allowed: Array) -> Affine:
 def disagreements(
     steps: Sequence[Affine], answer: Affine, columns: Array, target: tuple[Array, Array], variance: Array
 ) -> Array:
-    """How far each step puts the rows from where the answer does, (steps,), from 0 to 1.
+    """The distance from 0 to 1 between each step's corrected rows and the answer's, (steps,).
 
     It is the root mean square in the source's deviations, over the columns that either moves. `target` has
     the columns' means and variances.

@@ -16,7 +16,7 @@ _KEPT_BYTES = 2**24  # of short bands, for the threads that fall behind
 def fitted_bands(
     edges: Array, size_of: Callable[[int], int], allowance: int, at_once: int
 ) -> tuple[Array, int, int]:
-    """Edges, how many bands to keep, and their bytes. Bands are cut up until `at_once` of them fit."""
+    """The bands' edges, how many to keep, and their bytes, after cutting them until `at_once` fit."""
     longest = int(np.diff(edges).max())
     pieces, kept = 1, min(len(edges) - 1, at_once)
     while (length := -(-longest // pieces)) > 1 and kept * size_of(length) > allowance:
@@ -29,7 +29,7 @@ def fitted_bands(
 
 
 class Bands:
-    """The bands that one pass has used last."""
+    """A cache of the bands that one pass has used last."""
 
     def __init__(self, fetch: Callable[[int, int], Data], edges: Array, kept: int) -> None:
         self._fetch, self._edges, self._kept = fetch, edges, kept
@@ -55,7 +55,7 @@ class Bands:
 
 
 def along_chunks(out: Data, allowance: int, threads: int) -> tuple[Data, int]:
-    """What to write the rows of `out` to, each once and nearly in order, and the bytes that it holds."""
+    """A wrapper of `out` that writes whole stored chunks, and its bytes. Rows come once, nearly in order."""
     stored = foreign.stored_chunk(out, writing=True)
     if stored is None or not out.shape[0]:
         return out, 0

@@ -22,7 +22,7 @@ def band_rows(width: int) -> int:
 
 
 class ColumnsReader(Reader):
-    """Columns that have a converter go through it, and the others are numbers that convert as one block."""
+    """A reader that sends some columns through converters, and converts the numeric rest as one block."""
 
     copies = 4  # Arrow picks rows, joins the pieces of each column, converts it, and then stacks them
     name: str

@@ -54,7 +54,7 @@ class _Stretch:
 
 @dataclass(frozen=True)
 class _Failure:
-    """An error as a task's result, so that the first bad row wins whichever task meets its own first."""
+    """An error as a task's result, so that the first bad row is reported whichever task fails first."""
 
     error: ValueError
 
@@ -70,7 +70,7 @@ class DaskRows(Rows):
         return _Part(name, self.layout, self.single, budget, self.translation, self.step)
 
     def _blocks(self) -> Iterator[tuple[Any, "_Opaque", int]]:
-        """(delayed block, its `_Stretch`, how many of its rows count), for the blocks with any that do."""
+        """Each delayed block that has selected rows, with its `_Stretch` and the number of those rows."""
         edges = pairwise(np.cumsum([0, *self.data.chunks[0]]).tolist())
         for block, (start, stop) in zip(self.data.to_delayed(optimize_graph=False)[:, 0], edges, strict=True):
             first, last, selection = start, stop, None

@@ -19,8 +19,8 @@ from .rows import Layout
 
 MOST_LEVELS = 50_000  # which bounds what a column of ids takes until it is found to be one
 _INFINITE = {math.inf, -math.inf}
-_NEARLY_ALL = 0.9  # of the cells
-_FEW_LEVELS = 16  # so many can all differ just because the rows are few
+_NEARLY_ALL = 0.9  # the share of distinct cells from which a column holds ids
+_FEW_LEVELS = 16  # up to this many may all differ just because the rows are few
 
 
 class CellTypeError(ValueError, TypeError):

@@ -24,12 +24,12 @@ _LARGEST_BACKED_VIEW = 10**7  # cells
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """A container that has been recognised. It is taken wherever rows are."""
+    """A container's values, with the names of its rows and columns. It is taken wherever rows are."""
 
     data: Data
     names: tuple[Any, ...] | None = None  # of the columns
     index: Data = None
-    part: slice | Array | None = None  # only these ascending rows count; messages then speak of X
+    part: slice | Array | None = None  # the ascending rows to use, if not all; messages then name X
     device_name: str | None = None  # the PyTorch device that it came on
 
     @property

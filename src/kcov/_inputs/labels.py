@@ -73,7 +73,7 @@ def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
 def accuracy(
     predicted: Data, y: Data, rows: Rows, weights: Array | None = None, classes: Array | None = None
 ) -> float:
-    """The share of the rows whose `predicted` label is `y`. With `classes`, it holds places among those."""
+    """The share of the rows whose `predicted` label is `y`. With `classes`, it holds indices into those."""
     if not rows.count:
         raise ValueError(f"{rows.name} has no rows to score")
     predicted, right = foreign.as_numpy(predicted), 0.0
@@ -141,7 +141,7 @@ def paired(y: Data, rows: Rows, name: str) -> Data:
 
 
 def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Array, Array]]:
-    """For each stretch of rows: its distinct labels, and each row's place among them."""
+    """Each stretch of rows as a slice, with its distinct labels and each row's index among them."""
     y = paired(y, rows, name)
     stored = (foreign.stored_chunk(y) or (1,))[0]
     step = stored * max(1, _AT_ONCE // stored)

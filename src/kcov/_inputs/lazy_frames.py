@@ -38,7 +38,7 @@ class _Spool:
 
 
 class QueryReader(FrameReader):
-    """Streams the batches into a temporary file, since all of them may outweigh the budget.
+    """A reader that streams a query into a temporary file, since its result may be over the budget.
 
     Its `frame` has the first row alone.
     """

@@ -18,7 +18,7 @@ def column_order(given: tuple[str, ...] | None, wanted: tuple[str, ...] | None, 
 
 
 def _order_by_value(given: tuple[str, ...], wanted: tuple[str, ...], name: str) -> Array:
-    """The same for names that are numbers, and differ by no more than float32's rounding."""
+    """The `column_order` of names that are numbers, and differ by no more than float32's rounding."""
     missing, extra = sorted(set(wanted) - set(given)), sorted(set(given) - set(wanted))
     complaint = f"{name} has other columns than expected: missing {missing[:9]}, extra {extra[:9]}"
     try:
@@ -31,6 +31,6 @@ def _order_by_value(given: tuple[str, ...], wanted: tuple[str, ...], name: str) 
         if (np.abs(np.sort(actual) - grid) < tolerance).all():
             return np.argsort(actual)[np.argsort(np.argsort(expected))]
     raise ValueError(
-        f"{complaint}. Its grid has {len(actual)} values from {given[0]} to {given[-1]}, and the expected one "
-        f"{len(expected)} from {wanted[0]} to {wanted[-1]}: interpolate onto that, or pass a plain array"
+        f"{complaint}. Its grid has {len(actual)} values from {given[0]} to {given[-1]}, and the expected "
+        f"one {len(expected)} from {wanted[0]} to {wanted[-1]}: interpolate onto that, or pass a plain array"
     )

@@ -62,6 +62,7 @@ def _open_all(arguments: Mapping[str, Data], kernel: object, any_cells: bool) ->
 
 
 def open_like(layout: Layout, data: Data, name: str) -> Rows:
+    """The `Rows` of new data, converted to a fit's layout or refused if they do not match it."""
     if isinstance(data, Rows):
         return data
     held = unwrap(data, name)
@@ -167,7 +168,7 @@ def _looks_like_table(data: Data) -> bool:
 
 
 def _matched_columns(layout: Layout, table: Held, name: str, reference: str) -> Array | None:
-    """The table's place for each column of the layout, (width,), or None if they are the same."""
+    """The table's index for each column of the layout, (width,), or None if the order is the same."""
     order, width = column_order(table.columns, layout.columns, name), int(table.data.shape[1])
     if width != layout.width:
         raise ValueError(f"{name} has {width} features, but {reference} has {layout.width}")

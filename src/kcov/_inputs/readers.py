@@ -16,7 +16,7 @@ _LARGEST_KEPT = 2**25  # malloc gives larger blocks back at once
 
 
 class Reader:
-    """Gives unchecked rows as NumPy or CSR arrays. One thread uses it at a time."""
+    """A source of unchecked rows as NumPy or CSR arrays. One thread uses it at a time."""
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
@@ -28,7 +28,7 @@ class Reader:
     starts: Array | None = None  # of sparse rows, as in CSR's indptr
 
     def require_numbers(self) -> None:
-        """Refuse at once what `dtype` does not show."""
+        """Refuse cells that are not numbers, where `dtype` does not show them."""
 
     def head(self) -> Data:
         """The first row as it is, whatever it holds."""
@@ -53,7 +53,7 @@ def split_by(positions: Array, keys: Array) -> list[Array]:
 
 
 class SliceReader(Reader):
-    """Anything with a shape, whose slices NumPy can read."""
+    """A reader of anything with a shape, whose slices NumPy can read."""
 
     def __init__(self, array: Data) -> None:
         self.array, self.shape = array, array.shape
@@ -65,7 +65,7 @@ class SliceReader(Reader):
 
 
 class TensorReader(SliceReader):
-    """A tensor that NumPy cannot view: it is on a device, or is bfloat16."""
+    """A reader of a tensor that NumPy cannot view: it is on a device, or is bfloat16."""
 
     _lock = Lock()  # for all tensors, as two threads that use Apple's MPS at once can abort the process
 
@@ -89,7 +89,7 @@ class TensorReader(SliceReader):
 
 
 class ColumnReader(Reader):
-    """Anything 1-D, as a table of one column."""
+    """A reader of anything 1-D, as a table of one column."""
 
     def __init__(self, values: Data) -> None:
         self.values, self.shape = values, (values.shape[0] if hasattr(values, "shape") else len(values), 1)
@@ -117,7 +117,7 @@ class ListReader(Reader):
 
 
 class StoreReader(Reader):
-    """HDF5, Zarr and their like, which decode whole chunks. No read asks for a chunk twice."""
+    """A reader of HDF5, Zarr and their like, which decode whole chunks. No read asks for a chunk twice."""
 
     def __init__(self, array: Data, stored: tuple[int, ...]) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype

@@ -23,7 +23,7 @@ _BAND_ENTRY = 40  # bytes for a stored number while a sparse band is gathered
 
 @dataclass(frozen=True)
 class Layout:
-    """What a fit saw, and so what later rows are converted to or must match."""
+    """The columns and storage that a fit saw, which later rows are converted to or must match."""
 
     storage: Literal["dense", "sparse", "samples"]
     width: int
@@ -151,7 +151,7 @@ class Rows:
         return np.array(lengths, np.int64), np.array([tally[length] for length in lengths], np.int64)
 
     def reading_ahead(self, allowance: int, threads: int, job: Job | None = None) -> tuple[Self, int]:
-        """These rows for one pass, and the bytes they then hold to fetch each part of the container once."""
+        """These rows with a read-ahead cache for one pass, and the bytes that the cache takes."""
         reader = self.data
         if not isinstance(reader, Reader) or reader.grain == 1 or not self.count:
             return self, 0
@@ -259,7 +259,7 @@ class Rows:
         return self.take(indices, self.weights[indices])
 
     def sample(self, size: int, seed: int) -> Self:
-        """All rows if they are few, else one from each of `size` equal stretches of their total weight.
+        """A sample with a row from each of `size` equal stretches of the total weight, or all of a few rows.
 
         So sorted rows are covered evenly, and whole-number weights draw what repeated rows would.
         """
@@ -270,7 +270,7 @@ class Rows:
         return self.take(indices, None if len(indices) == size else times.astype(np.float64))
 
     def covering_sample(self, size: int, seed: int) -> Self:
-        """Half by weight and half by row, so that no heavy row crowds out the rest. Reweighted to suit."""
+        """A reweighted sample, half by weight and half by row, so that no heavy row crowds out the rest."""
         if self.weights is None or self.weighted_count <= size:
             return self.sample(size, seed) if self.weights is None else self.without_zero_weights()
         odds = self.weights / self.total_weight
@@ -279,7 +279,7 @@ class Rows:
         return self.take(indices, times * self.weights[indices] / odds[indices])
 
     def distinct_sample(self, size: int, seed: int) -> Self:
-        """Blind to weights, and no row comes twice. All pairs are equally likely, even in sorted rows."""
+        """A uniform sample without repeats or weights. All pairs are equally likely, even in sorted rows."""
         if self.count <= size:
             return replace(self, weights=None)
         return self.take(np.sort(np.random.default_rng(seed).choice(self.count, size, replace=False)))
@@ -296,7 +296,7 @@ class Rows:
         return np.minimum(indices, self.count - 1)
 
     def blank(self, columns: int, job: Job) -> Data:
-        """Room for the result of a `map`, which the passes on a GPU get as a tensor."""
+        """An empty array for the result of a `map`, (rows, columns), or a tensor for a pass on a GPU."""
         return tensors.blank((self.count, columns), self.result_dtype, self.device_name, job)
 
     def chunks(self, size: int) -> Iterator[Chunk]:
@@ -327,11 +327,11 @@ def call_beside(samples: Sequence[Rows], function: Callable[..., Result], job: J
 
 
 def rows_of(chunk: Chunk, name: str, layout: Layout) -> Rows:
-    """Rows that have been read already."""
+    """The `Rows` of a chunk that has been read already."""
     return Rows(chunk, name, layout, chunks.length(chunk), layout.single)
 
 
 def joined(samples: Sequence[Rows]) -> Rows:
-    """A few samples, read and stacked."""
+    """The `Rows` of a few samples, read and stacked."""
     parts = [rows.read(0, rows.count) for rows in samples]
     return rows_of(chunks.concatenate(parts), "the sampled rows", samples[0].layout)

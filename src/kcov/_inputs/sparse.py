@@ -68,7 +68,7 @@ class _StoredRows(Reader):
 
 
 class _Columns(Reader):
-    """A CSC matrix, in which finding any row takes a scan of all the entries."""
+    """A reader of a CSC matrix, in which finding any row takes a scan of all the entries."""
 
     overhead = 64 * _AT_ONCE
 

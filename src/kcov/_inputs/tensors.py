@@ -1,4 +1,4 @@
-"""Results go where their rows are. A `device_name` is the name of a PyTorch device, or None for the host."""
+"""Delivering results to the device that their rows came on. A `device_name` of None is the host."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def is_cuda(device_name: str | None) -> bool:
 
 
 def blank(shape: tuple[int, ...], dtype: Any, device_name: str | None, job: Job) -> Data:
-    """Room for a result. The host's passes get an array, which has yet to be `delivered`."""
+    """An empty result: a tensor for a pass on a GPU, and else an array that has yet to be `delivered`."""
     if job.device is None or not is_cuda(device_name):
         return np.empty(shape, dtype)
     return job.device.empty(shape, dtype, device_name)
@@ -35,6 +35,6 @@ def delivered(result: Data, device_name: str | None) -> Data:
 
 
 def extent(tensor: Data) -> tuple[int, int]:
-    """The addresses between which its numbers lie."""
+    """The first address of a tensor's memory, and the one past its end."""
     last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize * bool(tensor.numel())

@@ -29,7 +29,7 @@ class Writer:
         self.arrays: dict[str, Array] = {}
 
     def put(self, name: str, value: Any) -> Any:
-        """Returns the JSON that stands for the value in the header."""
+        """The JSON that stands for the value in the header. Arrays are set aside under `name`."""
         if chunks.is_sparse(value):
             parts = [
                 self.put(f"{name}.{part}", getattr(value, part)) for part in ("data", "indices", "indptr")
@@ -104,7 +104,7 @@ class Reader:
         return json.loads(self.array("header").tobytes())
 
     def get(self, entry: Any) -> Any:
-        """The inverse of `Writer.put`."""
+        """The value that an entry of the header stands for: the inverse of `Writer.put`."""
         match entry:
             case list():
                 return [self.get(item) for item in entry]

@@ -26,7 +26,7 @@ class Fitted(Protocol):
 
 @cache
 def saved_fields(cls: Any) -> dict[str, Any]:
-    """Their annotations, by name."""
+    """The annotation of each stored field of a dataclass, by its name."""
     hints = get_type_hints(cls)
     return {item.name: hints[item.name] for item in fields(cls) if item.init}
 

@@ -24,7 +24,7 @@ def read_model(
     kinds: Mapping[str, Any],
     restore: Callable[[str, dict[str, Any], Any], Result],
 ) -> Result:
-    """`restore(class name, settings, state)`, for a state of the kind that belongs to that name."""
+    """The model that `restore(class name, settings, state)` makes of a file, once the state is verified."""
     with open(path, "rb") as file:
         try:
             reader = Reader(file, function)
@@ -52,7 +52,7 @@ def read_model(
 
 
 def for_pickle(state: Fitted | None) -> tuple[int, Any]:
-    """It names no class of kcov, and leaves functions and samples to pickle."""
+    """The format version and the state's tree, which names no class of kcov. Pickle stores its leaves."""
     return FORMAT_VERSION, encode(state, lambda _, value: value)
 
 

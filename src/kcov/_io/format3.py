@@ -15,7 +15,7 @@ from .._typing import Array
 from .tags import CLASSES
 
 # The constants that those releases predicted with.
-_OUTLIER = 20  # widths of a column's bulk, beyond which a cell jumped to the bulk's end
+_OUTLIER = 20  # widths of a column's trimmed range, beyond which a cell was winsorised
 _NEAREST_SOURCE_ROWS = 5
 _NEAREST_TARGET_ROWS, _FADING = 3, 0.02
 

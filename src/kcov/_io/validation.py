@@ -21,7 +21,7 @@ from .tags import TAGS
 
 
 def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
-    """A record may add an `is_valid` method of its own."""
+    """Refuse a value that does not match `hint`, or a record in it that fails its checks or `is_valid`."""
     _require(any(_conforms(value, option) for option in alternatives(hint)), name)
     if isinstance(value, tuple):
         for item in value:

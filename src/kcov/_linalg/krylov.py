@@ -62,7 +62,7 @@ class Krylov:
     def refined(
         self, exact: Callable[[Array], Array], pairs: Eigenpairs, tol: float, floor: float
     ) -> Eigenpairs:
-        """A block of eigenpairs of `exact` to that tolerance, from those of `operator`, a coarse copy of it.
+        """The eigenpairs of `exact` to the tolerance, refined from those of `operator`, its float32 copy.
 
         One exact pass gives the true residuals, and coarse passes then find the corrections. The coarse
         operator's error counts only in proportion to those, and is added to the residuals that are tested.
@@ -94,10 +94,10 @@ class Krylov:
         raise self._not_converged("eigenpairs", worst)
 
     def resolvent_sum(self, shifts: Array, weights: Array, vectors: Array, limits: Array) -> Array:
-        """Sum of weights[j] (C + shifts[j])^-1 on each vector, until its residual is below its limit.
+        """The sum of weights[j] (C + shifts[j])^-1 on each vector, (vectors, length), within `limits`.
 
-        All shifts share one basis and leave residuals in its next block, so that a restart loses none.
-        The first shift is the smallest, and converges last.
+        The limits are on the residuals. All shifts share one basis and leave residuals in its next block,
+        so that a restart loses none. The first shift is the smallest, and converges last.
         """
         basis, block, worst = _Basis(self), self.block, math.inf
         start = np.zeros((block, self.length))
@@ -163,11 +163,11 @@ class _Basis:
         return out
 
     def combined(self, weights: Array) -> Array:
-        """weights @ V."""
+        """The combinations weights @ V of the basis, (len(weights), length)."""
         return self._multiply(weights, self.vectors[: self.size], np.empty((len(weights), self._plan.length)))
 
     def begin(self, block: Array) -> Array:
-        """Returns the block's coordinates in the first block of the basis."""
+        """The block's coordinates, (block, block), in the basis that it starts."""
         self._absorb(block)
         return self.coupling
 
@@ -207,7 +207,7 @@ class _Basis:
         self.size = kept
 
     def _remove(self, basis: Array, block: Array, scratch: Array) -> tuple[Array, Array]:
-        """Take from the block its part along these rows. That part's coordinates, and the rest's products."""
+        """The block's coordinates along `basis`, and the Gram matrix of its rest, which overwrites it."""
         cost = len(block) * len(basis)
         along = reduce(np.add, self._by_columns(lambda part: block[:, part] @ basis[:, part].T, cost))
 
@@ -219,7 +219,7 @@ class _Basis:
         return along, reduce(np.add, self._by_columns(subtract, cost))
 
     def _absorb(self, block: Array) -> Array:
-        """Split the block into coordinates in the basis, which are returned, and the next block.
+        """The block's coordinates in the basis, (block, size). What is left of it becomes the next block.
 
         Overwrites the block.
         """

@@ -12,7 +12,7 @@ VECTOR_BYTES = 64  # `mirror_tile` multiplies by whole vectors of columns
 
 
 def top_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Descending eigenvalues, and eigenvectors as rows. Overwrites the C-ordered symmetric matrix."""
+    """The largest eigenvalues, (count,), and their vectors, (count, n). Overwrites the C-ordered matrix."""
     count = min(count, len(matrix))
     values, vectors = np.empty(count, matrix.dtype), np.empty((count, len(matrix)), matrix.dtype)
     top_eigenpairs(matrix, values, vectors)

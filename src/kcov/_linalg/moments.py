@@ -37,7 +37,7 @@ def moments_of(values: Array, weights: Array) -> Moments:
 
 
 class RunningSums:
-    """Sums about the first tile's mean, since a covariance would drown in the square of the mean."""
+    """Running moments of tiles, summed about the first one's mean so that the covariance does not cancel."""
 
     def __init__(self, width: int) -> None:
         self._weight, self._origin = 0.0, np.zeros(width)
@@ -46,7 +46,7 @@ class RunningSums:
         self._run_rows = 0
 
     def add_tile(self, tile: Any, weights: Array) -> None:
-        """Overwrites the tile. The weights are in its precision."""
+        """Add a tile's rows, and overwrite it. The weights are in its precision."""
         weight = float(weights.sum(dtype=np.float64))
         if not weight:
             return

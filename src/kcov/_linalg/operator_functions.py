@@ -10,14 +10,14 @@ from .._typing import Array
 
 class OperatorFunction(Protocol):
     def __call__(self, values: Array) -> Array:
-        """g on eigenvalues that are not negative."""
+        """The function g of each of these eigenvalues, which are not negative."""
 
     def resolvents(self, largest: float) -> tuple[Array, Array]:
-        """(g(l) - g(0)) / l = sum of weights / (l + shifts), for l up to `largest`. Shifts ascend."""
+        """Ascending shifts and weights, with (g(l) - g(0)) / l = sum weights / (l + shifts) to `largest`."""
 
 
 class InverseRoot(NamedTuple):
-    """g(l) = 1 / sqrt(l + rho)."""
+    """The function g(l) = 1 / sqrt(l + rho)."""
 
     rho: float
 
@@ -25,7 +25,7 @@ class InverseRoot(NamedTuple):
         return (values + self.rho) ** -0.5
 
     def resolvents(self, largest: float) -> tuple[Array, Array]:
-        """Of -2 / (pi sqrt(rho)) x the integral over s > 0 of 1 / (cosh s (l + rho cosh^2 s))."""
+        """A quadrature of -2 / (pi sqrt(rho) cosh s (l + rho cosh^2 s)) over s > 0, as shifts and weights."""
         step = 0.25  # the midpoint rule is then exact to round-off
         cosh = np.cosh(np.arange(step / 2, 13 + math.log1p(largest / self.rho) / 2, step))
         return self.rho * cosh**2, -2 * step / (math.pi * math.sqrt(self.rho) * cosh)

@@ -32,7 +32,7 @@ def nuclear_norm(matrix: Array, spare: int) -> float:
 
 
 def _bidiagonal(rest: Array) -> Array:
-    """The entries that reflections from the left and the right in turn leave of a tall matrix, zigzag."""
+    """The entries of a tall matrix's Householder bidiagonal form, from its two diagonals in turn."""
     entries = []
     while rest.size:
         # The matrix stands for rest - left @ right until the panel is full.
@@ -57,7 +57,7 @@ def _bidiagonal(rest: Array) -> Array:
 def squared_gap_between_roots(first: Array, second: Array) -> float:
     """The least |Q first - R second|^2 over rotations: the squared Bures distance of their Gram matrices.
 
-    As a sum of squares it does not cancel. Each round settles the pairs of rows whose singular values stand
+    As a sum of squares it does not cancel. Each round finishes the pairs of rows whose singular values stand
     clear of round-off, and the next sees the others at their own scale.
     """
     total = 0.0

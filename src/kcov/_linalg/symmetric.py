@@ -27,7 +27,7 @@ def noise_floor(size: int, largest: float, epsilon: float = EPSILON) -> float:
 
 
 def power(matrix: Array, exponent: float, epsilon: float = EPSILON) -> Array:
-    """The power on the eigenvalues above the noise floor, with zero elsewhere."""
+    """The matrix power, (n, n), in which eigenvalues below the noise floor count as zero."""
     values, vectors = all_pairs(matrix)
     kept = values > noise_floor(len(values), values[0], epsilon)
     return product(vectors[kept].T * values[kept] ** exponent, vectors[kept])
@@ -43,7 +43,7 @@ def transport(source_root: Array, target_root: Array, epsilon: float = EPSILON) 
 
 
 def centre_in_place(gram: Array, weights: Array) -> None:
-    """Turn K into D P K P D, whose eigenvalues are the variances in feature space. D = sqrt(shares)."""
+    """Turn K into D P K P D, whose eigenvalues are the variances in feature space. D = sqrt(weights)."""
     means, roots = gram @ weights, np.sqrt(weights)
     means -= weights @ means / 2
     gram -= means

@@ -22,7 +22,7 @@ from .recipe import Recipe
 
 
 class _FittedTarget(NamedTuple):
-    """As much of the target's covariance as a model keeps, in float64."""
+    """The part of the target's covariance that a model keeps, in float64."""
 
     fitted: Alignment
     support: Batch
@@ -70,7 +70,7 @@ def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) 
 
 
 def _placed(fitted: Alignment, recipe: Recipe, request: Request) -> Rows:
-    """The rows, checked, and moved as the fit would have moved them."""
+    """The rows after a validation pass, with the translation that the fit would have given them."""
     rows = request.target
     if rows.layout.storage == "samples":
         return rows

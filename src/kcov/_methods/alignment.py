@@ -1,4 +1,4 @@
-"""What a fit of principal axes leaves behind, as one value that is replaced whole or not at all."""
+"""The fitted state of a model with principal axes, as one value that is replaced whole or not at all."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -33,7 +33,7 @@ def mean_discrepancy(
     """
     counts = [rows.count for rows in samples]
     require_room(partial(_plan, kernel), domains, samples, job)
-    # The samples were drawn before the survey could translate the source, and so keep their gap.
+    # The samples were drawn before the validation pass could translate the source, and so keep their gap.
     # Rows that are to be scaled only need checking here, for which the RBF kernel draws no sample.
     checking = Kernel("rbf") if _drops_units(kernel) else kernel
     resolved = validation_pass(checking, domains, seed, job, must_vary=False).kernel.in_double()
@@ -99,7 +99,7 @@ def _tile(pooled: Batch, first: int, second: int, shape: tuple[int, int]) -> Arr
 
 
 def _as_series(pooled: Batch, span: slice, sums: Array) -> Series:
-    """One domain's rows in feature space. `sums` has each one's kernel values with the others, (rows,)."""
+    """One domain's rows as a series in feature space. `sums`, (rows,), is each one's k with the others."""
     count = len(sums)
     means = sums / (count - 1)
     means -= means.mean() / 2

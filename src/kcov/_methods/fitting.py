@@ -32,7 +32,7 @@ class Groups(NamedTuple):
 
 
 class Side(NamedTuple):
-    """One domain, as a method meets it."""
+    """One domain as a method takes it: its name, its covariance and its translation."""
 
     name: Any
     covariance: Covariance
@@ -81,7 +81,7 @@ def fit_alignment(
 def validate_domains(
     request: Request, recipe: Recipe, must_vary: bool = True
 ) -> tuple[Request, list[Place | None]]:
-    """The request with its rows checked and centred and its kernel settled, and each domain's place then.
+    """The request after the validation pass and centring, and each domain's `Place` after that.
 
     A place is None where no later source or batch will need it.
     """

@@ -40,7 +40,7 @@ def kwc(source: Covariance, target: Covariance, count: int, given_rho: float | N
 
 
 def untruncated_kwc(source: Operator, target: Operator, rho: float) -> Coordinates:
-    """b(x), without U. Any square root of St gives the same inner products."""
+    """KWC's coordinates b(x) without the axes U. Any square root of St gives the same inner products."""
     return source.apply(InverseRoot(rho), target.root())
 
 

@@ -33,7 +33,7 @@ STAYS_SPARSE = "sparse rows move in only some of their columns. Pass dense rows,
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """Where a domain's rows lie before any kernel sees them."""
+    """The mean and the total variance of a domain's rows, before any kernel sees them."""
 
     mean: Array
     variance: float
@@ -45,7 +45,7 @@ class Place:
         return Place(summary.mean, summary.variance, rows.weighted_count, summary.columns)
 
     def pooled(self, other: "Place", share: float) -> "Place":
-        """The place of the dense rows of both, where `other` has a `share` of the weight."""
+        """The mean and variance of the dense rows of both, where `other` has a `share` of the weight."""
         gap = other.mean - self.mean
         within = self.variance + share * (other.variance - self.variance)
         between = share * (1 - share) * float(gap @ gap)
@@ -109,7 +109,7 @@ def _mean_nonzeros(rows: Rows, *, job: Job) -> float:
 def warn_if_apart(
     sources: Mapping[str, Place], target: Place, kernel: Kernel, recipe: Recipe, why: str
 ) -> None:
-    """Warns of a source that centring has left far from the target, and gives `why` it has."""
+    """Warn of a source that centring has left far from the target. `why` is the reason to give."""
     if not (
         recipe.center and recipe.default_gamma and kernel.function in ("rbf", "laplacian", "exponential")
     ):

@@ -17,7 +17,7 @@ from .recipe import Recipe
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One domain. It has a reservoir until the landmarks are fixed, and moments from then on."""
+    """One domain of a stream: a reservoir until the landmarks are fixed, and moments from then on."""
 
     name: Any
     count: int = 0  # of rows with a weight
@@ -52,7 +52,7 @@ class Stream:
         return self.recipe.center and self.setup.layout.storage == "dense"
 
     def placed(self, places: list[Place | None]) -> "Stream":
-        """The stream that a fit leaves, with the places of its domains."""
+        """The stream with the `Place` of each domain, as a fit leaves it."""
         parts = tuple(replace(part, place=place) for part, place in zip(self.parts, places, strict=True))
         return replace(self, parts=parts if self.tracks_places else self.parts, place=places[-1])
 

@@ -28,7 +28,7 @@ from .stream import Part, Stream
 
 _ENOUGH = 1024  # rows of each domain, and twice the landmarks, before these and the bandwidth are fixed
 _HELD = 4  # times as many are held while another domain has too few
-_FIXED_ON = 2  # times as many are sampled from the batch that completes them, which suits the candidates
+_FIXED_ON = 2  # times as many are sampled from the last batch, as the choice of landmarks wants them
 _JUDGED = 64  # rows of a batch, on which the captured variance is estimated
 _UNFAIR_START = (
     "it was centred on its first rows, and later ones differ. Mix the batches, or pass center=False"
@@ -36,6 +36,7 @@ _UNFAIR_START = (
 
 
 def fed(stream: Stream, index: int, rows: Rows, job: Job) -> Stream:
+    """The stream with a batch added to the domain at `index`."""
     rows = rows.without_zero_weights()
     if not rows.count:
         return stream
@@ -60,6 +61,7 @@ def fed(stream: Stream, index: int, rows: Rows, job: Job) -> Stream:
 
 
 def solved(stream: Stream, job: Job) -> Alignment:
+    """The alignment of all the batches so far."""
     for part in stream.parts:
         if part.count < 2:
             raise NotFittedError(

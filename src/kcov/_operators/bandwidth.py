@@ -45,7 +45,7 @@ def resolve(
 ) -> Kernel:
     """A named kernel with its gamma, centre and precision resolved on the data.
 
-    The linear one comes back centred too, which changes no covariance.
+    The linear kernel comes back centred too, which changes no covariance.
     """
     name, layout, pooled = kernel.function, domains[0].layout, reduce(add, summaries)
     if name == "cosine":

@@ -22,7 +22,7 @@ _TILE_ENTRY = 24  # chi2 needs three tiles
 
 
 class _DeviceBatch:
-    """Stands for a `Batch` whose rows are on the device."""
+    """The counterpart of a `Batch` for rows that are on the device."""
 
     def __init__(self, kernel: Kernel, operand: Any) -> None:
         self.kernel, self.operand, self.count, self.cost = kernel, operand, operand.count, operand.cost
@@ -30,7 +30,7 @@ class _DeviceBatch:
 
 
 class DeviceOps(Ops):
-    """A quarter of the spare budget each goes to chunks, to cached supports and to tiles.
+    """`Ops` on a device, which give a quarter of the spare budget each to chunks, supports and tiles.
 
     Pieces shrink to one row, so a budget that the host accepts is never refused.
     """
@@ -130,7 +130,7 @@ class DeviceOps(Ops):
         return self._cache[key]
 
     def tiling(self, chunk_plan: ChunkPlan, job: Job, cost: int, **limits: Any) -> Tiling:
-        """One worker, with as many rows as fit while tiles stay 256 wide and a next chunk is left to copy."""
+        """One worker's tiling, with as many rows as fit beside 256-wide tiles and the next chunk's copy."""
         job.require(chunk_plan.least(), f"the tiles of {chunk_plan.rows.name}")
         rows, width = chunk_plan.rows, chunk_plan.rows.layout.width
         fitting = self._quarter // (_CHUNK_ENTRY * width + 48 + 3 * chunk_plan.per_row.beside("tiles") // 2)
@@ -156,7 +156,7 @@ class DeviceOps(Ops):
             yield part, chunk
 
     def _read_in_place(self, rows: Rows, start: int, stop: int) -> Tensor:
-        """`Rows.read`, without a trip to the host."""
+        """The checked rows as from `Rows.read`, (rows, width), without a trip to the host."""
         reader, indices = rows.data, rows.selection
         raw = reader.tensor[start:stop] if indices is None else reader.picked(indices[start:stop])
         chunk = self.put(raw, np.float32 if rows.single else np.float64)

@@ -34,7 +34,7 @@ class _Strip:
 
 
 class Gram:
-    """K for the rows of `batch`, and C = D P K P D, which is J K J for equal weights.
+    """The Gram matrix K of `batch`, and its centred form C = D P K P D, which is J K J for equal weights.
 
     Takes what is spare of the job's budget when it is made. A device keeps no tiles: recomputing them takes
     it less time than the host's step between two passes. `size` is the bytes that it takes beside its tiles.
@@ -85,7 +85,7 @@ class Gram:
         return 2 * self.columns + (0 if stored else self._batch.cost)
 
     def _tiles(self, strip: _Strip) -> Iterator[tuple[slice, Array | None, Any]]:
-        """(rows, the tile if it is kept, the strip's block), with the diagonal tile last."""
+        """Each tile of a strip, the diagonal last: its rows, its values if kept, and the strip's block."""
         batch, width, values = self._batch, strip.stop - strip.start, strip.values
         block: Any = self._ops.block(batch, strip.start, strip.stop) if values is None else None
         if strip.kept and values is None:
@@ -152,13 +152,13 @@ class Gram:
         self._by_rows(collect, used)
 
     def expand(self, vectors: Array) -> Array:
-        """D P on the rows of `vectors`: the coefficients over the domain's rows that they stand for."""
+        """The coefficients over the domain's rows, (rows, vectors), that `vectors` stand for: D P on each."""
         coefficients = vectors * self._roots
         coefficients -= np.outer(coefficients.sum(axis=1), self.shares)
         return coefficients.T
 
     def condense(self, values: Array) -> Array:
-        """P D on the columns of `values`, as rows: the transpose of `expand`."""
+        """P D on each column of `values`, (columns, rows): the transpose of `expand`."""
         return (values - self.shares @ values).T * self._roots
 
     def centred_times(self, vectors: Array) -> Array:

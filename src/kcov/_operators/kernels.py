@@ -1,4 +1,4 @@
-"""Kernels with their parameters settled, and batches of rows prepared for them."""
+"""Kernels with their parameters resolved, and batches of rows prepared for them."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -133,7 +133,7 @@ class Batch:
         return out
 
     def diagonal(self) -> Array:
-        """k(x, x) for each row, (count,)."""
+        """The kernel value k(x, x) of each row, (count,)."""
         out = np.ones(self.count)
         if self.kernel.function not in UNIT_DIAGONAL:
             for first in range(0, self.count, 48):

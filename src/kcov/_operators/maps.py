@@ -32,7 +32,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class KernelMap:
-    """rows -> k(rows, support) @ coefficients - offset. In terms, so that maps can share a support."""
+    """The map rows -> k(rows, support) @ coefficients - offset, in terms so that maps can share a support."""
 
     terms: tuple[Term, ...]
     offset: Array
@@ -63,6 +63,7 @@ class KernelMap:
         return planner.tile_plan(rows, self.columns, self.kernel, summed=summed)
 
     def planned(self, rows: Rows, job: Job, summed: bool = False) -> Pass:
+        """The pass of this map over these rows. Refuses a budget that is too small."""
         chunk_plan, longest = self.chunk_plan(rows, summed), cached_block(rows, self.kernel.dtype)
         return Pass(chunk_plan, job, self.row_cost, chunk_plan.fixed.size, longest_block=longest)
 
@@ -95,7 +96,7 @@ class KernelMap:
         return self._finished(values, _HOST)
 
     def by_block(self, chunk: Chunk, run: Pass) -> Iterator[tuple[slice, Data]]:
-        """The place and the values of each block in a chunk."""
+        """The slice and the values, (rows, columns), of each block in a chunk."""
         ops, batch = run.ops, run.ops.batch(self.kernel, chunk)
         for part in run.blocks(batch.count):
             block, count = batch.block(part.start, part.stop), part.stop - part.start

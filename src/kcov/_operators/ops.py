@@ -29,7 +29,7 @@ class Ops:
         return values if dtype is None else values.astype(dtype, copy=False)
 
     def constant(self, array: Data, start: int = 0, stop: int | None = None) -> Data:
-        """`put(array[start:stop])` for an array that every block needs, and that is then sent only once."""
+        """`put(array[start:stop])` for an array that every block needs. A device gets it only once."""
         return array[start:stop]
 
     def get(self, values: Data) -> Data:
@@ -105,10 +105,10 @@ class Ops:
         return chunk_plan.tiling(job, cost, **limits)
 
     def read(self, rows: Rows, start: int, stop: int) -> Chunk:
-        """Checked rows, which must not be written to."""
+        """The checked rows, (rows, width), which must not be written to."""
         return rows.read(start, stop)
 
     def chunks(self, rows: Rows, starts: Iterable[int], size: int) -> Iterator[tuple[slice, Chunk]]:
-        """The place and the checked rows of each chunk."""
+        """The slice and the checked rows of each chunk."""
         for start in starts:
             yield slice(start, min(rows.count, start + size)), self.read(rows, start, start + size)

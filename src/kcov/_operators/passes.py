@@ -12,7 +12,7 @@ from .._runtime.tiling import ChunkPlan
 from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 
-# Works on a chunk, given its place among the rows, and yields how many rows it has done since it last did.
+# Works on a chunk, given its slice of the rows, and yields how many rows it has done since it last did.
 Step: TypeAlias = Callable[[slice, Chunk], Iterable[int]]
 
 
@@ -33,12 +33,12 @@ class Pass:
         return self
 
     def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Chunk]]:
-        """The place and the rows of each chunk in turn, for work on the calling thread."""
+        """The slice and the rows of each chunk in turn, for work on the calling thread."""
         size = size or self.tiling.chunk
         return self.ops.chunks(self.rows, range(0, self.rows.count, size), size)
 
     def blocks(self, count: int) -> Iterator[slice]:
-        """The places of the blocks in a chunk of `count` rows."""
+        """The slices of the blocks in a chunk of `count` rows."""
         size = self.tiling.block
         return (slice(start, min(count, start + size)) for start in range(0, count, size))
 

@@ -49,7 +49,7 @@ def multiply(
 def summed_products(
     support: Batch, rows: Rows, vectors: Callable[[slice], Array], columns: int, job: Job, stage: str
 ) -> Array:
-    """k(support, rows) @ vectors, (support.count, columns). The vectors are made for each chunk's place."""
+    """k(support, rows) @ vectors, (support.count, columns). The vectors are made for each chunk's slice."""
     fixed = MemoryEstimate(target_sums=24 * support.count * columns)
     run = Pass(ChunkPlan(rows, fixed=fixed), job, held=fixed.size, share=0.5)
     ops, sums = run.ops, run.ops.zeros((support.count, columns))

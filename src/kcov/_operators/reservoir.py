@@ -13,7 +13,7 @@ from .copies import snapshot
 
 @dataclass(frozen=True, eq=False)
 class Reservoir:
-    """All the rows while they are few. After that, its weights keep every sum over the rows unbiased."""
+    """All of a stream's rows while they are few, and then a sample whose weights keep sums unbiased."""
 
     rows: Chunk
     weights: Array

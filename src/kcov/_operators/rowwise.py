@@ -1,6 +1,6 @@
 """A function of each row, or a sum over the rows, written once for the host, a device and a cluster.
 
-The function gets a block of checked rows, which it must not write to, and the `Ops` of the place where it
+The function gets a block of checked rows, which it must not write to, and the `Ops` of the device on which it
 runs. The block is a NumPy or CSR array on the host, and a tensor on a device. Several threads may call it
 at once, and on a cluster it is pickled. Outside a pass, `function(chunk, Ops())` gives the same values.
 """
@@ -26,7 +26,7 @@ from .passes import Pass
 
 
 class RowInfo(NamedTuple):
-    """What goes with a block's rows, as NumPy arrays of shape (rows,)."""
+    """The weights, labels and groups of a block's rows, each a NumPy array of shape (rows,)."""
 
     weights: Array  # ones, if none were given
     labels: Array | None
@@ -36,7 +36,7 @@ class RowInfo(NamedTuple):
 def row_plan(
     rows: Rows, width: int, memory_per_row: MemoryEstimate, maps: Sequence[KernelMap] = ()
 ) -> ChunkPlan:
-    """The memory estimate of `map_rows`. Its `least()` is what a caller can require beforehand."""
+    """The chunk plan of `map_rows`. A caller can require its `least()` beforehand."""
     plans = [planner.tile_plan(rows, scoring.columns, scoring.kernel) for scoring in maps]
     plan = max(
         plans,

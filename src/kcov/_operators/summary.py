@@ -1,4 +1,4 @@
-"""The first pass over a domain, which checks every row and finds the mean and the total variance."""
+"""The sums of the validation pass, which checks every row of a domain and finds its mean and variance."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -141,7 +141,7 @@ class _Sums:
 
 
 class _SparseSums(_Sums):
-    """Only the origin's columns can be filled, or have a gap where a row stores nothing."""
+    """The sums of sparse rows. A cell that is not stored differs from the origin only in its columns."""
 
     def __init__(self, origin: Chunk, columns: Array | None) -> None:
         self.columns, self.rows, self.stored_total = columns, 0, 0.0

@@ -43,7 +43,7 @@ def _soft_thresholded(gaps: Array, total: float, slack: float) -> Array:
 
 
 def _largest(values: Array, count: int) -> Array:
-    """The ascending places of the largest in size. In pieces, as there may be millions."""
+    """The ascending indices of the values of largest magnitude, found in pieces as there may be millions."""
     kept = np.empty(0, np.intp)
     for start in range(0, len(values), 2**14):
         indices = np.append(kept, start + np.flatnonzero(values[start : start + 2**14]))

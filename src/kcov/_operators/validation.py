@@ -38,7 +38,7 @@ def require_two_rows(rows: Rows) -> None:
 
 
 class ValidationResult(NamedTuple):
-    kernel: Kernel  # settled on the data
+    kernel: Kernel  # resolved on the data
     domains: list[Rows]
     summaries: list[Summary]  # none for samples that are not a table
 

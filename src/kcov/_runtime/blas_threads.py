@@ -58,7 +58,7 @@ def _limits() -> list[_Limit]:
 
 
 class _Hold:
-    """Overlapping jobs share it, and the last to leave lifts it."""
+    """A limit of one thread that overlapping jobs share. The last job to end lifts it."""
 
     per_thread = False
 
@@ -69,7 +69,7 @@ class _Hold:
         self.settings: dict[int, int] = {}  # and what brings that back
 
     def take(self, holder: object) -> list[int]:
-        """Returns the limits that it found."""
+        """Each library's limit from before the hold, which `holder` now joins."""
         with self.lock:
             self.holders.add(holder)
             for index, limit in enumerate(_limits()):
@@ -92,7 +92,7 @@ class _Hold:
                 self.found, self.settings = {}, {}
 
     def forget(self) -> None:
-        """The threads that held the lock or the limit do not exist in a forked child."""
+        """Drop the lock and the hold in a forked child, where the threads that had them do not exist."""
         self.lock, self.holders = threading.RLock(), set()
         self.give_back(None)
 
@@ -119,5 +119,5 @@ def single_threaded_blas() -> Iterator[int]:
 
 
 def limit_this_thread() -> None:
-    """For good, so only for a thread that ends with its job."""
+    """Hold BLAS to one thread on this thread for good, so only for one that ends with its job."""
     _THREAD.take(object())

@@ -77,7 +77,7 @@ def _bytes_in(max_memory: str) -> int:
 
 
 def size_text(count: float) -> str:
-    """Rounded up, in a form that `byte_count` reads."""
+    """The bytes as text such as "12MB", rounded up, which `byte_count` reads back."""
     for unit, size in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
         if count >= 10 * size or (count >= size and count % size == 0):
             return f"{math.ceil(count / size)}{unit}"

@@ -27,7 +27,7 @@ def _quota() -> float:
 
 
 def _quota_files() -> Iterator[list[Path]]:
-    """Of this process's group and those above it. A container may see its own group as the top one."""
+    """The quota files of this process's control group and its parents. A container's may be the root."""
     with suppress(OSError):
         for line in os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines():
             _, controllers, name = line.split(":", 2)

@@ -13,7 +13,7 @@ class Device(Protocol):
     tile_values: int  # in the largest tile that is worth making
 
     def working(self) -> AbstractContextManager[Executor]:
-        """Surrounds all work on the device, and says clearly if it is full. Yields a thread for copies."""
+        """A context for all work on the device, which explains running out of memory and yields a copier."""
 
     def precision(self, dtype: Any) -> Any:
         """The type in which to multiply numbers of this type."""

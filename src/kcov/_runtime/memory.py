@@ -1,11 +1,11 @@
-"""Amounts of memory that say which arrays they count."""
+"""Memory estimates, which name the arrays that they count so that a refusal can name the largest."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 
 class MemoryEstimate:
-    """Bytes, by the name of the arrays that take them."""
+    """Bytes, by the name of the arrays that take them. Estimates add, and multiply by a count of copies."""
 
     __slots__ = "_terms", "size"
 
@@ -13,7 +13,7 @@ class MemoryEstimate:
         self._terms, self.size = [*arrays.items()], sum(arrays.values())
 
     def __add__(self, other: "MemoryEstimate") -> "MemoryEstimate":
-        """A small fit adds hundreds of them, so names are matched only for a refusal."""
+        """The sum. A small fit takes hundreds of them, so names are matched only for a refusal."""
         total = MemoryEstimate.__new__(MemoryEstimate)
         total._terms, total.size = self._terms + other._terms, self.size + other.size
         return total

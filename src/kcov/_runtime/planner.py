@@ -12,10 +12,10 @@ from .tiling import SPARSE_ENTRY, ChunkPlan, Table, chunk_of
 CALLABLE_ROWS = 480  # the most right-hand rows in one call of a callable
 NARROWEST = 16  # a Krylov block of whole vectors in either precision
 PROBE_ROWS = 48  # per domain, on which a kernel is checked
-REPORT_ROWS = 512  # per domain, on which the landmarks are judged
-PROPOSALS = 96  # of landmarks at once
-ROOT_ROWS = 256  # added to a QR factor at once
-ROTATED_COLUMNS = 1024  # of a Krylov basis at once
+REPORT_ROWS = 512  # per domain, on which the landmarks' captured variance is measured
+PROPOSALS = 96  # landmarks proposed at once
+ROOT_ROWS = 256  # rows added to a QR factor at once
+ROTATED_COLUMNS = 1024  # columns of a Krylov basis that a restart rotates at once
 SIGN_SAMPLE = 4096  # rows that decide the signs of the axes
 READ_AHEAD = MemoryEstimate(rows_read_ahead=8_000_000)  # with less, a file or a frame is read row by row
 _SLOW_BLOCK = 2**21  # numbers on the left of a tile that is no matrix product, so that Ctrl-C is prompt
@@ -23,7 +23,7 @@ _SLOW_BLOCK = 2**21  # numbers on the left of a tile that is no matrix product, 
 
 class Plan(NamedTuple):
     resident: MemoryEstimate  # held throughout a fit
-    working: MemoryEstimate  # the least beside that
+    working: MemoryEstimate  # the least that its largest stage takes beside that
 
 
 def _copied_entry(rows: Table) -> int:
@@ -48,7 +48,7 @@ def _sums(width: int) -> MemoryEstimate:
 
 
 def leaves_most_columns_empty(rows: Table) -> bool:
-    """Whether few columns are in use, as with hashed features. A summary then covers only those."""
+    """Whether few columns are in use, as with hashed features. A `Summary` then covers only those."""
     return rows.layout.width > 2**16 and rows.layout.width > 8 * rows.entries(max(1, rows.count))
 
 
@@ -115,7 +115,7 @@ def validation_memory(domains: Sequence[Table]) -> MemoryEstimate:
 
 
 class Eigenproblem(NamedTuple):
-    """The two routes to the spectrum of one domain's Gram matrix."""
+    """Memory estimates for the two routes to the spectrum of one domain's Gram matrix: dense and Krylov."""
 
     rows: Table
 
@@ -226,7 +226,7 @@ def probing(probes: Sequence[Table], size: int) -> MemoryEstimate:
 
 
 def added_source(rows: Table, directions: int, exact: bool) -> MemoryEstimate:
-    """What a source that is added later holds beyond its own fit, for so many of the target's directions."""
+    """The memory that an added source takes beyond its own fit, for so many of the target's directions."""
     if exact:
         return MemoryEstimate(scores_and_coefficients=40 * rows.count * directions)
     return MemoryEstimate(images=16 * directions**2) + 2 * tile_plan(rows, directions, summed=True).least()

@@ -44,7 +44,7 @@ def stop_if_abandoned() -> None:
 
 
 class Shared(Iterator[Item]):
-    """Gives each item to one thread. Without a GIL, a plain iterator can give it to two."""
+    """An iterator that gives each item to one thread. Without a GIL, a plain one can give it to two."""
 
     def __init__(self, items: Iterable[Item]) -> None:
         self._items, self._lock = iter(items), threading.Lock()
@@ -99,7 +99,7 @@ class Job:
 
     @property
     def spare(self) -> int:
-        """Bytes that may still be planned."""
+        """The bytes of the budget that are still free to plan with."""
         return int(self.budget * _PLANNED_SHARE) - self._held.size
 
     def enough_for(self, memory: MemoryEstimate) -> str:

@@ -36,6 +36,8 @@ def chunk_of(rows: Table, count: int) -> MemoryEstimate:
 
 @dataclass(frozen=True)
 class Tiling:
+    """The sizes and the number of workers that a `ChunkPlan` comes to within a budget."""
+
     block: int  # rows on the left side of a tile
     chunk: int  # rows read at once
     workers: int
@@ -46,16 +48,16 @@ class Tiling:
         return self.rows.chunks(self.chunk)
 
     def dealt(self, count: int) -> list[range]:
-        """The chunks' starts for each worker. Sums need this fixed split to give the same bits each time."""
+        """The chunks' first rows, dealt to the workers in a fixed split, so that sums are reproducible."""
         step = self.workers * self.chunk
         return [range(worker * self.chunk, count, step) for worker in range(self.workers)]
 
     def shared(self, count: int) -> list[Iterator[int]]:
-        """The chunks' starts, to whichever worker is free."""
+        """The chunks' first rows, as one iterator for all workers, so that a free one takes the next."""
         return [Shared(range(0, count, self.chunk))] * self.workers
 
     def with_reserve(self, cost: int, spare: float) -> "Tiling":
-        """One more worker, if a long sum of `cost` multiplications has room for it in `spare` bytes.
+        """This tiling with one more worker, if `spare` bytes and a sum of `cost` multiplications allow it.
 
         The threads then take the workers in turn, so that a slow core does not hold up a fixed split.
         """
@@ -67,12 +69,12 @@ class Tiling:
 
 @dataclass(frozen=True)
 class ChunkPlan:
-    """A chunk plan: what one worker holds in a pass over `rows`."""
+    """The memory that one worker holds in a pass over `rows`, for any size of block and chunk."""
 
     rows: Table
     per_row: MemoryEstimate = field(default_factory=MemoryEstimate)  # for each row of a block
     fixed: MemoryEstimate = field(default_factory=MemoryEstimate)
-    longest: int = _BLOCKS[0]  # block
+    longest: int = _BLOCKS[0]  # rows in a block, at most
 
     def size(self, block: int, chunk: int) -> int:
         return (
@@ -83,7 +85,7 @@ class ChunkPlan:
         return chunk_of(self.rows, _BLOCKS[-1]) + _BLOCKS[-1] * self.per_row + self.fixed + _THREAD_STACK
 
     def tiling(self, job: Job, cost_per_row: int, share: float = 1.0, longest_block: int = 480) -> Tiling:
-        """The most threads and then the largest tiles that fit in a `share` of the spare budget."""
+        """The tiling with the most threads and then the largest tiles, in a `share` of the spare budget."""
         job.require(least := self.least(), f"the tiles of {self.rows.name}")
         count, spare = self.rows.count, max((job.spare - _HUGE_PAGE) * share, least.size)
         threads = max(1, min(job.threads, count * cost_per_row // _THREAD_COST, count // _BLOCKS[-1]))
@@ -123,7 +125,7 @@ def is_small(cost: int) -> bool:
 
 
 def rows_per_step(cost_per_row: int) -> int:
-    """How many rows take some tens of milliseconds at most."""
+    """The number of rows whose work takes some tens of milliseconds at most."""
     return max(1, _STEP_COST // (240 * cost_per_row)) * 240
 
 

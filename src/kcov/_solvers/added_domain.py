@@ -23,7 +23,7 @@ class AddedCovariance(LandmarkCovariance):
         return self.project(axes)[0], variances, (vectors @ self._inside(axes.map)).T
 
     def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
-        """g(S) = g(0) + (g(S) - g(0)), of which the second part is zero outside the span."""
+        """The coordinates along g(S) = g(0) + (g(S) - g(0)), whose second part is zero outside the span."""
         (scoring, lengths), at_zero = directions, function(np.zeros(1))
         inside = Directions(self._inside(scoring), lengths)
         inner = self._along(self._times(lambda values: function(values) - at_zero, inside)).base

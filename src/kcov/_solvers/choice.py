@@ -66,7 +66,7 @@ def least_room(request: Request) -> MemoryEstimate:
 def require_room(
     requests: list[Request], *other_stages: MemoryEstimate, beside: MemoryEstimate | None = None
 ) -> None:
-    """Refuse at once what cannot be done, with a size that will do for all of it."""
+    """Refuse requests that are over the budget before any work, and quote one that will do for them all."""
     for rows in requests[0].domains:
         require_two_rows(rows)
 
@@ -94,7 +94,7 @@ def require_with_advice(request: Request, memory: Callable[..., MemoryEstimate])
 
 
 def validated(request: Request) -> Request:
-    """The request with its rows checked and its kernel settled."""
+    """The request after the validation pass, with its rows checked and its kernel resolved."""
     kernel, domains, _ = validation_pass(request.kernel, request.domains, request.seed, request.job)
     return replace(request, kernel=kernel, domains=domains)
 

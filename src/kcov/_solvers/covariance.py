@@ -60,7 +60,7 @@ class Axes:
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """x -> (base(x) - mean) @ mixing, which is centred on one domain."""
+    """The map x -> (base(x) - mean) @ mixing, which is centred on one domain."""
 
     base: KernelMap
     scores: Array | None = None  # base of that domain's rows, if the solver came by them
@@ -78,7 +78,7 @@ class Coordinates:
         return self.base.then(self._mixed, self.mean)
 
     def of_own_rows(self, job: Job) -> Array | None:
-        """The coordinates of the fitted rows, in place of their scores, or None if those were not kept."""
+        """The fitted rows' coordinates, (rows, columns), written over their scores. None without those."""
         if (scores := self.scores) is None or self._mixed(scores[:1]).shape != scores[:1].shape:
             return None
 
@@ -109,7 +109,7 @@ class Covariance(Protocol):
         """The coordinates on any domain's axes U, and their covariance U' S U."""
 
     def overlap(self, axes: Axes, count: int) -> tuple[Coordinates, Array, Array]:
-        """Those coordinates, the top `count` variances of S, and the cosines from U to their axes."""
+        """The coordinates on U, the top `count` variances of S, and the cosines from U to their axes."""
 
     def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
         """The coordinates along function(S) directions."""
@@ -119,7 +119,7 @@ class Covariance(Protocol):
 
 
 def project_rows(rows: Rows, axes: Axes, request: Request) -> tuple[Coordinates, Array]:
-    """`Covariance.project` in one pass, which needs no more of the covariance than that."""
+    """The result of `Covariance.project`, from one pass over the rows that forms no other covariance."""
     on_the_host = not (rows.is_remote or rows.device_name)
     keep = request.wants_scores and on_the_host and rows.result_dtype == axes.map.kernel.dtype
     scores = np.empty((rows.count, axes.map.columns), rows.result_dtype) if keep else None
@@ -128,7 +128,7 @@ def project_rows(rows: Rows, axes: Axes, request: Request) -> tuple[Coordinates,
 
 
 def rank(variances: Array, size: int, scale: float, kernel: Kernel, name: str) -> int:
-    """How many of the descending variances are more than round-off."""
+    """The number of the descending variances that are more than round-off."""
     floor = max(max(size, 100) * EPSILON, 10 * kernel.epsilon) * max(scale, variances[0])
     count = int(np.count_nonzero(variances > floor))
     if kernel.single and variances[-1] < SINGLE_RANGE * max(scale, variances[0]):

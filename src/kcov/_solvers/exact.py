@@ -75,7 +75,7 @@ class ExactCovariance:
         return Coordinates(axes.map, self._if_whole(scores), rows.shares() @ scores), variances[kept], cosines
 
     def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
-        """g(S) = g(0) + Phi J f(C) J' Phi' for f(l) = (g(l) - g(0)) / l, so only f(C) needs solving."""
+        """The coordinates along g(S) = g(0) + Phi J f(C) J' Phi', where f(l) = (g(l) - g(0)) / l."""
         spectrum, (scoring, lengths), at_zero = self._spectrum(), directions, function(np.zeros(1))
         rows = spectrum.rows
         along = scoring.values(rows, self._job, f"scores of {rows.name}")

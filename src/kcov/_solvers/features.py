@@ -74,7 +74,7 @@ def linear_features(kernel: Kernel, width: int) -> Features:
 
 
 def landmark_samples(request: Request) -> tuple[list[Rows], list[Rows]]:
-    """The candidates, the target's first, and a sample of each domain to judge the landmarks on."""
+    """The candidate landmarks, the target's first, and a sample of each domain to test the landmarks on."""
     probes = [rows.covering_sample(REPORT_ROWS, request.seed + 1) for rows in request.domains]
     if isinstance(request.landmarks, Rows):
         return [request.landmarks], probes
@@ -135,7 +135,7 @@ def _not_empty(indices: Array) -> Array:
 
 
 def _orthonormalise(landmarks: Batch) -> tuple[Batch, Array]:
-    """The landmarks that the others do not explain to round-off, and their inverse Cholesky factor."""
+    """The landmarks that are linearly independent beyond round-off, and their inverse Cholesky factor."""
     gram = landmarks.against(landmarks)
     lengths = np.sqrt(np.maximum(gram.diagonal(), np.finfo(np.float64).tiny))
     gram /= lengths
@@ -159,7 +159,7 @@ class _Report:
 
 
 def _probe(support: Batch, whitening: Array, batch: Batch, weights: Array, count: int) -> _Report:
-    """How well the landmarks serve one domain, from a sample with these normalised weights."""
+    """How much of one domain's variance the landmarks capture, from a sample with normalised weights."""
     gram = batch.against(batch)
     scale = float(weights @ gram.diagonal())
     total = scale - float(weights @ gram @ weights)

@@ -81,7 +81,10 @@ def _extend(new: Array, residual: Array, columns: Array, mixing: Array, job: Job
 
 
 def _thin(block: Array, bars: Array, most: int) -> tuple[list[int], Array]:
-    """Accept each proposal whose residual, after those accepted before it, still clears its bar."""
+    """The proposals that rejection sampling accepts, and their Cholesky factor, (accepted, accepted).
+
+    One is accepted if its residual, after those accepted before it, still clears its bar.
+    """
     accepted: list[int] = []
     lower = np.zeros_like(block)
     for index, bar in enumerate(bars):

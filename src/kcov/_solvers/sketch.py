@@ -15,7 +15,7 @@ from .._runtime.resources import Job
 from .._typing import Array
 from .features import Features
 
-# On the estimate of the scores' relative error. Default KOT, whose outputs are the most sensitive, has moved
+# On the estimate of the scores' relative error. Default KOT, whose outputs are the most sensitive, moves
 # by up to twice the estimate.
 TOLERANCE = 2e-3
 _FIRST_ROWS = 4096
@@ -34,7 +34,7 @@ def _width(count: int) -> int:
 
 
 def _sample_size(count: int) -> int:
-    """The rows from which the basis comes. The error falls as they grow, so they grow while that is cheap."""
+    """The number of rows behind the basis. More rows lower its error, so it grows while that is cheap."""
     return max(1024, min(count // 4, 2**15), min(count // 64, 2**16))
 
 

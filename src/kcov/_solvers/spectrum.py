@@ -102,7 +102,7 @@ class Spectrum:
         return self.gram.expand(self.gram.condense(values) @ basis.T * gains @ basis)
 
     def _refined_from_single(self, count: int, floor: float) -> Eigenpairs | None:
-        """The eigenpairs with all passes but one or two in float32, of which twice as many tiles are kept.
+        """The eigenpairs, from float32 passes that one or two in float64 refine. Twice the tiles then fit.
 
         None if that does not fit or does not suit the spectrum.
         """
@@ -158,7 +158,7 @@ class Spectrum:
         return self.gram.centred_matrix()
 
     def _krylov(self, kept: int, block: int, wanted: int, dense: MemoryEstimate, count: int) -> Krylov | None:
-        """The widest block up to `block` that fits, with up to `wanted` vectors. None if dense is better."""
+        """An iteration with the widest block up to `block` that fits, or None if dense is better."""
         length = self.rows.count
         dense_fits = self._fits(dense, NARROWEST)
         if dense_fits and dense_is_faster(length, count):

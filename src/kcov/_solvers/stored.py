@@ -20,11 +20,11 @@ class StoredCovariance(NamedTuple):
     job: Job
 
     def root(self) -> Directions:
-        """The centred rows, times the roots of their shares."""
+        """A square root of the covariance: the centred rows, times the roots of their weights."""
         return Directions(self, np.sqrt(self.shares))
 
     def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
-        """As `ExactCovariance.apply`, on the root of another stored covariance."""
+        """The coordinates along function(S) directions, for the root of another stored covariance."""
         other, lengths = directions
         gram = self.support.against(self.support)
         centre_in_place(gram, self.shares)

@@ -18,7 +18,7 @@ from ._stack import computed, empty_like, marked
 
 
 class _NoStreamError(ValueError, AttributeError):
-    """Hides `partial_fit` where no stream can go on, as scikit-learn calls it if `hasattr` finds it."""
+    """The error that hides `partial_fit` from `hasattr`, and so from scikit-learn, if no stream can go on."""
 
 
 class _WhereAStreamGoesOn:
@@ -78,7 +78,7 @@ class _Adapter(Estimator):
     def partial_fit(
         self, X: Data, y: Data = None, *, sample_domain: Data | None = None, sample_weight: Data | None = None
     ) -> Self:
-        """Add a batch with rows of either domain or both. Without `sample_domain`, all are target rows."""
+        """The transformer, with a batch added. Without `sample_domain`, all its rows are the target's."""
         with self._whole_or_not_at_all():
             model, first = self._new_model(), not hasattr(self, "model_")
             if first and self.separate_sources:
@@ -98,7 +98,7 @@ class _Adapter(Estimator):
         return self
 
     def add_domain(self, X: Data, sample_domain: float, *, sample_weight: Data | None = None) -> Self:
-        """Align a further source, whose id is `sample_domain`, after a fit with `separate_sources`."""
+        """The transformer, with a further source of id `sample_domain`. It needs `separate_sources`."""
         check_is_fitted(self, "model_")
         if not self._separate:
             raise ValueError(

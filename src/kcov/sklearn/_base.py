@@ -34,7 +34,7 @@ class Split(NamedTuple):
 
 
 def wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
-    """Give an estimator the parameters of the model that it wraps, and `separate_sources`."""
+    """A decorator that gives an estimator the parameters of the `core` model, and `separate_sources`."""
 
     def decorate(cls: Any) -> Any:
         cls._core, cls.separate_sources = core, False
@@ -76,13 +76,13 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         return super().__sklearn_clone__().set_output(transform=self._output)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Choose what `transform` and `fit_transform` return, as for any of scikit-learn's transformers."""
+        """The estimator, set to return arrays or frames, as for any of scikit-learn's transformers."""
         if transform is not None:
             self._output = transform
         return super().set_output(transform=transform)
 
     def transform(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
-        """Aligned coordinates, in the rows' order.
+        """The aligned coordinates, (rows, components), in the rows' order.
 
         Parameters
         ----------
@@ -101,7 +101,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
 
     @contextmanager
     def _whole_or_not_at_all(self) -> Iterator[None]:
-        """One thread's change to the estimator, which is undone if it fails."""
+        """A context for one thread's change to the estimator, which is undone if it fails."""
         with lock_of(self):
             before = vars(self).copy()
             try:
@@ -151,7 +151,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         return Split(source, target, arguments, held)
 
     def _room(self) -> int:
-        """Bytes for results that wait to be put in the rows' order, from what no plan counts."""
+        """The bytes for results that wait to be put in the rows' order, from the budget's unplanned part."""
         return checks.byte_count(self.max_memory) // 16
 
     def _by_domain(self, method: str | Callable[..., Data], X: Data, sample_domain: Data | None) -> Data:
@@ -161,7 +161,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         return self._applied(method, stack)
 
     def _applied(self, method: str | Callable[..., Data], stack: Stack) -> Data:
-        """A method of the core, or a function that takes the core first, on each row as one of its domain."""
+        """The result of a core method, or a function of the core model, with each row in its own domain."""
 
         def apply(rows: Data, name: Any) -> Data:
             model, domain = self._model_of(name)
@@ -192,7 +192,7 @@ def weights_if_any(weights: Array | None, indices: Array | slice) -> Array | Non
 def as_scikit_learn_takes(X: Data, any_cells: bool) -> Data:
     """`X` with scikit-learn's checks of its shape, and text read as numbers unless `any_cells` is set.
 
-    The core names the place of other faults.
+    The core names the row and column of other faults.
     """
     if any_cells:
         is_array = isinstance(X, np.ndarray) or chunks.is_sparse(X)

@@ -33,6 +33,11 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
     paired : bool, default False
         Whether the i-th source row and the i-th target row are the same item.
 
+    References
+    ----------
+    Wang, Veltkamp and Kowalski, 1991
+        Multivariate instrument standardization. The paired correction is a ridge form of its direct method.
+
     Examples
     --------
     >>> import numpy as np, kcov
@@ -60,7 +65,7 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
         return tags
 
     def fit(self, X: Data, y: Data = None, *, sample_domain: Data | None = None) -> Self:
-        """Fit on the rows of all domains.
+        """The transformer, fitted on the rows of all domains.
 
         Parameters
         ----------
@@ -117,11 +122,11 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
     def fit_transform(
         self, X: Data, y: Data = None, *, sample_domain: Data | None = None, allow_source: bool = False
     ) -> Data:
-        """`fit`, and then `transform` of the same rows and domains."""
+        """The corrected rows, (rows, columns), after `fit` on the same rows and domains."""
         return self.fit(X, sample_domain=sample_domain).transform(X, sample_domain=sample_domain)
 
     def report(self, domain: Data = None) -> Report:
-        """That of `kcov.Corrector`, where a group's name is its id."""
+        """The `Report` of `kcov.Corrector`, in which a group's name is its id."""
         check_is_fitted(self, "model_")
         return self.model_.report(domain)
 

@@ -41,7 +41,7 @@ class _Learner(Estimator):
         sample_weight: Data | None = None,
         labelled: Data | None = None,
     ) -> Self:
-        """Fit on the rows of all domains.
+        """The estimator, fitted on the rows of all domains.
 
         Parameters
         ----------
@@ -91,25 +91,25 @@ class _Learner(Estimator):
     def fit_transform(
         self, X: Data, y: Data, *, sample_domain: Data | None = None, allow_source: bool = False, **more: Data
     ) -> Data:
-        """`fit`, and return each row's coordinates as one of its own domain."""
+        """The result of `transform` on `X`, (rows, columns), after `fit` on the same rows and domains."""
         self.fit(X, y, sample_domain=sample_domain, **more)
         return self._for_output(self._by_domain("transform", X, sample_domain))
 
     def predict(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
-        """Predictions, in the rows' order. Takes the arguments of `transform`."""
+        """The predictions, (rows,) or (rows, outputs). Takes the arguments of `transform`."""
         return self._by_domain("predict", X, sample_domain)
 
     def novelty(self, X: Data, *, sample_domain: Data | None = None) -> Data:
-        """A score for each row, higher for rows that are like none of the source's."""
+        """A score for each row, (rows,), which is higher for rows that are like none of the source's."""
         return self._by_domain("novelty", X, sample_domain)
 
     def report(self) -> Report:
-        """What moved, what was corrected, and how far to trust the result."""
+        """A `Report` of what moved, what was corrected, and how far to trust the result."""
         check_is_fitted(self, "model_")
         return self.model_.report()
 
     def _to_score(self, stack: Stack, row_bytes: int) -> Data:
-        """Predictions that are no output, and so count against the budget."""
+        """The predictions for `score`, which count against the budget since they are no output."""
         with reserving(MemoryEstimate(predictions=(row_bytes + 3) * stack.count)):
             return self._applied("predict", stack)
 
@@ -134,6 +134,11 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
     separate_sources : bool, default False
         Treat each source id in `sample_domain` as a source of its own.
 
+    References
+    ----------
+    Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
+    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+
     Examples
     --------
     >>> import numpy as np, kcov
@@ -156,7 +161,7 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
         sample_weight: Data | None = None,
         labelled: Data | None = None,
     ) -> Self:
-        """As `AlignedRegressor.fit`. It copies ``classes_`` and ``adapted_`` from ``model_``."""
+        """The classifier, fitted as by `AlignedRegressor.fit`, with ``classes_`` and ``adapted_`` set."""
         super().fit(X, y, sample_domain=sample_domain, sample_weight=sample_weight, labelled=labelled)
         self.classes_, self.adapted_ = self.model_.classes_, self.model_.adapted_
         return self
@@ -164,13 +169,13 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
     def predict_proba(
         self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False
     ) -> Data:
-        """Probabilities, with a column for each of ``classes_``."""
+        """Each class's probability, (rows, classes), in the order of ``classes_``."""
         return self._by_domain("predict_proba", X, sample_domain)
 
     def decision_function(
         self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False
     ) -> Data:
-        """A score for each class, or for two classes the log odds of the second."""
+        """A score for each class, (rows, classes). For two classes, the second's log odds, (rows,)."""
         return self._by_domain("decision_function", X, sample_domain)
 
     def score(
@@ -209,6 +214,11 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
     separate_sources : bool, default False
         Treat each source id in `sample_domain` as a source of its own.
 
+    References
+    ----------
+    Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, for ridge regression and its
+    leave-one-out errors.
+
     Examples
     --------
     >>> import numpy as np, kcov
@@ -228,7 +238,7 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
     def predict_interval(
         self, X: Data, coverage: float = 0.9, *, sample_domain: Data | None = None
     ) -> tuple[Data, Data]:
-        """The lower and the upper ends of intervals that hold each true value with probability `coverage`."""
+        """The intervals' lower and upper ends, each shaped like `predict`, for this `coverage`."""
 
         def both_ends(model: Any, rows: Data, domain: Any) -> Data:
             lower, upper = map(computed, model.predict_interval(rows, coverage, domain))

@@ -21,7 +21,7 @@ _FIRST_ROWS = 1024  # whose results show how many rows fit in the room
 
 class Stack:
     def __init__(self, held: Held, kernel: object, sample_domain: Data | None) -> None:
-        """`held` has been through `as_table`, unless the kernel is a callable."""
+        """Open `held`, which has been through `as_table` unless the kernel is a callable."""
         # Values are paired with these rows, but only the model reads them: it has the encoding.
         if callable(kernel):
             self.rows = open_together({"X": held}, kernel)[0]
@@ -87,7 +87,7 @@ class Stack:
     def by_domain(
         self, apply: Callable[[Held, Any], Data], separate: bool, further: Sequence[Any], room: int
     ) -> Data:
-        """`apply` on each row as one of its own domain, with at most `room` bytes of results to copy."""
+        """The results of `apply` on each domain's rows, in the rows' order, copied `room` bytes at a time."""
         if not self.count or self.ids.min() == self.ids.max() or (self.ids.max() < 0 and not further):
             name = next(self.domains(separate, further), ["target"])[0]
             return computed(apply(self.held, name))
@@ -106,7 +106,7 @@ class Stack:
 
 
 class _Results:
-    """Rows that arrive in any order."""
+    """An array of results, whose rows arrive in any order."""
 
     def __init__(self, count: int, like: Data) -> None:
         self.row_bytes, self.pieces = 16 + 8 * int(np.prod(like.shape[1:])), list[tuple[Array, Data]]()
@@ -133,7 +133,7 @@ def empty_like(values: Data, count: int) -> Data:
 
 
 def stretch(indices: Array) -> Array | slice:
-    """Neighbouring rows as a slice, which is read with no copy."""
+    """The indices as a slice if they are consecutive, since a slice is read with no copy."""
     first, last = int(indices[0]), int(indices[-1])
     return slice(first, last + 1) if last - first + 1 == len(indices) else indices
 
