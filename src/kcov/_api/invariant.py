@@ -40,17 +40,11 @@ def source_indices(fitted: Alignment, groups: Data, rows: Rows) -> Array:
     """Each row's index among the sources, (rows,), from one name or from a name for each."""
     names = [domain.name for domain in fitted.domains[:-1]]
     if groups is None or np.isscalar(groups):
-        return np.full(
-            rows.count,
-            index_of_name(
-                "source" if groups is None and "source" in names else groups, names, "source_groups"
-            ),
-        )
+        name = "source" if groups is None and "source" in names else groups
+        return np.full(rows.count, index_of_name(name, names, "source_groups"))
     distinct, labels = read_groups(groups, rows, "source_groups")
-    return np.array(
-        [index_of_name(plain_name(name, "source_groups"), names, "source_groups") for name in distinct],
-        np.intp,
-    )[labels]
+    indices = [index_of_name(plain_name(name, "source_groups"), names, "source_groups") for name in distinct]
+    return np.array(indices, np.intp)[labels]
 
 
 class InvariantKernel:
@@ -95,15 +89,8 @@ class InvariantKernel:
 
     def __getstate__(self) -> dict[str, Any]:
         plain = {side: (rows.data, rows.single) for side in _SIDES for rows in [vars(self)[side]]}
-        return (
-            portable_settings(vars(self), fitted=True)
-            | plain
-            | {
-                "_device_name": None,
-                "_fitted": for_pickle(self._fitted),
-                "_idle_job": self._idle_job.arguments,
-            }
-        )
+        state = {"_fitted": for_pickle(self._fitted), "_idle_job": self._idle_job.arguments}
+        return portable_settings(vars(self), fitted=True) | plain | state | {"_device_name": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = plain_blocks(state)
@@ -234,6 +221,5 @@ def _widest(fitted: Alignment) -> int:
 
 def tiles_memory(fitted: Alignment, source: Rows, target: Rows) -> MemoryEstimate:
     stored = sum(domain.support.count for domain in fitted.domains)
-    return 2 * planner.product(source, target, _widest(fitted)) + MemoryEstimate(
-        tiles=2**22, mean_embedding=64 * stored
-    )
+    products = 2 * planner.product(source, target, _widest(fitted))
+    return products + MemoryEstimate(tiles=2**22, mean_embedding=64 * stored)

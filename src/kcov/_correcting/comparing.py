@@ -66,13 +66,8 @@ def compared(
     results: dict[int, ColumnResult] = {}
     for start in range(0, len(used), _BLOCK):
         block = used[start : start + _BLOCK]
-        results.update(
-            zip(
-                block.tolist(),
-                _column_results(samples, indices, block, _FALSE_ALARMS / len(used)),
-                strict=True,
-            )
-        )
+        found = _column_results(samples, indices, block, _FALSE_ALARMS / len(used))
+        results.update(zip(block.tolist(), found, strict=True))
         job.report("comparing columns", len(results), len(used))
     steady = np.array([column for column, result in results.items() if result.keeps_ranks], np.intp)
     return results, _changed_pairs(samples, _evenly(steady, _PAIRED_COLUMNS), seed)
@@ -81,19 +76,12 @@ def compared(
 def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
     rows, width = sum(min(size, domain.count) for domain in domains), domains[0].layout.width
     paired = min(width, _PAIRED_COLUMNS)
-    reading = MemoryEstimate(
-        tiles=2**21,
-        sparse_entries=24
-        * sum(domain.entries(size) for domain in domains)
-        * (domains[0].layout.storage == "sparse"),
-    )
-    return [
-        reading + MemoryEstimate(sampled_columns=rows * (48 * min(width, _BLOCK) + 200)),
-        reading
-        + MemoryEstimate(
-            ranked_columns=32 * min(rows, 2 * _PAIRED_ROWS) * paired, correlations=96 * paired**2
-        ),
-    ]
+    entries = sum(domain.entries(size) for domain in domains) * (domains[0].layout.storage == "sparse")
+    reading = MemoryEstimate(tiles=2**21, sparse_entries=24 * entries)
+    columns = MemoryEstimate(sampled_columns=rows * (48 * min(width, _BLOCK) + 200))
+    ranked = min(rows, 2 * _PAIRED_ROWS) * paired
+    pairs = MemoryEstimate(ranked_columns=32 * ranked, correlations=96 * paired**2)
+    return [reading + columns, reading + pairs]
 
 
 def _evenly(items: Array, most: int) -> Array:
@@ -132,13 +120,8 @@ def _column_results(
         sure = [found for found in large if found.test.pvalue < level / len(findings)]
         hidden = not sure and any(found.test.if_shuffled < level / len(findings) for found in large)
         keeps_ranks = not is_category and all(found.kind in ("offset", "gain") for found in sure)
-        yield ColumnResult(
-            max(sure or [finding], key=lambda found: found.distance),
-            bool(sure),
-            missing.size,
-            hidden,
-            keeps_ranks,
-        )
+        largest = max(sure or [finding], key=lambda found: found.distance)
+        yield ColumnResult(largest, bool(sure), missing.size, hidden, keeps_ranks)
 
 
 def _normal_scores(values: Array) -> Array:

@@ -59,12 +59,10 @@ def with_encoding(layout: Layout, tables: Mapping[str, Held], orders: Mapping[st
         others.update(indices[list(reader.others)].tolist())
         declared[name] = set(indices[list(reader.categorical)].tolist())
     categorical = set[int]().union(*declared.values())
-    found = {
-        name: _take_census(
-            table, name, {column: int(positions[name][column]) for column in others}, categorical
-        )
-        for name, table in tables.items()
-    }
+    found = {}
+    for name, table in tables.items():
+        wanted = {column: int(positions[name][column]) for column in others}
+        found[name] = _take_census(table, name, wanted, categorical)
     categories: list[tuple[Any, ...] | None] = [None] * layout.width
     left_out: dict[int, str] = {}
     for column in sorted(others):

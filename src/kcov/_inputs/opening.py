@@ -81,12 +81,8 @@ def open_like(layout: Layout, data: Data, name: str) -> Rows:
         samples = list(samples)
     if (order := column_order(held.columns, layout.columns, name)) is not None:
         samples = samples[:, order]
-    return _part(
-        Rows(
-            samples, name, layout, len(samples), single=False, index=held.index, device_name=held.device_name
-        ),
-        held.part,
-    )
+    rows = Rows(samples, name, layout, len(samples), single=False, index=held.index)
+    return _part(replace(rows, device_name=held.device_name), held.part)
 
 
 def with_weights(rows: Rows, weights: Data | None, name: str) -> Rows:

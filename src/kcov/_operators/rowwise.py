@@ -38,17 +38,10 @@ def row_plan(
 ) -> ChunkPlan:
     """The chunk plan of `map_rows`. A caller can require its `least()` beforehand."""
     plans = [planner.tile_plan(rows, scoring.columns, scoring.kernel) for scoring in maps]
-    plan = max(
-        plans,
-        key=lambda plan: plan.per_row.size,
-        default=ChunkPlan(rows, MemoryEstimate(tiles=2560)),
-    )
-    longest = min([plan.longest, *(other.longest for other in plans)])
-    return replace(
-        plan,
-        per_row=plan.per_row + memory_per_row + MemoryEstimate(results=16 * width),
-        longest=longest,
-    )
+    without_maps = ChunkPlan(rows, MemoryEstimate(tiles=2560))
+    widest = max(plans, key=lambda plan: plan.per_row.size, default=without_maps)
+    per_row = widest.per_row + memory_per_row + MemoryEstimate(results=16 * width)
+    return replace(widest, per_row=per_row, longest=min(plan.longest for plan in [widest, *plans]))
 
 
 def _planned(chunk_plan: ChunkPlan, job: Job, maps: Sequence[KernelMap], cost: int, held: int = 0) -> Pass:

@@ -76,9 +76,8 @@ def tile_plan(
     per_row = MemoryEstimate(
         tiles=strip, tile_products=32 * columns, centred_sparse_columns=SPARSE_ENTRY * filled
     )
-    fixed = MemoryEstimate(gram_products=8 * rows.count * (columns + 8) * mirrored) + 2 * summed * _sums(
-        columns
-    )
+    fixed = MemoryEstimate(gram_products=8 * rows.count * (columns + 8) * mirrored)
+    fixed += 2 * summed * _sums(columns)
     if kernel is not None and kernel.function in ("laplacian", "chi2") and rows.layout.storage == "dense":
         return ChunkPlan(rows, per_row, fixed, longest=_SLOW_BLOCK // rows.layout.width)
     return ChunkPlan(rows, per_row, fixed)
@@ -150,14 +149,11 @@ def exact_fit(target: Table, sources: Sequence[Table], asked: int, source_memory
         scores_and_coefficients=sum(8 * rows.count * (5 * count + 8) for rows in spanned), maps=64 * count**2
     )
     for rows in spanned:  # the model's own copy is not counted
-        resident += ((rows is not target and source_memory == "axes") + rows.is_remote) * copy_of(
-            rows if rows.is_remote else rows.without_zero_weights()
-        )
+        copies = (rows is not target and source_memory == "axes") + rows.is_remote
+        resident += copies * copy_of(rows if rows.is_remote else rows.without_zero_weights())
     on_target, *others = (Eigenproblem(rows.without_zero_weights()) for rows in spanned)
-    stages = [
-        on_target.least(count),
-        *(problem.least(asked, function=source_memory == "all") for problem in others),
-    ]
+    stages = [on_target.least(count)]
+    stages += [problem.least(asked, function=source_memory == "all") for problem in others]
     if source_memory == "all" and not sources:  # a function of the only domain
         stages.append(on_target.least(asked, function=True))
     stages += [2 * tile_plan(rows, count, summed=True).least() for rows in (target, *sources)]
@@ -255,9 +251,8 @@ def snapshot_of(rows: Table, count: int) -> MemoryEstimate:
     entries = rows.entries(max(1, min(count, rows.count)))
     again = 16 * (rows.layout.storage == "sparse") + 16 * rows.is_remote
     ahead = 0 if rows.in_memory or rows.is_remote else max(2**22, 2 * entries)
-    return MemoryEstimate(copied_rows=again * entries + ahead) + chunk_of(
-        rows, 1 + 2**15 * min(count, rows.count) // max(1, entries)
-    )
+    chunk = chunk_of(rows, 1 + 2**15 * min(count, rows.count) // max(1, entries))
+    return MemoryEstimate(copied_rows=again * entries + ahead) + chunk
 
 
 def stored_covariances(source: int, target: int, rows: int) -> MemoryEstimate:
@@ -303,7 +298,6 @@ def roots(samples: Sequence[Table]) -> MemoryEstimate:
     width = samples[0].layout.width
     height = min(width, 2 * max(rows.count for rows in samples))  # each chunk or block adds a row
     stacked = min(ROOT_ROWS, max(rows.count for rows in samples)) + 32
-    reading = in_turn(*(chunk_of(rows, ROOT_ROWS) for rows in samples)) + MemoryEstimate(
-        dense_rows=32 * stacked * width
-    )
+    reading = in_turn(*(chunk_of(rows, ROOT_ROWS) for rows in samples))
+    reading += MemoryEstimate(dense_rows=32 * stacked * width)
     return reading + MemoryEstimate(QR_factors=48 * height * width, singular_vectors=48 * height**2)

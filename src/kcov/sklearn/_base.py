@@ -145,10 +145,8 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         if weights is not None:
             arguments["source_weight"] = weights[source]
             arguments["target_weight"] = weights_if_any(weights, target)
-        held = stack.row_numbers(source, target) + MemoryEstimate(
-            weights_and_groups=8 * stack.count * len(arguments)
-        )
-        return Split(source, target, arguments, held)
+        held = MemoryEstimate(weights_and_groups=8 * stack.count * len(arguments))
+        return Split(source, target, arguments, stack.row_numbers(source, target) + held)
 
     def _room(self) -> int:
         """The bytes for results that wait to be put in the rows' order, from the budget's unplanned part."""
