@@ -26,7 +26,7 @@ def test_every_container_gives_numpys_classes(kind, text, tmp_path):
     y, rows = y.astype(str) if text else y, opened(40)
     held, (expected, codes) = COLUMNS[kind](y, tmp_path), np.unique(y, return_inverse=True)
     assert [part.tolist() for part in labels.read_classes(held, rows, "y")] == [list(expected), list(codes)]
-    assert labels.places_among(expected[1:], held, rows, "y").tolist() == list(codes - 1)
+    assert labels.indices_among(expected[1:], held, rows, "y").tolist() == list(codes - 1)
     assert labels.accuracy(y[::-1], held, rows) == np.mean(y == y[::-1])
     if text:
         with pytest.raises(ValueError, match="y holds text"):
@@ -72,7 +72,7 @@ def test_text_is_not_compared_with_numbers():
     with pytest.raises(ValueError, match="y holds text such as '0', but the classes are numbers such as 0"):
         labels.accuracy(np.array([0, 1]), ["0", "1"], opened(2))
     with pytest.raises(ValueError, match="y holds numbers such as 0, but the classes are text such as '0'"):
-        labels.places_among(np.array(["0", "1"]), [0, 1], opened(2), "y")
+        labels.indices_among(np.array(["0", "1"]), [0, 1], opened(2), "y")
     assert labels.accuracy(np.array([True, False]), [1.0, 1.0], opened(2), np.array([3.0, 1])) == 0.75
 
 

@@ -32,5 +32,5 @@ def test_no_method_changes_the_covariances_that_it_is_given(solver):
             assert_same_geometry(seen, (expected.source, expected.target))
 
     with request.job:
-        request = validated(replace(request, count=4, source_memory="all"))
+        request = validated(replace(request, count=4, source_extent="all"))
         solve(request, work)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inputs import foreign, tensors
-from .._inputs.labels import accuracy, places_among, read_classes
+from .._inputs.labels import accuracy, indices_among, read_classes
 from .._inputs.opening import with_weights
 from .._inputs.rows import Rows
 from .._learning.classifier import ClassifierFit
@@ -99,7 +99,7 @@ class AlignedClassifier(Learner):
         if len(indices) < len(classes):
             labels = np.minimum(np.searchsorted(indices, labels), len(indices) - 1)
         if labelled is not None:
-            places_among(classes, y_labelled, labelled, "y_labelled")  # refuses another kind of label
+            indices_among(classes, y_labelled, labelled, "y_labelled")  # refuses another kind of label
             seen, seen_labels = read_classes(y_labelled, labelled, "y_labelled")
             _refuse_unlabelled(seen, classes)
             if not set(seen) <= set(classes):

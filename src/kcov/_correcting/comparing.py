@@ -55,7 +55,7 @@ def compared(
     job.require(held + in_turn(sampling, *_working_memory(domains, size)), "the comparison")
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
-    indices = [tables.sample_places(rows, size, seed) for rows in domains]
+    indices = [tables.sample_indices(rows, size, seed) for rows in domains]
     samples, layout = list(map(tables.sample_at, domains, indices)), domains[0].layout
     if layout.storage == "dense":
         used = np.setdiff1d(np.arange(layout.width), layout.left_out).astype(np.intp)

@@ -38,7 +38,7 @@ def fitted_groups(
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
         for drawn in _group_indices(target, size, seed):
-            indices = [drawn if paired else tables.sample_places(source, size, seed), drawn]
+            indices = [drawn if paired else tables.sample_indices(source, size, seed), drawn]
             # Standards often come in ascending order, which must not make a column a counter of the rows.
             numbers = [0 * drawn] * 2 if paired else indices
             columns = tables.typed(list(map(tables.sample_at, domains, indices)), numbers)
@@ -51,11 +51,11 @@ def fitted_groups(
 
 def _group_indices(target: Rows, size: int, seed: int) -> Iterator[Array]:
     if target.groups is None:
-        yield tables.sample_places(target, size, seed)
+        yield tables.sample_indices(target, size, seed)
         return
     for number in range(int(target.groups.max()) + 1):
         indices = np.flatnonzero(target.groups == number)
-        yield indices[tables.sample_places(replace(target.take(indices), groups=None), size, seed)]
+        yield indices[tables.sample_indices(replace(target.take(indices), groups=None), size, seed)]
 
 
 def _working_memory(domains: list[Rows], size: int) -> MemoryEstimate:

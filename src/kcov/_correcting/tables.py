@@ -48,7 +48,7 @@ def refuse_bad_cells(domains: Sequence[Rows], job: Job) -> None:
         sum_rows(rows, job, lambda *_: (), 0, MemoryEstimate(), stage=f"reading {rows.name}")
 
 
-def sample_places(rows: Rows, size: int, seed: int) -> Array:
+def sample_indices(rows: Rows, size: int, seed: int) -> Array:
     """A sample's row indices, ascending to keep a series in order. Tables of one length get the same ones."""
     return stratified(rows, size, np.random.default_rng(seed))[0]
 

@@ -61,7 +61,7 @@ def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     return names.astype(str) if is_listed_text else names, labels
 
 
-def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
+def indices_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
     """Each label's index in `classes`, or -1, (rows,)."""
     labels, known = np.empty(rows.count, np.intp), {label: index for index, label in enumerate(classes)}
     for part, distinct, indices in _numbered_pieces(y, rows, name):

@@ -10,7 +10,7 @@ from .._linalg.lapack import all_pairs
 from .._linalg.operator_functions import InverseRoot
 from .._linalg.symmetric import power, transport
 from .._solvers.covariance import Axes, Coordinates, Covariance, Operator
-from .._solvers.request import SourceMemory
+from .._solvers.request import SourceExtent
 
 COVARIANCES = ("factor", "mle")
 
@@ -23,7 +23,7 @@ class Aligned(NamedTuple):
 
 class Method(NamedTuple):
     align: Callable[[Covariance, Covariance, int, float | None], Aligned]
-    source_memory: SourceMemory
+    source_extent: SourceExtent
     untruncated: Callable[[Operator, Operator, float], Coordinates] | None = None  # if not on the axes
 
 

@@ -24,8 +24,8 @@ class Recipe:
         return self.method in METHODS
 
     def applied_to(self, request: Request) -> Request:
-        source_memory = METHODS[self.method].source_memory if self.aligns else "scores"
-        return replace(request, count=self.count, rho=self.rho, source_memory=source_memory)
+        source_extent = METHODS[self.method].source_extent if self.aligns else "scores"
+        return replace(request, count=self.count, rho=self.rho, source_extent=source_extent)
 
     def is_valid(self) -> bool:
         return (self.aligns or self.method in COVARIANCES) and self.count > 0 and (self.rho or 0) >= 0

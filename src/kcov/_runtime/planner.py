@@ -143,18 +143,18 @@ def least_capacity(count: int, block: int) -> int:
     return count + count // 2 + 3 * block
 
 
-def exact_fit(target: Table, sources: Sequence[Table], asked: int, source_memory: str) -> Plan:
-    count, spanned = min(asked, target.count), [target, *(sources if source_memory != "scores" else ())]
+def exact_fit(target: Table, sources: Sequence[Table], asked: int, source_extent: str) -> Plan:
+    count, spanned = min(asked, target.count), [target, *(sources if source_extent != "scores" else ())]
     resident = MemoryEstimate(
         scores_and_coefficients=sum(8 * rows.count * (5 * count + 8) for rows in spanned), maps=64 * count**2
     )
     for rows in spanned:  # the model's own copy is not counted
-        copies = (rows is not target and source_memory == "axes") + rows.is_remote
+        copies = (rows is not target and source_extent == "axes") + rows.is_remote
         resident += copies * copy_of(rows if rows.is_remote else rows.without_zero_weights())
     on_target, *others = (Eigenproblem(rows.without_zero_weights()) for rows in spanned)
     stages = [on_target.least(count)]
-    stages += [problem.least(asked, function=source_memory == "all") for problem in others]
-    if source_memory == "all" and not sources:  # a function of the only domain
+    stages += [problem.least(asked, function=source_extent == "all") for problem in others]
+    if source_extent == "all" and not sources:  # a function of the only domain
         stages.append(on_target.least(asked, function=True))
     stages += [2 * tile_plan(rows, count, summed=True).least() for rows in (target, *sources)]
     if target.layout.storage == "sparse":

@@ -49,7 +49,7 @@ def _plan(request: Request, linear: bool) -> Plan:
     if request.solver == "exact":
         parts = [[rows] for rows in request.sources] or [[]]  # they are aligned one at a time
         plans = [
-            planner.exact_fit(request.target, part, request.count, request.source_memory) for part in parts
+            planner.exact_fit(request.target, part, request.count, request.source_extent) for part in parts
         ]
         return Plan(in_turn(*(plan.resident for plan in plans)), in_turn(*(plan.working for plan in plans)))
     return planner.landmark_fit(

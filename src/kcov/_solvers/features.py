@@ -96,7 +96,7 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
     candidates, probes = landmark_samples(request)
     kernel, seed, most = request.kernel, request.seed, landmark_count(request)
     count, spanned = request.count, len(request.spanned)
-    ceiling = 10 * request.rho if request.rho and request.source_memory == "all" else np.inf
+    ceiling = 10 * request.rho if request.rho and request.source_extent == "all" else np.inf
     split, arrived = len(candidates), planner.fetched(candidates + probes)
 
     def build(*samples: Rows, job: Job) -> tuple[Features, list[float]]:

@@ -117,7 +117,7 @@ class LandmarkCovariance(FiniteCovariance):
 
     def _top(self, count: int) -> tuple[Array, Array]:
         # KWC needs the whole spectrum: the source's to whiten it, and the target's for the block `ss`.
-        if self._request.may_sketch and self._request.source_memory != "all" and self.summed is None:
+        if self._request.may_sketch and self._request.source_extent != "all" and self.summed is None:
             self._sketch = sketch_of(self.features, self._rows, count, self._request.seed, self._job)
         return super()._top(count) if self._sketch is None or self.summed else self._sketch[:2]
 

@@ -10,7 +10,7 @@ from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 
 # How much of a source's covariance is needed: its part on the target's axes, its own axes, or all of it.
-SourceMemory: TypeAlias = Literal["scores", "axes", "all"]
+SourceExtent: TypeAlias = Literal["scores", "axes", "all"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Request:
     seed: int
     job: Job
     count: int = 1  # of axes
-    source_memory: SourceMemory = "scores"
+    source_extent: SourceExtent = "scores"
     rho: float | None = None
     wants_scores: bool = False  # of the fitted rows, where they come for free
     may_sketch: bool = False  # whether the top axes on landmarks may be approximate
@@ -52,7 +52,7 @@ class Request:
     @property
     def spanned(self) -> list[Rows]:
         """The domains whose own covariance is needed, target first."""
-        return [self.target, *(() if self.source_memory == "scores" else self.sources)]
+        return [self.target, *(() if self.source_extent == "scores" else self.sources)]
 
     def setup(self, kernel: Kernel) -> Setup:
         given = self.landmarks.data if isinstance(self.landmarks, Rows) else None
