@@ -1,9 +1,8 @@
 """Giving a target's rows back as the source would have measured them."""
 
-import numbers
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from .._correcting.stored import ByGroup, Correction, Group
 from .._correcting.tables import LINEAR
 from .._inputs import foreign
 from .._inputs.holding import as_table, unwrap
-from .._inputs.labels import read_groups
+from .._inputs.labels import with_groups
 from .._inputs.opening import open_tables
 from .._inputs.rows import Layout, Rows
 from .._io.files import for_pickle, from_pickle, write_model
@@ -27,18 +26,17 @@ from .._runtime.resources import Job
 from .._solvers.request import Setup
 from .._typing import Array, Data, Progress
 from .model import Model
+from .portable import savable_settings
 from .same_container import like
 from .settings import DEFAULT_MEMORY
 
 _LEAST_ROWS, _LEAST_PAIRS = 5, 3
-_STEPS = MemoryEstimate(
-    corrected_chunks=2**23
-)  # the steps make a few copies of a chunk, which takes up to 1 MB
+_STEPS = MemoryEstimate(corrected_chunks=2**23)  # a few copies of a chunk, which takes up to 1 MB
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Corrector:
-    """Gives target rows back as the source would have measured them, for a model that cannot be retrained.
+    """A correction that gives target rows as the source would have measured them, for a frozen model.
 
     It needs no labels. It weighs whether the columns drifted or the population changed, and gives a gain
     and an offset only to the columns that drifted. Categories, flags and missing cells never change.
@@ -85,7 +83,7 @@ class Corrector:
     def fit(
         self, X_source: Data, X_target: Data, *, target_groups: Data = None, paired: bool = False
     ) -> Self:
-        """Find the correction. It warns if the rows leave that in doubt.
+        """The corrector, fitted. It warns if the rows leave the correction in doubt.
 
         Parameters
         ----------
@@ -104,15 +102,15 @@ class Corrector:
                 f"paired=True says that row i of both tables is the same item, but X_source has "
                 f"{source.count} rows and X_target has {target.count}"
             )
-        allowed = None if self.columns is None else _places(_listed(self.columns), source.layout)
-        names, target = (
-            ((), target) if target_groups is None else _grouped(target, target_groups, "target_groups")
-        )
+        allowed = None if self.columns is None else _column_indices(_listed(self.columns), source.layout)
+        names: tuple[Any, ...] = ()
+        if target_groups is not None:
+            names, target = _grouped(target, target_groups, "target_groups")
         _require_rows(source, target, names, _LEAST_PAIRS if paired else _LEAST_ROWS)
         with job:
             groups, cautions = zip(*fitted_groups(source, target, allowed, paired, seed, job), strict=True)
-        if doubtful := [place for place, caution in enumerate(cautions) if caution]:
-            which = f" of {', '.join(repr(names[place]) for place in doubtful)}" if names else ""
+        if doubtful := [index for index, caution in enumerate(cautions) if caution]:
+            which = f" of {', '.join(repr(names[index]) for index in doubtful)}" if names else ""
             warn(f"the correction{which} is in doubt (see report()): {cautions[doubtful[0]]}")
         self._state = Correction(Setup(source.layout, LINEAR, "exact", None), names, groups)
         return self
@@ -143,10 +141,8 @@ class Corrector:
             names, rows = _grouped(rows, domain, "domain")
         groups = tuple(map(self._group, names)) or fitted.groups[:1]
         moved = np.unique(np.concatenate([group.moved for group in groups]))
-        with (
-            job,
-            job.holding(_STEPS + MemoryEstimate(row_numbers=10 * rows.count * (rows.groups is not None))),
-        ):
+        row_numbers = MemoryEstimate(row_numbers=10 * rows.count * (rows.groups is not None))
+        with job, job.holding(_STEPS + row_numbers):
             return like(X, table, replace(rows, step=ByGroup(groups)), moved, job)
 
     def _lazily(self, query: Data, domain: Data) -> Data:
@@ -156,7 +152,7 @@ class Corrector:
         return query.map_batches(correct, schema=schema, streamable=True, **pushed)
 
     def report(self, domain: Data = None) -> Report:
-        """What moved, each hypothesis with its weight, what was corrected, and the doubt.
+        """A `Report` of what moved, each hypothesis with its weight, what was corrected, and the doubt.
 
         Its `trust` is what the doubt and the rows like no source row leave of 1. With pairs it is the R² of
         a typical corrected column with the source's, on items left out.
@@ -180,11 +176,8 @@ class Corrector:
             Used as given. A file that is there already stays whole if the save fails.
         """
         self._job()  # settings that load would refuse
-        settings = {item.name: getattr(self, item.name) for item in fields(Corrector)} | {
-            "columns": None if self.columns is None else _listed(self.columns),
-            "random_state": self.random_state if isinstance(self.random_state, numbers.Integral) else None,
-            "progress": self.progress is True,
-        }
+        settings = savable_settings(self, Corrector)
+        settings["columns"] = None if self.columns is None else _listed(self.columns)
         write_model(path, "Corrector", settings, self._fitted)
 
     def _with(self, state: Correction) -> Self:
@@ -213,14 +206,14 @@ class Corrector:
 
 def _listed(columns: Any) -> list[Any]:
     columns = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else columns
-    return [own.item() if isinstance(own, np.generic) else own for own in columns]
+    return [column.item() if isinstance(column, np.generic) else column for column in columns]
 
 
-def _places(columns: list[Any], layout: Layout) -> Array:
-    """A name comes before a position, since a frame's names may be numbers."""
+def _column_indices(columns: list[Any], layout: Layout) -> Array:
+    """The indices of the columns. A name comes before a position, since a frame's names may be numbers."""
     indices, names = [], layout.columns or ()
     for column in columns:
-        found = [place for place, name in enumerate(names) if name == str(column)]
+        found = [index for index, name in enumerate(names) if name == str(column)]
         if not found and not (type(column) is int and -layout.width <= column < layout.width):
             known = "no column of that name" if names else "no names"
             raise ValueError(
@@ -231,10 +224,9 @@ def _places(columns: list[Any], layout: Layout) -> Array:
 
 
 def _grouped(rows: Rows, groups: Data, argument: str) -> tuple[tuple[Any, ...], Rows]:
-    """The groups' names, and the rows with each one's place among those."""
-    found, indices = read_groups(groups, rows, argument)
-    names = tuple(found if found.dtype.kind in "mM" else found.tolist())
-    return names, replace(rows, groups=indices.astype(np.min_scalar_type(len(names))))
+    """The groups' names as Python values, and the rows with each one's index among those."""
+    names, rows = with_groups(rows, groups, argument)
+    return tuple(names if names.dtype.kind in "mM" else names.tolist()), rows
 
 
 def _require_rows(source: Rows, target: Rows, names: tuple[Any, ...], least: int) -> None:

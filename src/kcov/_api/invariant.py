@@ -12,10 +12,10 @@ from .._inputs.labels import read_groups
 from .._inputs.rows import Layout, Rows, rows_of
 from .._inputs.tensors import blank, delivered
 from .._io.files import for_pickle, from_pickle
-from .._io.format1 import plain_blocks  # keep
+from .._io.format1 import plain_blocks
 from .._methods.alignment import Alignment, Domain
 from .._methods.formulas import untruncated_kwc
-from .._methods.recipe import place_of, plain_name
+from .._methods.recipe import index_of_name, plain_name
 from .._operators.copies import snapshot
 from .._operators.groups import write_by_group
 from .._operators.kernels import Kernel
@@ -36,18 +36,15 @@ _SIDES = "_source", "_target"
 _STAGE = "invariant kernel"
 
 
-def source_codes(fitted: Alignment, groups: Data, rows: Rows) -> Array:
+def source_indices(fitted: Alignment, groups: Data, rows: Rows) -> Array:
     """Each row's index among the sources, (rows,), from one name or from a name for each."""
     names = [domain.name for domain in fitted.domains[:-1]]
     if groups is None or np.isscalar(groups):
-        return np.full(
-            rows.count,
-            place_of("source" if groups is None and "source" in names else groups, names, "source_groups"),
-        )
-    distinct, codes = read_groups(groups, rows, "source_groups")
-    return np.array(
-        [place_of(plain_name(name, "source_groups"), names, "source_groups") for name in distinct], np.intp
-    )[codes]
+        name = "source" if groups is None and "source" in names else groups
+        return np.full(rows.count, index_of_name(name, names, "source_groups"))
+    distinct, labels = read_groups(groups, rows, "source_groups")
+    indices = [index_of_name(plain_name(name, "source_groups"), names, "source_groups") for name in distinct]
+    return np.array(indices, np.intp)[labels]
 
 
 class InvariantKernel:
@@ -70,14 +67,14 @@ class InvariantKernel:
     ((100, 100), (20, 100), (20, 20))
     """
 
-    _codes: Array | None = None  # each source row's place among the domains, if they have names
+    _codes: Array | None = None  # each source row's index among the domains, if they have names
     _device_name: str | None = None  # the PyTorch device that the rows came on
 
     def __init__(self, fitted: Alignment, source: Rows, target: Rows, groups: Data, job: Job) -> None:
         if groups is None and fitted.domains[0].name == "source":
             source = replace(source, translation=fitted.domains[0].translation)
         else:
-            self._codes = source_codes(fitted, groups, source)
+            self._codes = source_indices(fitted, groups, source)
         tiles = tiles_memory(fitted, source, target)
         least = in_turn(tiles, *(planner.snapshot_of(rows, rows.count) for rows in (source, target)))
         if least.size > job.spare:  # then quote enough for the blocks that come from coordinates
@@ -85,20 +82,15 @@ class InvariantKernel:
             for_ss = _widest(fitted) * source.count * (4 * source.count**2 <= LARGEST_BLOCK)
             coordinates = MemoryEstimate(coordinates=8 * max(for_ts, for_ss))
             job.require(in_turn(least, tiles + coordinates), "the invariant kernel")
-        self._fitted, self._idle_job, self._device_name = (
-            fitted,
-            job,
-            source.device_name or target.device_name,
-        )
+        self._fitted = fitted
+        self._idle_job = job
+        self._device_name = source.device_name or target.device_name
         self._source, self._target = snapshot(source), snapshot(target)
 
     def __getstate__(self) -> dict[str, Any]:
         plain = {side: (rows.data, rows.single) for side in _SIDES for rows in [vars(self)[side]]}
-        return (
-            portable_settings(vars(self), fitted=True)
-            | plain
-            | {"_home": None, "_fitted": for_pickle(self._fitted), "_idle_job": self._idle_job.arguments}
-        )
+        state = {"_fitted": for_pickle(self._fitted), "_idle_job": self._idle_job.arguments}
+        return portable_settings(vars(self), fitted=True) | plain | state | {"_device_name": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = plain_blocks(state)
@@ -132,8 +124,8 @@ class InvariantKernel:
         with self._job_for("tt", rows, rows) as job:
             support, mean, _ = _stored(fitted.target, job)
             towards_mean = KernelMap.of(support, mean[:, None])
-            own = towards_mean.on(support, job)[:, 0]
-            halves = towards_mean.values(rows, job)[:, 0] - mean @ own / 2
+            on_support = towards_mean.on(support, job)[:, 0]
+            halves = towards_mean.values(rows, job)[:, 0] - mean @ on_support / 2
             kernel = fitted.setup.kernel if self._dtype == np.float32 else support.kernel
             block = blank((rows.count, rows.count), self._dtype, self._device_name, job)
             fill_matrix(kernel, rows, None, job, block, less=halves)
@@ -160,11 +152,11 @@ class InvariantKernel:
                     "target's: use ts or transform, or refit with it among source_groups"
                 )
             return source.untruncated or source.map
-        need = planner.stored_covariances(
+        memory = planner.stored_covariances(
             source.support.count, fitted.target.support.count, self._source.count
         )
-        need += tiles_memory(fitted, self._source, self._target)
-        job.require(need, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
+        memory += tiles_memory(fitted, self._source, self._target)
+        job.require(memory, "KWC's ss, which needs the whole kernel matrix", 'use solver="landmarks"')
         return untruncated_kwc(_stored(source, job), _stored(fitted.target, job), fitted.rho).base
 
     def _coordinates(
@@ -172,8 +164,8 @@ class InvariantKernel:
     ) -> tuple[Array, MemoryEstimate]:
         """The source's coordinates, (rows, columns), and their memory with that of `beside` more rows."""
         out, size = np.empty((0, 1)), MemoryEstimate()
-        for code in [0] if self._codes is None or not len(self._codes) else np.unique(self._codes):
-            source = self._fitted.domains[code]
+        for index in [0] if self._codes is None or not len(self._codes) else np.unique(self._codes):
+            source = self._fitted.domains[index]
             with job.holding(size):
                 scoring = map_of(source)
             size = MemoryEstimate(coordinates=8 * scoring.columns * (self._source.count + beside))
@@ -188,7 +180,7 @@ class InvariantKernel:
                     scoring.write(self._source, job, out, _STAGE)
                 else:
                     write_by_group(
-                        {code: (scoring, source.translation)}, self._codes, self._source, job, out, _STAGE
+                        {index: (scoring, source.translation)}, self._codes, self._source, job, out, _STAGE
                     )
             del scoring
         return out, size
@@ -229,6 +221,5 @@ def _widest(fitted: Alignment) -> int:
 
 def tiles_memory(fitted: Alignment, source: Rows, target: Rows) -> MemoryEstimate:
     stored = sum(domain.support.count for domain in fitted.domains)
-    return 2 * planner.product(source, target, _widest(fitted)) + MemoryEstimate(
-        tiles=2**22, mean_embedding=64 * stored
-    )
+    products = 2 * planner.product(source, target, _widest(fitted))
+    return products + MemoryEstimate(tiles=2**22, mean_embedding=64 * stored)

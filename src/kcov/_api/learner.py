@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._inputs.labels import read_groups
+from .._inputs.labels import with_groups
 from .._inputs.opening import open_like, open_tables
 from .._inputs.rows import Rows
 from .._learning.fitting import Fit
@@ -68,7 +68,7 @@ class Learner(Model[Predictor]):
         X_labelled: Data = None,
         y_labelled: Data = None,
     ) -> Self:
-        """Learn from the sources' answers and the rows of all domains.
+        """The model, fitted on the sources' rows and answers and on the target's rows.
 
         Parameters
         ----------
@@ -117,9 +117,8 @@ class Learner(Model[Predictor]):
         )
         (source, target), names = request.domains, ()
         if source_groups is not None:
-            found, groups = read_groups(source_groups, source, "source_groups")
+            found, source = with_groups(source, source_groups, "source_groups")
             names = tuple(plain_name(name, "source_groups") for name in found)
-            source = replace(source, groups=groups.astype(np.min_scalar_type(len(names))))
         for rows in (source, target):
             require_two_rows(rows)
         if _is_auto(self.landmarks):
@@ -138,21 +137,21 @@ class Learner(Model[Predictor]):
 
     def novelty(self, X: Data, domain: Data = "target") -> Data:
         """A score for each row, (rows,): about 1 for a source's own, and higher for rows unlike those."""
-        rows, own = self._open(X, domain)
-        return self._evaluated(stored(own.novelty, "novelty"), rows, "novelty")[:, 0]
+        rows, chosen = self._open(X, domain)
+        return self._evaluated(stored(chosen.novelty, "novelty"), rows, "novelty")[:, 0]
 
     def report(self) -> Report:
-        """What moved, each hypothesis with its weight, what was corrected, and how far to trust that."""
+        """A `Report` of what moved, each hypothesis's weight, what was corrected, and how far to trust it."""
         fitted, mix = self._fitted, {}
         if fitted.classes is not None:
             mix = dict(zip(fitted.classes.labels.tolist(), fitted.classes.target_mix.tolist(), strict=True))
         return stored(fitted.diagnostics, "report").report(fitted.names, fitted.setup.layout.columns, mix)
 
     def _open(self, X: Data, domain: Data) -> tuple[Rows, Domain]:
-        """New rows as the fit saw its own, and what is computed for their domain."""
+        """New rows in the layout of the fit, and the fitted functions of their domain."""
         fitted = self._fitted
-        own = fitted.domains[_domain_number(fitted.names, domain)]
-        return fitted.setup.open(X, "X"), own
+        chosen = fitted.domains[_domain_number(fitted.names, domain)]
+        return fitted.setup.open(X, "X"), chosen
 
     def _evaluated(self, function: Function, rows: Rows, stage: str, **more: Any) -> Data:
         with self._job(self._fitted.setup.kernel.function, rows) as job:
@@ -171,11 +170,11 @@ def stored(part: Result | None, method: str) -> Result:
 
 
 def _domain_number(names: tuple[Any, ...], domain: Any) -> int:
-    """The place of a domain among the sources and, last, the target."""
+    """The index of a domain among the sources and, last, the target."""
     if not names:
         return int(checks.one_of(domain, "domain", ("source", "target")) == "target")
     known = (*names, "target")
-    for place, name in enumerate(known):
+    for index, name in enumerate(known):
         if np.ndim(domain) == 0 and name == domain:
-            return place
+            return index
     raise ValueError(f"domain must be one of {', '.join(map(repr, known))}, but is {domain!r}")

@@ -7,29 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import chunks, tensors
+from .._correcting.applying import corrected_rows
+from .._inputs import tensors
 from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import read_targets
 from .._inputs.opening import is_sparse, with_weights
 from .._inputs.rows import Rows
-from .._learning.predictor import Function, steps_memory
+from .._learning.predictor import Function
 from .._learning.regressor import RegressorFit
-from .._learning.steps import Steps, stepped, through
 from .._operators.ops import Ops
-from .._operators.rowwise import RowInfo, map_rows, sum_rows
+from .._operators.rowwise import RowInfo, sum_rows
 from .._runtime import checks
 from .._runtime.errors import warn
-from .._runtime.memory import MemoryEstimate
-from .._runtime.resources import Job
-from .._runtime.tiling import ChunkPlan
 from .._solvers.request import Request
 from .._typing import Array, Chunk, Data
 from .learner import Learner, stored
-
-READ_AHEAD = MemoryEstimate(
-    rows_read_ahead=8_000_000
-)  # with less, a file or a frame would be read row by row
-_PIECE_ENTRY = 24  # bytes: a value and its column, in its piece and while the pieces are joined
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -64,14 +56,14 @@ class AlignedRegressor(Learner):
     ) -> RegressorFit:
         source, target = request.domains
         given = read_targets(y_source, source, "y_source")
-        answers, shares = _as_columns(given, "y_source"), source.shares()
-        first = answers[shares.argmax()]
-        middle = first + shares @ (answers - first)  # exact for a constant
-        deviation = np.sqrt(shares @ (answers - middle) ** 2)
+        answers, weights = _as_columns(given, "y_source"), source.shares()
+        first = answers[weights.argmax()]
+        middle = first + weights @ (answers - first)  # exact for a constant
+        deviation = np.sqrt(weights @ (answers - middle) ** 2)
         deviation[deviation == 0] = 1
         if labelled is not None:
-            own = _as_columns(read_targets(y_labelled, labelled, "y_labelled"), "y_labelled", len(middle))
-            labelled = replace(labelled, labels=(own - middle) / deviation) if labelled.count else None
+            known = _as_columns(read_targets(y_labelled, labelled, "y_labelled"), "y_labelled", len(middle))
+            labelled = replace(labelled, labels=(known - middle) / deviation) if labelled.count else None
         return RegressorFit(
             request=replace(
                 request, domains=[replace(source, labels=(answers - middle) / deviation), target]
@@ -94,12 +86,12 @@ class AlignedRegressor(Learner):
         domain : "target", "source" or a source's name, default "target"
             Where the rows come from.
         """
-        rows, own = self._open(X, domain)
-        values = self._evaluated(own.scores, rows, "predict")
+        rows, chosen = self._open(X, domain)
+        values = self._evaluated(chosen.scores, rows, "predict")
         return values[:, 0] if self._fitted.flat else values
 
     def predict_interval(self, X: Data, coverage: float = 0.9, domain: Data = "target") -> tuple[Data, Data]:
-        """The lower and the upper ends of intervals that hold each true value with probability `coverage`.
+        """The intervals' ends, each shaped like `predict`, that hold a true value with chance `coverage`.
 
         Their width comes from the labelled target rows' leave-one-out errors. That takes
         ``coverage / (1 - coverage)`` such rows; with fewer, a warning says that the coverage is the source's.
@@ -107,9 +99,9 @@ class AlignedRegressor(Learner):
         fitted, level = self._fitted, checks.finite_number(coverage, "coverage")
         if not 0 < level < 1:
             raise ValueError(f"coverage must lie between 0 and 1, but is {coverage!r}")
-        rows, own = self._open(X, domain)
-        predicted, errors = self.predict(rows, domain), stored(own.errors, "intervals")
-        if own is fitted.domains[-1] and _conformal_rank(count := len(errors), level) > count:
+        rows, chosen = self._open(X, domain)
+        predicted, errors = self.predict(rows, domain), stored(chosen.errors, "intervals")
+        if chosen is fitted.domains[-1] and _conformal_rank(count := len(errors), level) > count:
             errors = stored(fitted.domains[0].errors, "intervals")
             warn(
                 f"the intervals' coverage is the source's, and may be lower on the target: a coverage of "
@@ -124,16 +116,16 @@ class AlignedRegressor(Learner):
 
     def score(self, X: Data, y: Data, domain: Data = "target", *, sample_weight: Data = None) -> float:
         """The R², as a mean over the outputs. For a constant `y`, 1 if it is predicted and otherwise 0."""
-        rows, own = self._open(X, domain)
-        truth = _as_columns(read_targets(y, rows, "y"), "y", len(own.scores.bias))
+        rows, chosen = self._open(X, domain)
+        truth = _as_columns(read_targets(y, rows, "y"), "y", len(chosen.scores.bias))
         if not rows.count:
             raise ValueError("X has no rows to score")
         rows = replace(with_weights(rows, sample_weight, "sample_weight"), labels=truth)
         middle = truth.mean(axis=0) if rows.weights is None else rows.weights @ truth / rows.total_weight
-        (need, more), squares = own.scores.cost(rows), partial(_squares, own.scores, middle)
+        (memory, more), squares = chosen.scores.cost(rows), partial(_squares, chosen.scores, middle)
         with self._job(self._fitted.setup.kernel.function, rows) as job:
             errors, total = (
-                np.array(sum_rows(rows, job, squares, 2 * len(middle), need, **more)) / rows.total_weight
+                np.array(sum_rows(rows, job, squares, 2 * len(middle), memory, **more)) / rows.total_weight
             )
         varies, exact = (np.ptp(truth, axis=0) > 0) & (total > 0), errors <= (1e-12 * middle) ** 2
         return float(np.mean(np.where(varies, 1 - errors / np.where(varies, total, 1), exact)))
@@ -141,18 +133,18 @@ class AlignedRegressor(Learner):
     def transform(self, X: Data, domain: Data = "target") -> Data:
         """The corrected rows, (rows, features), as the sources would have measured them.
 
-        Sparse rows stay sparse, a missing cell is NaN, and a category is its place among the sorted levels.
+        Sparse rows stay sparse, a missing cell is NaN, and a category is its index among the sorted levels.
         `Corrector` returns the container that it is given.
         """
         if self._fitted.setup.layout.storage == "samples":
             raise ValueError("transform corrects columns, but the fitted samples were not a table")
         table = as_table(unwrap(X, "X"), "X", self._fitted.setup.layout.missing)
-        rows, own = self._open(table, domain)
+        rows, chosen = self._open(table, domain)
         rows = replace(
             rows, layout=replace(rows.layout, storage="sparse" if is_sparse(table.data) else "dense")
         )
         with self._job(self._fitted.setup.kernel.function, rows) as job:
-            return self._framed(corrected_rows(rows, own.correction, job), rows, rows.layout.columns)
+            return self._framed(corrected_rows(rows, chosen.correction, job), rows, rows.layout.columns)
 
 
 def _as_columns(values: Array, name: str, outputs: int | None = None) -> Array:
@@ -165,7 +157,7 @@ def _as_columns(values: Array, name: str, outputs: int | None = None) -> Array:
 
 
 def _conformal_rank(count: int, coverage: float) -> int:
-    """Which of `count` ascending errors, from 1, a new error stays under with this probability."""
+    """The rank from 1, among `count` ascending errors, that a new error stays under with this probability."""
     return max(1, math.ceil((count + 1) * coverage - 1e-9))
 
 
@@ -173,19 +165,3 @@ def _squares(function: Function, middle: Array, chunk: Chunk, ops: Ops, info: Ro
     """The weighted sums of the squared errors of the function, and of those of a constant."""
     truth, weights = ops.put(info.labels), ops.put(info.weights)
     return [weights @ (truth - guess) ** 2 for guess in (function.evaluate(chunk, ops), ops.constant(middle))]
-
-
-def corrected_rows(rows: Rows, steps: Steps, job: Job) -> Data:
-    """The rows after the steps, in their own storage."""
-    if rows.layout.storage == "sparse" and rows.count:
-        return rows.map(partial(_sparse_rows, steps), rows.layout.width, job)
-    return map_rows(rows, job, partial(through, steps), rows.layout.width, steps_memory(rows, steps))
-
-
-def _sparse_rows(steps: Steps, rows: Rows, job: Job) -> Chunk:
-    chunk_plan = ChunkPlan(stepped(rows, steps))
-    with job.holding(MemoryEstimate(pieces_of_the_result=_PIECE_ENTRY * rows.entries(rows.count))):
-        job.require(chunk_plan.least() + READ_AHEAD, f"the tiles of {rows.name}")
-        return chunks.concatenate(
-            [chunk.astype(rows.result_dtype) for chunk in chunk_plan.plan(job, 0).chunks()]
-        )

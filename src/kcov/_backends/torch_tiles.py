@@ -9,19 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .._linalg.moments import Moments
+from .._linalg.moments import SINGLE_RUN, Moments
 from .._linalg.symmetric import make_symmetric
 from .._runtime.device import Device
 from .._typing import Array, Data, Tensor
 from .protocol import Formula
 
-_SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
 _CDIST_VALUES = 2**23  # on ROCm, `torch.cdist` fails or is silently wrong from 2**24 outputs
 _CANCELLED = {torch.float64: 2.0**-16, torch.float32: 2.0**-9}  # as in the core's vector.c
 
 
 class TorchOperand:
-    """No tile that has these rows on its left holds more than `tile_values`, or than one row of them."""
+    """Rows on a device. A tile with them on its left holds at most `tile_values` values, or one row."""
 
     def __init__(self, formula: Formula, rows: Data, device: Device, tile_values: int) -> None:
         self.formula, self.device, self.tile_values = formula, device, tile_values
@@ -36,7 +35,7 @@ class TorchOperand:
         return _TorchBlock(self, slice(start, stop))
 
     def diagonal(self) -> Tensor:
-        """k(x, x) for each row."""
+        """The kernel value k(x, x) of each row, (rows,)."""
         name, gamma, degree, coef0, _ = self.formula
         lengths = self.rows.square().sum(1)
         if name == "poly":
@@ -79,14 +78,14 @@ class _TorchBlock(NamedTuple):
             yield slice(first, last), slice(start + first, start + last)
 
     def fill(self, right: TorchOperand, start: int, out: Data) -> None:
-        for own, rows in self.strips(start, len(out)):
-            right.device.store(out, own, self.tile(right, rows))
+        for strip, rows in self.strips(start, len(out)):
+            right.device.store(out, strip, self.tile(right, rows))
 
     def add_product(self, right: TorchOperand, start: int, vectors: Data, out: Data) -> None:
         vectors = right.device.put(vectors, right.dtype)
         total = vectors.new_zeros(out.shape)
-        for own, rows in self.strips(start, len(vectors)):
-            total.addmm_(self.tile(right, rows).T, vectors[own])
+        for strip, rows in self.strips(start, len(vectors)):
+            total.addmm_(self.tile(right, rows).T, vectors[strip])
         right.device.store(out, ..., total, add=True)
 
     def add_moment_product(
@@ -100,9 +99,9 @@ class _TorchBlock(NamedTuple):
     ) -> None:
         device = right.device
         roots, origin, vectors = (device.put(values, right.dtype) for values in (roots, origin, vectors))
-        for own, rows in self.strips(start, len(roots), _SINGLE_RUN):
-            gaps = self.tile(right, rows).sub_(origin).mul_(roots[own, None])
-            device.store(out[0], ..., roots[own] @ gaps, add=True)
+        for strip, rows in self.strips(start, len(roots), SINGLE_RUN):
+            gaps = self.tile(right, rows).sub_(origin).mul_(roots[strip, None])
+            device.store(out[0], ..., roots[strip] @ gaps, add=True)
             device.store(out[1], ..., gaps.T @ (gaps @ vectors), add=True)
             del gaps
 
@@ -112,11 +111,11 @@ class _TorchBlock(NamedTuple):
         device, hosted = right.device, isinstance(out[0], np.ndarray)
         diagonal = np.may_share_memory(*out) if hosted else out[0].data_ptr() == out[1].data_ptr()
         on_left, on_right = (device.put(side, right.dtype) for side in vectors)
-        for own, rows in self.strips(start, len(out[1])):
+        for strip, rows in self.strips(start, len(out[1])):
             tile = self.tile(right, rows)
-            device.store(out[1], own, tile @ on_left, add=True)
+            device.store(out[1], strip, tile @ on_left, add=True)
             if not diagonal:
-                device.store(out[0], ..., tile.T @ on_right[own], add=True)
+                device.store(out[0], ..., tile.T @ on_right[strip], add=True)
             del tile
 
 
@@ -144,7 +143,7 @@ class TensorSums:
         self._second = device.empty((width, width), np.float64).zero_()
 
     def add_tile(self, tile: Tensor, weights: Array) -> None:
-        """Overwrites the tile."""
+        """Add a tile's rows, and overwrite it."""
         if not (weight := float(weights.sum())):
             return
         # A copy from the host waits for the queued work, so equal weights go without one.
@@ -168,7 +167,7 @@ class TensorSums:
 class _KernelSums(TensorSums):
     def __init__(self, landmarks: TorchOperand, whitening: Array | None, tile_rows: int) -> None:
         super().__init__(landmarks.count, landmarks.device)
-        self._block, self._tile_rows = landmarks.block(0, landmarks.count), min(tile_rows, _SINGLE_RUN)
+        self._block, self._tile_rows = landmarks.block(0, landmarks.count), min(tile_rows, SINGLE_RUN)
         self._whitening = None if whitening is None else landmarks.device.put(whitening)
 
     def add(self, rows: TorchOperand, weights: Array) -> Iterator[int]:

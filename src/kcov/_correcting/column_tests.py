@@ -19,7 +19,7 @@ _LEAST_BEND = 0.1  # deviations that a line leaves, from which the shape changed
 
 class Test(NamedTuple):
     pvalue: float
-    if_shuffled: float  # what it would be if the rows were independent
+    if_shuffled: float  # the p-value if the rows were independent
 
 
 class Finding(NamedTuple):
@@ -33,12 +33,12 @@ class Finding(NamedTuple):
 
 def mean_noise(sides: list[Array]) -> tuple[Array, list[int]]:
     """The variance of each side's mean, with its rows taken as a series, and its degrees of freedom."""
-    factors, freedoms = variance_inflation([own[:, None] for own in sides])
-    return np.array([own.var() / max(1, len(own) - 1) for own in sides]) * factors, freedoms
+    factors, freedoms = variance_inflation([side[:, None] for side in sides])
+    return np.array([side.var() / max(1, len(side) - 1) for side in sides]) * factors, freedoms
 
 
 def mean_test(scores: Iterable[Array], count: int, level: float) -> Test:
-    """Whether any score has another mean in its first `count` rows than in the rest.
+    """The p-values of "some score has another mean in its first `count` rows than in the rest".
 
     A score must pass with the pooled variance, which rare values need, and with each side's own as a series.
     The second is tried only where the first passes the `level`.
@@ -66,7 +66,7 @@ def wasserstein(first: Array, second: Array) -> float:
 
 
 def ranks(values: Array) -> Array:
-    """From -1 to 1, with equal values at their mean."""
+    """The ranks of the values, (rows,), scaled to lie between -1 and 1. Ties get their mean rank."""
     _, indices, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (2 * np.cumsum(counts) - counts)[indices] / len(values) - 1
 
@@ -79,18 +79,18 @@ def _scores(values: Array) -> Iterator[Array]:
 
 
 def of_numbers(source: Array, target: Array, level: float) -> Finding:
-    """An offset, a gain or a shape. No cell is missing."""
+    """The change in a numeric column with no missing cell: an offset, a gain or a new shape."""
     pooled = np.concatenate([source, target])
     test, moved = mean_test(_scores(pooled), len(source), level), wasserstein(source, target)
     deviation = (source.std() if np.ptp(source) else pooled.std()) or 1.0
     sides = [source, target]
-    means, spreads = [own.mean() for own in sides], [abs(own - own.mean()) for own in sides]
+    means, gaps = [side.mean() for side in sides], [abs(side - side.mean()) for side in sides]
     if not (np.ptp(source) and np.ptp(target)):
         offset = float(means[1] - means[0])
         return Finding("shape", moved, moved / deviation, test, 1.0, offset)
-    ratio = spreads[1].mean() / spreads[0].mean()
+    ratio = gaps[1].mean() / gaps[0].mean()
     noise = mean_noise(sides)[0] @ [ratio**2, 1]
-    gain_noise = mean_noise([own / own.mean() for own in spreads])[0].sum()
+    gain_noise = mean_noise([side / side.mean() for side in gaps])[0].sum()
     gain, offset = map(float, plainest_line(means[0], means[1], np.log(ratio), noise, gain_noise, _SURE))
     bend = wasserstein(source, (target - means[1]) / ratio + means[0]) / deviation
     usual = _SURE * np.sqrt(noise) / ratio / deviation
@@ -102,13 +102,13 @@ def of_numbers(source: Array, target: Array, level: float) -> Finding:
 
 
 def of_shares(source: Array, target: Array, level: float) -> Finding:
-    """The share of the rows that would have to take another value."""
+    """The change in a categorical column, as the share of the rows that would have to take another value."""
     _, levels, counts = np.unique(np.concatenate([source, target]), return_inverse=True, return_counts=True)
     weights = np.repeat([-1 / len(source), 1 / len(target)], [len(source), len(target)])
     size = float(abs(np.bincount(levels, weights)).sum() / 2)
     order = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), _LEVELS)[levels]
     tested = range(1 if len(counts) == 2 else order.max() + 1)
-    test = mean_test(((order == own).astype(float) for own in tested), len(source), level)
+    test = mean_test(((order == index).astype(float) for index in tested), len(source), level)
     return Finding("category shares", size, PER_SHARE * size, test)
 
 

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ _AT_ONCE = 2**13  # a million text labels as one array would take hundreds of me
 
 def read_classes(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     """The sorted classes, of the labels' own kind, and each row's index among them, (rows,)."""
-    classes, codes = _factorized(y, rows, name)
+    classes, labels = _factorized(y, rows, name)
     if classes.dtype.kind in "fc" and 2 * len(classes) > rows.count and (classes != classes.round()).any():
         raise ValueError(f"{name} holds continuous values, but class labels are needed")
-    return classes, codes
+    return classes, labels
 
 
 def read_groups(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
@@ -34,12 +35,18 @@ def read_groups(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     return names, indices
 
 
+def with_groups(rows: Rows, y: Data, name: str) -> tuple[Array, Rows]:
+    """The sorted names of the groups, (groups,), and the rows with their indices among those as `groups`."""
+    names, indices = read_groups(y, rows, name)
+    return names, replace(rows, groups=indices.astype(np.min_scalar_type(len(names))))
+
+
 def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     """The sorted distinct values, and each row's index among them, (rows,)."""
-    codes, numbered = np.empty(rows.count, np.intp), dict[Any, int]()
+    labels, numbered = np.empty(rows.count, np.intp), dict[Any, int]()
     dtypes = set()
     for part, distinct, indices in _numbered_pieces(y, rows, name):
-        codes[part] = np.array([numbered.setdefault(value, len(numbered)) for value in distinct])[indices]
+        labels[part] = np.array([numbered.setdefault(value, len(numbered)) for value in distinct])[indices]
         dtypes.add(distinct.dtype)
     values = list(numbered)
     try:
@@ -48,25 +55,25 @@ def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
         raise ValueError(f"{name} mixes labels of different kinds: {_kinds(values)}") from error
     ranks = np.argsort(order)
     for start in range(0, rows.count, _AT_ONCE):
-        codes[start : start + _AT_ONCE] = ranks[codes[start : start + _AT_ONCE]]
+        labels[start : start + _AT_ONCE] = ranks[labels[start : start + _AT_ONCE]]
     names = np.fromiter(values, np.result_type(*dtypes or [float]), len(values))[order]
     is_listed_text = isinstance(y, list | tuple) and all(isinstance(value, str) for value in values)
-    return names.astype(str) if is_listed_text else names, codes
+    return names.astype(str) if is_listed_text else names, labels
 
 
-def places_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
+def indices_among(classes: Array, y: Data, rows: Rows, name: str) -> Array:
     """Each label's index in `classes`, or -1, (rows,)."""
-    codes, known = np.empty(rows.count, np.intp), {label: place for place, label in enumerate(classes)}
+    labels, known = np.empty(rows.count, np.intp), {label: index for index, label in enumerate(classes)}
     for part, distinct, indices in _numbered_pieces(y, rows, name):
         _require_same_kind(distinct, classes, name)
-        codes[part] = np.array([known.get(label, -1) for label in distinct])[indices]
-    return codes
+        labels[part] = np.array([known.get(label, -1) for label in distinct])[indices]
+    return labels
 
 
 def accuracy(
     predicted: Data, y: Data, rows: Rows, weights: Array | None = None, classes: Array | None = None
 ) -> float:
-    """The share of the rows whose `predicted` label is `y`. With `classes`, it holds places among those."""
+    """The share of the rows whose `predicted` label is `y`. With `classes`, it holds indices into those."""
     if not rows.count:
         raise ValueError(f"{rows.name} has no rows to score")
     predicted, right = foreign.as_numpy(predicted), 0.0
@@ -134,7 +141,7 @@ def paired(y: Data, rows: Rows, name: str) -> Data:
 
 
 def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Array, Array]]:
-    """For each stretch of rows: its distinct labels, and each row's place among them."""
+    """Each stretch of rows as a slice, with its distinct labels and each row's index among them."""
     y = paired(y, rows, name)
     stored = (foreign.stored_chunk(y) or (1,))[0]
     step = stored * max(1, _AT_ONCE // stored)
@@ -191,21 +198,3 @@ def _kinds(labels: Data) -> str:
 def _require_same_kind(labels: Array, classes: Array, name: str) -> None:
     if not set(map(_kind, labels)) <= set(map(_kind, classes)):
         raise ValueError(f"{name} holds {_kinds(labels)}, but the classes are {_kinds(classes)}")
-
-
-def even_sample(codes: Array, size: int, random: np.random.Generator) -> Array:
-    """Up to `size` ascending row numbers, as nearly equal in each class as the classes' sizes allow."""
-    if len(codes) <= size:
-        return np.arange(len(codes))
-    order = random.permutation(len(codes))
-    shuffled = codes[order]
-    counts = np.bincount(codes)
-    turn = np.empty(len(codes), np.intp)
-    turn[np.argsort(shuffled, kind="stable")] = np.arange(len(codes)) - np.repeat(
-        counts.cumsum() - counts, counts
-    )
-    return np.sort(order[np.argsort(turn, kind="stable")[:size]])
-
-
-def indicators(codes: Array, classes: int) -> Array:
-    return (codes[:, None] == np.arange(classes)).astype(np.float64)

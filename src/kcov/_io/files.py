@@ -24,17 +24,15 @@ def read_model(
     kinds: Mapping[str, Any],
     restore: Callable[[str, dict[str, Any], Any], Result],
 ) -> Result:
-    """`restore(class name, settings, state)`, for a state of the kind that belongs to that name."""
+    """The model that `restore(class name, settings, state)` makes of a file, once the state is verified."""
     with open(path, "rb") as file:
         try:
             reader = Reader(file, function)
             version = checks.whole_number(reader.array("kcov_format")[()], "the format version")
             if version <= FORMAT_VERSION:
                 header = reader.header()
-                kind, settings = (
-                    kinds[header["class"]],
-                    {k: reader.get(v) for k, v in header["settings"].items()},
-                )
+                kind = kinds[header["class"]]
+                settings = {k: reader.get(v) for k, v in header["settings"].items()}
                 if version == 1:
                     state = format1.from_file(header, settings["landmarks"], reader.get)
                 else:
@@ -54,7 +52,7 @@ def read_model(
 
 
 def for_pickle(state: Fitted | None) -> tuple[int, Any]:
-    """It names no class of kcov, and leaves functions and samples to pickle."""
+    """The format version and the state's tree, which names no class of kcov. Pickle stores its leaves."""
     return FORMAT_VERSION, encode(state, lambda _, value: value)
 
 

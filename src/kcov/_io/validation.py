@@ -22,7 +22,7 @@ from .tags import TAGS
 
 
 def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
-    """A record may add an `is_valid` method of its own."""
+    """Refuse a value that does not match `hint`, or a record in it that fails its checks or `is_valid`."""
     _require(any(_conforms(value, option) for option in alternatives(hint)), name)
     if isinstance(value, tuple):
         for item in value:
@@ -72,11 +72,11 @@ def _fits(record: Any, layout: Layout) -> bool:
     match record:
         case Layout(width=width, columns=columns):
             named = columns is None or len(columns) == width
-            levels = all(own is None or isinstance(own, tuple) for own in record.categories)
+            levels = all(known is None or isinstance(known, tuple) for known in record.categories)
             encoded = (
                 levels
                 and len(record.categories) in (0, width)
-                and all(0 <= own < width for own in record.left_out)
+                and all(0 <= column < width for column in record.left_out)
             )
             return width >= 0 and named and encoded
         case Kernel():

@@ -9,7 +9,7 @@ from .._typing import Array
 from .lapack import add_second_moment
 from .symmetric import make_symmetric
 
-_SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
+SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +30,14 @@ class Moments:
         return Moments(weight, self.mean + share * gap, covariance)
 
 
-def moments_of(values: Array, shares: Array) -> Moments:
-    mean = shares @ values
+def moments_of(values: Array, weights: Array) -> Moments:
+    mean = weights @ values
     centred = values - mean
-    return Moments(1.0, mean, (centred.T * shares) @ centred)
+    return Moments(1.0, mean, (centred.T * weights) @ centred)
 
 
 class RunningSums:
-    """Sums about the first tile's mean, since a covariance would drown in the square of the mean."""
+    """Running moments of tiles, summed about the first one's mean so that the covariance does not cancel."""
 
     def __init__(self, width: int) -> None:
         self._weight, self._origin = 0.0, np.zeros(width)
@@ -46,7 +46,7 @@ class RunningSums:
         self._run_rows = 0
 
     def add_tile(self, tile: Any, weights: Array) -> None:
-        """Overwrites the tile. The weights are in its precision."""
+        """Add a tile's rows, and overwrite it. The weights are in its precision."""
         weight = float(weights.sum(dtype=np.float64))
         if not weight:
             return
@@ -55,7 +55,7 @@ class RunningSums:
         self._weight += weight
         self._add(tile, weights)
         self._run_rows += len(weights)
-        if self._run_rows >= _SINGLE_RUN:
+        if self._run_rows >= SINGLE_RUN:
             self._flush()
             self._run_rows = 0
 

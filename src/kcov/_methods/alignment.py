@@ -1,4 +1,4 @@
-"""What a fit of principal axes leaves behind, as one value that is replaced whole or not at all."""
+"""The fitted state of a model with principal axes, as one value that is replaced whole or not at all."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from .._operators.maps import KernelMap
 from .._solvers.request import Setup
 from .._typing import Array
 from .offsets import Place
-from .recipe import Recipe, place_of
+from .recipe import Recipe, index_of_name
 from .stream import Stream
 
 
@@ -56,16 +56,15 @@ class Alignment:
         return self.variances.astype(np.float32 if single else np.float64)
 
     def domain(self, name: object) -> Domain:
-        return self.domains[place_of(name, [domain.name for domain in self.domains])]
+        return self.domains[index_of_name(name, [domain.name for domain in self.domains])]
 
     def is_valid(self) -> bool:
         shapes, sources = {(domain.map.columns,) for domain in self.domains}, self.domains[:-1]
-        shares = [domain.mean for domain in self.domains if domain.mean is not None]
-        regular = self.rho > 0 and min(map(np.min, shares)) > 0 if len(shares) > 1 else self.rho >= 0
+        weights = [domain.mean for domain in self.domains if domain.mean is not None]
+        regular = self.rho > 0 and min(map(np.min, weights)) > 0 if len(weights) > 1 else self.rho >= 0
         widths = {domain.untruncated.columns for domain in self.domains if domain.untruncated}
-        named = self.target.name == "target" and len({domain.name for domain in self.domains}) == len(
-            self.domains
-        )
+        names = {domain.name for domain in self.domains}
+        named = self.target.name == "target" and len(names) == len(self.domains)
         whole = (
             self.target.mean is not None
             and len(widths) < 2

@@ -33,7 +33,7 @@ def mean_discrepancy(
     """
     counts = [rows.count for rows in samples]
     require_room(partial(_plan, kernel), domains, samples, job)
-    # The samples were drawn before the survey could translate the source, and so keep their gap.
+    # The samples were drawn before the validation pass could translate the source, and so keep their gap.
     # Rows that are to be scaled only need checking here, for which the RBF kernel draws no sample.
     checking = Kernel("rbf") if _drops_units(kernel) else kernel
     resolved = validation_pass(checking, domains, seed, job, must_vary=False).kernel.in_double()
@@ -56,8 +56,10 @@ def mean_discrepancy(
 
     source, target = independent_blocks(counts, dependence_lags(series))
     blocks = np.vstack([source, counts[0] + target])
-    own = diagonal[blocks[:, 0]] if blocks.shape[1] == 1 else _block_means(pooled, blocks)
-    statistics = np.concatenate(list(_split_statistics(gram, blocks, own, len(source), draws, random)))
+    within_blocks = diagonal[blocks[:, 0]] if blocks.shape[1] == 1 else _block_means(pooled, blocks)
+    statistics = np.concatenate(
+        list(_split_statistics(gram, blocks, within_blocks, len(source), draws, random))
+    )
     pvalue = np.count_nonzero(statistics >= statistics[0] - 1e-12 * diagonal.mean()) / (draws + 1)
     if pvalue > 0.01 and (names := [r.name for r, s in zip(samples, series, strict=True) if looks_sorted(s)]):
         warn(
@@ -97,7 +99,7 @@ def _tile(pooled: Batch, first: int, second: int, shape: tuple[int, int]) -> Arr
 
 
 def _as_series(pooled: Batch, span: slice, sums: Array) -> Series:
-    """One domain's rows in feature space. `sums` has each one's kernel values with the others, (rows,)."""
+    """One domain's rows as a series in feature space. `sums`, (rows,), is each one's k with the others."""
     count = len(sums)
     means = sums / (count - 1)
     means -= means.mean() / 2
@@ -126,11 +128,11 @@ def _block_means(pooled: Batch, blocks: Array) -> Array:
 
 
 def _split_statistics(
-    gram: Gram, blocks: Array, own: Array, n: int, draws: int, random: np.random.Generator
+    gram: Gram, blocks: Array, within_blocks: Array, n: int, draws: int, random: np.random.Generator
 ) -> Iterator[Array]:
     """The unbiased squared MMD between the means of `n` blocks and of the rest, a batch of splits at a time.
 
-    The first split is the real one, and `draws` random ones follow. `own` is from `_block_means`.
+    The first split is the real one, and `draws` random ones follow. `within_blocks` is from `_block_means`.
     """
 
     def times(marks: Array) -> Array:
@@ -139,13 +141,13 @@ def _split_statistics(
         weights[blocks] = marks.T[:, None]
         return gram.times(weights)[blocks].sum(axis=1).T / blocks.shape[1] ** 2
 
-    m, totals = len(blocks) - n, times(np.ones((1, len(blocks))))[0] - own
+    m, totals = len(blocks) - n, times(np.ones((1, len(blocks))))[0] - within_blocks
     for start in range(0, draws + 1, _PERMUTATIONS_AT_ONCE):
         marks = np.zeros((min(_PERMUTATIONS_AT_ONCE, draws + 1 - start), n + m))
         marks[:, :n] = 1
         shuffled = marks[1:] if start == 0 else marks
         random.permuted(shuffled, axis=1, out=shuffled)
-        within_source = np.einsum("ij,ij->i", marks, times(marks)) - marks @ own
+        within_source = np.einsum("ij,ij->i", marks, times(marks)) - marks @ within_blocks
         across = marks @ totals - within_source
         within_target = totals.sum() - within_source - 2 * across
         yield within_source / (n * n - n) + within_target / (m * m - m) - 2 * across / (n * m)

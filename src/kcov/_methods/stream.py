@@ -17,7 +17,7 @@ from .recipe import Recipe
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One domain. It has a reservoir until the landmarks are fixed, and moments from then on."""
+    """One domain of a stream: a reservoir until the landmarks are fixed, and moments from then on."""
 
     name: Any
     count: int = 0  # of rows with a weight
@@ -51,10 +51,10 @@ class Stream:
         """Whether later batches could show that the rows on which it was centred were no fair sample."""
         return self.recipe.center and self.setup.layout.storage == "dense"
 
-    def placed(self, indices: list[Place | None]) -> "Stream":
-        """The stream that a fit leaves, with the places of its domains."""
-        parts = tuple(replace(part, place=place) for part, place in zip(self.parts, indices, strict=True))
-        return replace(self, parts=parts if self.tracks_places else self.parts, place=indices[-1])
+    def placed(self, places: list[Place | None]) -> "Stream":
+        """The stream with the `Place` of each domain, as a fit leaves it."""
+        parts = tuple(replace(part, place=place) for part, place in zip(self.parts, places, strict=True))
+        return replace(self, parts=parts if self.tracks_places else self.parts, place=places[-1])
 
     def is_valid(self) -> bool:
         size = 0 if self.features is None else self.features.support.count

@@ -10,7 +10,7 @@ from .._backends.protocol import Block
 from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
-from .._runtime.tiling import ChunkPlan, Tiling, cached_block
+from .._runtime.tiling import ChunkPlan, cached_block
 from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 from .kernels import Batch, Kernel, refuse_overflow
@@ -32,7 +32,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class KernelMap:
-    """rows -> k(rows, support) @ coefficients - offset. In terms, so that maps can share a support."""
+    """The map rows -> k(rows, support) @ coefficients - offset, in terms so that maps can share a support."""
 
     terms: tuple[Term, ...]
     offset: Array
@@ -63,12 +63,9 @@ class KernelMap:
         return planner.tile_plan(rows, self.columns, self.kernel, summed=summed)
 
     def planned(self, rows: Rows, job: Job, summed: bool = False) -> Pass:
+        """The pass of this map over these rows. Refuses a budget that is too small."""
         chunk_plan, longest = self.chunk_plan(rows, summed), cached_block(rows, self.kernel.dtype)
         return Pass(chunk_plan, job, self.row_cost, chunk_plan.fixed.size, longest_block=longest)
-
-    def plan(self, rows: Rows, job: Job, summed: bool = False) -> Tiling:
-        """The tiling of a pass over these rows. Refuses a budget that is too small."""
-        return self.planned(rows, job, summed).tiling
 
     def _products(self, block: Block, count: int, ops: Ops) -> Data:
         values = ops.zeros((count, self.columns), self.offset.dtype)
@@ -92,16 +89,14 @@ class KernelMap:
     def at_once(self, chunk: Chunk) -> Array:
         """The values for a few rows on the host, whose work takes less time than dividing it would."""
         operand = self.kernel.batch(chunk).operand
-        block, values = (
-            operand.block(0, operand.count),
-            np.zeros((operand.count, self.columns), self.offset.dtype),
-        )
+        block = operand.block(0, operand.count)
+        values = np.zeros((operand.count, self.columns), self.offset.dtype)
         for term in self.terms:
             block.add_product(term.support.operand, 0, term.coefficients, values)
         return self._finished(values, _HOST)
 
     def by_block(self, chunk: Chunk, run: Pass) -> Iterator[tuple[slice, Data]]:
-        """The place and the values of each block in a chunk."""
+        """The slice and the values, (rows, columns), of each block in a chunk."""
         ops, batch = run.ops, run.ops.batch(self.kernel, chunk)
         for part in run.blocks(batch.count):
             block, count = batch.block(part.start, part.stop), part.stop - part.start

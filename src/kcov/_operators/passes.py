@@ -12,14 +12,14 @@ from .._runtime.tiling import ChunkPlan
 from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 
-# Works on a chunk, given its place among the rows, and yields how many rows it has done since it last did.
+# Works on a chunk, given its slice of the rows, and yields how many rows it has done since it last did.
 Step: TypeAlias = Callable[[slice, Chunk], Iterable[int]]
 
 
 class Pass:
     """One pass over local rows, planned within the job's budget, for `cost` multiplications a row.
 
-    `held` counts bytes that it keeps on a device, and `limits` are those of `ChunkPlan.plan`.
+    `held` counts bytes that it keeps on a device, and `limits` are those of `ChunkPlan.tiling`.
     """
 
     def __init__(self, chunk_plan: ChunkPlan, job: Job, cost: int = 0, held: int = 0, **limits: Any) -> None:
@@ -33,12 +33,12 @@ class Pass:
         return self
 
     def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Chunk]]:
-        """The place and the rows of each chunk in turn, for work on the calling thread."""
+        """The slice and the rows of each chunk in turn, for work on the calling thread."""
         size = size or self.tiling.chunk
         return self.ops.chunks(self.rows, range(0, self.rows.count, size), size)
 
     def blocks(self, count: int) -> Iterator[slice]:
-        """The places of the blocks in a chunk of `count` rows."""
+        """The slices of the blocks in a chunk of `count` rows."""
         size = self.tiling.block
         return (slice(start, min(count, start + size)) for start in range(0, count, size))
 
@@ -68,10 +68,10 @@ class Pass:
 
         self._run(stage, [step] * self.tiling.workers, self.tiling.shared(self.rows.count))
 
-    def _run(self, stage: str, steps: Sequence[Step], shares: Sequence[Iterable[int]]) -> None:
+    def _run(self, stage: str, steps: Sequence[Step], starts_by_worker: Sequence[Iterable[int]]) -> None:
         def worker(step: Step, starts: Iterable[int]) -> Iterator[int]:
             for part, chunk in self.ops.chunks(self.rows, starts, self.tiling.chunk):
                 yield from step(part, chunk)
                 del chunk  # before the next is read
 
-        self._job.run(stage, self.rows.count, list(map(worker, steps, shares)))
+        self._job.run(stage, self.rows.count, list(map(worker, steps, starts_by_worker)))

@@ -40,16 +40,16 @@ def multiply(
         ops = ops_for(job)
         for start in range(0, second.count, size):
             stop = start + size
-            own = ops.read(vectors, start, stop) if isinstance(vectors, Rows) else vectors[start:stop]
-            product = _product_with(ops.batch(kernel, ops.read(second, start, stop)), own, ops)
+            some = ops.read(vectors, start, stop) if isinstance(vectors, Rows) else vectors[start:stop]
+            product = _product_with(ops.batch(kernel, ops.read(second, start, stop)), some, ops)
             product.write(first, job, out, stage, add=True)
-            del own, product
+            del some, product
 
 
 def summed_products(
     support: Batch, rows: Rows, vectors: Callable[[slice], Array], columns: int, job: Job, stage: str
 ) -> Array:
-    """k(support, rows) @ vectors, (support.count, columns). The vectors are made for each chunk's place."""
+    """k(support, rows) @ vectors, (support.count, columns). The vectors are made for each chunk's slice."""
     fixed = MemoryEstimate(target_sums=24 * support.count * columns)
     run = Pass(ChunkPlan(rows, fixed=fixed), job, held=fixed.size, share=0.5)
     ops, sums = run.ops, run.ops.zeros((support.count, columns))

@@ -1,6 +1,6 @@
 """A function of each row, or a sum over the rows, written once for the host, a device and a cluster.
 
-The function gets a block of checked rows, which it must not write to, and the `Ops` of the place where it
+The function gets a block of checked rows, which it must not write to, and the `Ops` of the device on which it
 runs. The block is a NumPy or CSR array on the host, and a tensor on a device. Several threads may call it
 at once, and on a cluster it is pickled. Outside a pass, `function(chunk, Ops())` gives the same values.
 """
@@ -26,7 +26,7 @@ from .passes import Pass
 
 
 class RowInfo(NamedTuple):
-    """What goes with a block's rows, as NumPy arrays of shape (rows,)."""
+    """The weights, labels and groups of a block's rows, each a NumPy array of shape (rows,)."""
 
     weights: Array  # ones, if none were given
     labels: Array | None
@@ -36,19 +36,12 @@ class RowInfo(NamedTuple):
 def row_plan(
     rows: Rows, width: int, memory_per_row: MemoryEstimate, maps: Sequence[KernelMap] = ()
 ) -> ChunkPlan:
-    """The memory estimate of `map_rows`. Its `least()` is what a caller can require beforehand."""
-    chunk_plans = [planner.tile_plan(rows, scoring.columns, scoring.kernel) for scoring in maps]
-    chunk_plan = max(
-        chunk_plans,
-        key=lambda chunk_plan: chunk_plan.per_row.size,
-        default=ChunkPlan(rows, MemoryEstimate(tiles=2560)),
-    )
-    longest = min([chunk_plan.longest, *(other.longest for other in chunk_plans)])
-    return replace(
-        chunk_plan,
-        per_row=chunk_plan.per_row + memory_per_row + MemoryEstimate(results=16 * width),
-        longest=longest,
-    )
+    """The chunk plan of `map_rows`. A caller can require its `least()` beforehand."""
+    plans = [planner.tile_plan(rows, scoring.columns, scoring.kernel) for scoring in maps]
+    without_maps = ChunkPlan(rows, MemoryEstimate(tiles=2560))
+    widest = max(plans, key=lambda plan: plan.per_row.size, default=without_maps)
+    per_row = widest.per_row + memory_per_row + MemoryEstimate(results=16 * width)
+    return replace(widest, per_row=per_row, longest=min(plan.longest for plan in [widest, *plans]))
 
 
 def _planned(chunk_plan: ChunkPlan, job: Job, maps: Sequence[KernelMap], cost: int, held: int = 0) -> Pass:
@@ -124,14 +117,12 @@ def sum_rows(
         run = _planned(chunk_plan, job, maps, cost, chunk_plan.fixed.size).with_reserve()
         ops, totals = run.ops, [list[Data]() for _ in range(run.tiling.workers)]
 
-        def step(total: list[Data], place: slice, chunk: Chunk) -> Iterator[int]:
-            for block in run.blocks(place.stop - place.start):
-                own, count = (
-                    slice(place.start + block.start, place.start + block.stop),
-                    block.stop - block.start,
-                )
+        def step(total: list[Data], span: slice, chunk: Chunk) -> Iterator[int]:
+            for block in run.blocks(span.stop - span.start):
+                within = slice(span.start + block.start, span.start + block.stop)
+                count = block.stop - block.start
                 weights, labels, groups = (
-                    None if values is None else values[own]
+                    None if values is None else values[within]
                     for values in (part.weights, part.labels, part.groups)
                 )
                 info = RowInfo(np.ones(count) if weights is None else weights, labels, groups)

@@ -27,12 +27,12 @@ def _quota() -> float:
 
 
 def _quota_files() -> Iterator[list[Path]]:
-    """Of this process's group and those above it. A container may see its own group as the top one."""
+    """The quota files of this process's control group and its parents. A container's may be the root."""
     with suppress(OSError):
         for line in os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines():
             _, controllers, name = line.split(":", 2)
-            own = Path(name.lstrip("/"))
-            for group in (own, *own.parents):
+            innermost = Path(name.lstrip("/"))
+            for group in (innermost, *innermost.parents):
                 if not controllers:
                     yield [_GROUP_MOUNT / group / "cpu.max"]
                 elif "cpu" in controllers.split(","):

@@ -1,11 +1,11 @@
-"""Amounts of memory that say which arrays they count."""
+"""Memory estimates, which name the arrays that they count so that a refusal can name the largest."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 
 class MemoryEstimate:
-    """Bytes, by the name of the arrays that take them."""
+    """Bytes, by the name of the arrays that take them. Estimates add, and multiply by a count of copies."""
 
     __slots__ = "_terms", "size"
 
@@ -13,7 +13,7 @@ class MemoryEstimate:
         self._terms, self.size = [*arrays.items()], sum(arrays.values())
 
     def __add__(self, other: "MemoryEstimate") -> "MemoryEstimate":
-        """A small fit adds hundreds of them, so names are matched only for a refusal."""
+        """The sum. A small fit takes hundreds of them, so names are matched only for a refusal."""
         total = MemoryEstimate.__new__(MemoryEstimate)
         total._terms, total.size = self._terms + other._terms, self.size + other.size
         return total
@@ -35,8 +35,8 @@ class MemoryEstimate:
         return sizes.most_common(1)[0][0].replace("_", " ")
 
 
-def together(needs: Iterable[MemoryEstimate]) -> MemoryEstimate:
-    return sum(needs, MemoryEstimate())
+def together(estimates: Iterable[MemoryEstimate]) -> MemoryEstimate:
+    return sum(estimates, MemoryEstimate())
 
 
 def smaller_counts(count: int, least: int) -> Iterator[int]:
@@ -48,9 +48,9 @@ def smaller_counts(count: int, least: int) -> Iterator[int]:
 
 def first_within(ways_out: Iterable[tuple[str, MemoryEstimate]], spare: int) -> str:
     """The first advice with which the call would fit, or an empty string."""
-    return next((advice for advice, need in ways_out if need.size <= spare), "")
+    return next((advice for advice, memory in ways_out if memory.size <= spare), "")
 
 
-def in_turn(*needs: MemoryEstimate) -> MemoryEstimate:
+def in_turn(*estimates: MemoryEstimate) -> MemoryEstimate:
     """The peak of stages that free their arrays as they end."""
-    return max(needs, key=lambda need: need.size)
+    return max(estimates, key=lambda memory: memory.size)

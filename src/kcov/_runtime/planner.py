@@ -12,23 +12,28 @@ from .tiling import SPARSE_ENTRY, ChunkPlan, Table, chunk_of
 CALLABLE_ROWS = 480  # the most right-hand rows in one call of a callable
 NARROWEST = 16  # a Krylov block of whole vectors in either precision
 PROBE_ROWS = 48  # per domain, on which a kernel is checked
-REPORT_ROWS = 512  # per domain, on which the landmarks are judged
-PROPOSALS = 96  # of landmarks at once
-ROOT_ROWS = 256  # added to a QR factor at once
-ROTATED_COLUMNS = 1024  # of a Krylov basis at once
+REPORT_ROWS = 512  # per domain, on which the landmarks' captured variance is measured
+PROPOSALS = 96  # landmarks proposed at once
+ROOT_ROWS = 256  # rows added to a QR factor at once
+ROTATED_COLUMNS = 1024  # columns of a Krylov basis that a restart rotates at once
 SIGN_SAMPLE = 4096  # rows that decide the signs of the axes
+READ_AHEAD = MemoryEstimate(rows_read_ahead=8_000_000)  # with less, a file or a frame is read row by row
 _SLOW_BLOCK = 2**21  # numbers on the left of a tile that is no matrix product, so that Ctrl-C is prompt
 
 
 class Plan(NamedTuple):
     resident: MemoryEstimate  # held throughout a fit
-    working: MemoryEstimate  # the least beside that
+    working: MemoryEstimate  # the least that its largest stage takes beside that
+
+
+def _copied_entry(rows: Table) -> int:
+    """The bytes for each number of a copy. Sparse chunks exist twice while they are joined."""
+    return 28 if rows.layout.storage == "sparse" else 8
 
 
 def copy_of(rows: Table) -> MemoryEstimate:
-    """The memory for a copy of the rows. Sparse chunks exist twice while they are joined."""
-    entry = 28 if rows.layout.storage == "sparse" else 8
-    return MemoryEstimate(copied_rows=rows.entries(max(1, rows.count)) * entry + 8 * rows.count)
+    """The memory for a copy of the rows."""
+    return MemoryEstimate(copied_rows=rows.entries(max(1, rows.count)) * _copied_entry(rows) + 8 * rows.count)
 
 
 def packed(rows: Table, count: int) -> MemoryEstimate:
@@ -43,7 +48,7 @@ def _sums(width: int) -> MemoryEstimate:
 
 
 def leaves_most_columns_empty(rows: Table) -> bool:
-    """Whether few columns are in use, as with hashed features. A summary then covers only those."""
+    """Whether few columns are in use, as with hashed features. A `Summary` then covers only those."""
     return rows.layout.width > 2**16 and rows.layout.width > 8 * rows.entries(max(1, rows.count))
 
 
@@ -71,9 +76,8 @@ def tile_plan(
     per_row = MemoryEstimate(
         tiles=strip, tile_products=32 * columns, centred_sparse_columns=SPARSE_ENTRY * filled
     )
-    fixed = MemoryEstimate(gram_products=8 * rows.count * (columns + 8) * mirrored) + 2 * summed * _sums(
-        columns
-    )
+    fixed = MemoryEstimate(gram_products=8 * rows.count * (columns + 8) * mirrored)
+    fixed += 2 * summed * _sums(columns)
     if kernel is not None and kernel.function in ("laplacian", "chi2") and rows.layout.storage == "dense":
         return ChunkPlan(rows, per_row, fixed, longest=_SLOW_BLOCK // rows.layout.width)
     return ChunkPlan(rows, per_row, fixed)
@@ -110,7 +114,7 @@ def validation_memory(domains: Sequence[Table]) -> MemoryEstimate:
 
 
 class Eigenproblem(NamedTuple):
-    """The two routes to the spectrum of one domain's Gram matrix."""
+    """Memory estimates for the two routes to the spectrum of one domain's Gram matrix: dense and Krylov."""
 
     rows: Table
 
@@ -132,26 +136,26 @@ class Eigenproblem(NamedTuple):
         routes = [self.dense(self.rows.count if function else count)]
         if least_capacity(0 if function else count, block) + block <= self.rows.count:
             routes.append(self.krylov(block, 6 * block if function else least_capacity(count, block)))
-        return min(routes, key=lambda need: need.size) + self.tiles(block)
+        return min(routes, key=lambda memory: memory.size) + self.tiles(block)
 
 
 def least_capacity(count: int, block: int) -> int:
     return count + count // 2 + 3 * block
 
 
-def exact_fit(target: Table, sources: Sequence[Table], asked: int, need: str) -> Plan:
-    count, spanned = min(asked, target.count), [target, *(sources if need != "scores" else ())]
+def exact_fit(target: Table, sources: Sequence[Table], asked: int, source_extent: str) -> Plan:
+    count, spanned = min(asked, target.count), [target, *(sources if source_extent != "scores" else ())]
     resident = MemoryEstimate(
         scores_and_coefficients=sum(8 * rows.count * (5 * count + 8) for rows in spanned), maps=64 * count**2
     )
     for rows in spanned:  # the model's own copy is not counted
-        resident += ((rows is not target and need == "axes") + rows.is_remote) * copy_of(
-            rows if rows.is_remote else rows.without_zero_weights()
-        )
-    own, *others = (Eigenproblem(rows.without_zero_weights()) for rows in spanned)
-    stages = [own.least(count), *(problem.least(asked, function=need == "all") for problem in others)]
-    if need == "all" and not sources:  # a function of the only domain
-        stages.append(own.least(asked, function=True))
+        copies = (rows is not target and source_extent == "axes") + rows.is_remote
+        resident += copies * copy_of(rows if rows.is_remote else rows.without_zero_weights())
+    on_target, *others = (Eigenproblem(rows.without_zero_weights()) for rows in spanned)
+    stages = [on_target.least(count)]
+    stages += [problem.least(asked, function=source_extent == "all") for problem in others]
+    if source_extent == "all" and not sources:  # a function of the only domain
+        stages.append(on_target.least(asked, function=True))
     stages += [2 * tile_plan(rows, count, summed=True).least() for rows in (target, *sources)]
     if target.layout.storage == "sparse":
         stages.append(together(map(copy_of, spanned)))
@@ -217,8 +221,8 @@ def probing(probes: Sequence[Table], size: int) -> MemoryEstimate:
     return matrices + in_turn(*(chunk_of(rows, REPORT_ROWS) for rows in probes))
 
 
-def late_source(rows: Table, directions: int, exact: bool) -> MemoryEstimate:
-    """What a source that is added later holds beyond its own fit, for so many of the target's directions."""
+def added_source(rows: Table, directions: int, exact: bool) -> MemoryEstimate:
+    """The memory that an added source takes beyond its own fit, for so many of the target's directions."""
     if exact:
         return MemoryEstimate(scores_and_coefficients=40 * rows.count * directions)
     return MemoryEstimate(images=16 * directions**2) + 2 * tile_plan(rows, directions, summed=True).least()
@@ -226,8 +230,8 @@ def late_source(rows: Table, directions: int, exact: bool) -> MemoryEstimate:
 
 def stream_step(rows: Table, support: Table) -> MemoryEstimate:
     """The memory for adding a batch to the sums. The earlier ones stay whole until it has succeeded."""
-    chunk_plan = moment_plan(rows, support.count, packed(support, support.count))
-    return MemoryEstimate(covariances=24 * support.count**2) + chunk_plan.least() + 2 * chunk_of(rows, 64)
+    plan = moment_plan(rows, support.count, packed(support, support.count))
+    return MemoryEstimate(covariances=24 * support.count**2) + plan.least() + 2 * chunk_of(rows, 64)
 
 
 def stream_solution(size: int) -> MemoryEstimate:
@@ -236,10 +240,8 @@ def stream_solution(size: int) -> MemoryEstimate:
 
 def holding_back(rows: Table, earlier: Sequence[Table], most: int) -> MemoryEstimate:
     """The memory for sampling a batch and the rows held earlier, until a stream fixes its landmarks."""
-    entry = 28 if rows.layout.storage == "sparse" else 8
-    pieces = MemoryEstimate(held_rows=entry * rows.entries(min(most, rows.count))) + together(
-        map(copy_of, earlier)
-    )
+    pieces = MemoryEstimate(held_rows=_copied_entry(rows) * rows.entries(min(most, rows.count)))
+    pieces += together(map(copy_of, earlier))
     reading = snapshot_of(rows, most) + 2 * summary_plan(rows).least()
     return MemoryEstimate(priorities=48 * (rows.count + most)) + pieces + reading
 
@@ -249,9 +251,8 @@ def snapshot_of(rows: Table, count: int) -> MemoryEstimate:
     entries = rows.entries(max(1, min(count, rows.count)))
     again = 16 * (rows.layout.storage == "sparse") + 16 * rows.is_remote
     ahead = 0 if rows.in_memory or rows.is_remote else max(2**22, 2 * entries)
-    return MemoryEstimate(copied_rows=again * entries + ahead) + chunk_of(
-        rows, 1 + 2**15 * min(count, rows.count) // max(1, entries)
-    )
+    chunk = chunk_of(rows, 1 + 2**15 * min(count, rows.count) // max(1, entries))
+    return MemoryEstimate(copied_rows=again * entries + ahead) + chunk
 
 
 def stored_covariances(source: int, target: int, rows: int) -> MemoryEstimate:
@@ -274,13 +275,11 @@ def bures(samples: Sequence[Table], in_input_space: bool) -> Plan:
     source, target = samples
     if in_input_space:
         width = source.layout.width
-        chunk_plans = (
+        plans = (
             moment_plan(rows, width, MemoryEstimate(unit_vectors=8 * width * (width + 48)))
             for rows in samples
         )
-        working = in_turn(*(chunk_plan.least() for chunk_plan in chunk_plans)) + MemoryEstimate(
-            covariance=8 * width**2
-        )
+        working = in_turn(*(plan.least() for plan in plans)) + MemoryEstimate(covariance=8 * width**2)
         return Plan(
             MemoryEstimate(covariances=24 * width**2),
             in_turn(working, MemoryEstimate(roots=8 * width * (5 * width + 128))),
@@ -299,7 +298,6 @@ def roots(samples: Sequence[Table]) -> MemoryEstimate:
     width = samples[0].layout.width
     height = min(width, 2 * max(rows.count for rows in samples))  # each chunk or block adds a row
     stacked = min(ROOT_ROWS, max(rows.count for rows in samples)) + 32
-    reading = in_turn(*(chunk_of(rows, ROOT_ROWS) for rows in samples)) + MemoryEstimate(
-        dense_rows=32 * stacked * width
-    )
+    reading = in_turn(*(chunk_of(rows, ROOT_ROWS) for rows in samples))
+    reading += MemoryEstimate(dense_rows=32 * stacked * width)
     return reading + MemoryEstimate(QR_factors=48 * height * width, singular_vectors=48 * height**2)

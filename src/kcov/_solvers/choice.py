@@ -49,7 +49,7 @@ def _plan(request: Request, linear: bool) -> Plan:
     if request.solver == "exact":
         parts = [[rows] for rows in request.sources] or [[]]  # they are aligned one at a time
         plans = [
-            planner.exact_fit(request.target, part, request.count, request.source_memory) for part in parts
+            planner.exact_fit(request.target, part, request.count, request.source_extent) for part in parts
         ]
         return Plan(in_turn(*(plan.resident for plan in plans)), in_turn(*(plan.working for plan in plans)))
     return planner.landmark_fit(
@@ -66,35 +66,35 @@ def least_room(request: Request) -> MemoryEstimate:
 def require_room(
     requests: list[Request], *other_stages: MemoryEstimate, beside: MemoryEstimate | None = None
 ) -> None:
-    """Refuse at once what cannot be done, with a size that will do for all of it."""
+    """Refuse requests that are over the budget before any work, and quote one that will do for them all."""
     for rows in requests[0].domains:
         require_two_rows(rows)
 
-    def need(**changes: Any) -> MemoryEstimate:
-        needs = [least_room(replace(request, **changes)) for request in requests]
-        return in_turn(*needs, *other_stages) + (beside or MemoryEstimate())
+    def memory(**changes: Any) -> MemoryEstimate:
+        estimates = [least_room(replace(request, **changes)) for request in requests]
+        return in_turn(*estimates, *other_stages) + (beside or MemoryEstimate())
 
-    require_with_advice(requests[0], need)
+    require_with_advice(requests[0], memory)
 
 
-def require_with_advice(request: Request, need: Callable[..., MemoryEstimate]) -> None:
-    """Refuse what does not fit, and advise what would. `need` takes changes to `solver` and `landmarks`."""
+def require_with_advice(request: Request, memory: Callable[..., MemoryEstimate]) -> None:
+    """Refuse what does not fit, and advise what would. `memory` takes changes to `solver` and `landmarks`."""
 
     def ways_out() -> Iterator[tuple[str, MemoryEstimate]]:
         if exact := request.solver == "exact":
-            yield 'use solver="landmarks"', need(solver="landmarks")
+            yield 'use solver="landmarks"', memory(solver="landmarks")
         for count in smaller_counts(landmark_count(request), max(32, request.count)):
             advice = 'use solver="landmarks" with' if exact else "use fewer landmarks, as with"
-            yield f"{advice} landmarks={count}", need(solver="landmarks", landmarks=count)
+            yield f"{advice} landmarks={count}", memory(solver="landmarks", landmarks=count)
 
-    if (asked := need()).size > (spare := request.job.spare):
+    if (asked := memory()).size > (spare := request.job.spare):
         request.job.require(
             asked, f"the {request.solver} solver on these rows", first_within(ways_out(), spare)
         )
 
 
 def validated(request: Request) -> Request:
-    """The request with its rows checked and its kernel settled."""
+    """The request after the validation pass, with its rows checked and its kernel resolved."""
     kernel, domains, _ = validation_pass(request.kernel, request.domains, request.seed, request.job)
     return replace(request, kernel=kernel, domains=domains)
 

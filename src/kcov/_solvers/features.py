@@ -74,7 +74,7 @@ def linear_features(kernel: Kernel, width: int) -> Features:
 
 
 def landmark_samples(request: Request) -> tuple[list[Rows], list[Rows]]:
-    """The candidates, the target's first, and a sample of each domain to judge the landmarks on."""
+    """The candidate landmarks, the target's first, and a sample of each domain to test the landmarks on."""
     probes = [rows.covering_sample(REPORT_ROWS, request.seed + 1) for rows in request.domains]
     if isinstance(request.landmarks, Rows):
         return [request.landmarks], probes
@@ -96,7 +96,7 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
     candidates, probes = landmark_samples(request)
     kernel, seed, most = request.kernel, request.seed, landmark_count(request)
     count, spanned = request.count, len(request.spanned)
-    ceiling = 10 * request.rho if request.rho and request.source_memory == "all" else np.inf
+    ceiling = 10 * request.rho if request.rho and request.source_extent == "all" else np.inf
     split, arrived = len(candidates), planner.fetched(candidates + probes)
 
     def build(*samples: Rows, job: Job) -> tuple[Features, list[float]]:
@@ -119,7 +119,7 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
         smallest = min(ceiling, *(report.smallest for report in reports[-spanned:]))
         scale = max(report.scale for report in reports[-spanned:])
         # The round-off in a whitened moment, per unit of epsilon.
-        noise = max(report.spread for report in reports) * float(np.vdot(whitening, whitening))
+        noise = max(report.variance for report in reports) * float(np.vdot(whitening, whitening))
         if kernel.single and noise * kernel.epsilon < 0.03 * smallest and smallest > SINGLE_RANGE * scale:
             support = support.converted(kernel)
         whiten_tiles = not support.kernel.single and noise * EPSILON > 1e-7 * smallest
@@ -135,7 +135,7 @@ def _not_empty(indices: Array) -> Array:
 
 
 def _orthonormalise(landmarks: Batch) -> tuple[Batch, Array]:
-    """The landmarks that the others do not explain to round-off, and their inverse Cholesky factor."""
+    """The landmarks that are linearly independent beyond round-off, and their inverse Cholesky factor."""
     gram = landmarks.against(landmarks)
     lengths = np.sqrt(np.maximum(gram.diagonal(), np.finfo(np.float64).tiny))
     gram /= lengths
@@ -154,20 +154,20 @@ def _orthonormalise(landmarks: Batch) -> tuple[Batch, Array]:
 class _Report:
     captured: float
     smallest: float  # the variance along the last axis asked for
-    spread: float  # the mean variance of k(x, landmark)
+    variance: float  # the mean variance of k(x, landmark)
     scale: float
 
 
-def _probe(support: Batch, whitening: Array, batch: Batch, shares: Array, count: int) -> _Report:
-    """How well the landmarks serve one domain, from a sample with these normalised weights."""
+def _probe(support: Batch, whitening: Array, batch: Batch, weights: Array, count: int) -> _Report:
+    """How much of one domain's variance the landmarks capture, from a sample with normalised weights."""
     gram = batch.against(batch)
-    scale = float(shares @ gram.diagonal())
-    total = scale - float(shares @ gram @ shares)
+    scale = float(weights @ gram.diagonal())
+    total = scale - float(weights @ gram @ weights)
     features = batch.against(support)
-    features -= shares @ features
-    spread = float(shares @ np.einsum("ij,ij->i", features, features)) / support.count
+    features -= weights @ features
+    variance = float(weights @ np.einsum("ij,ij->i", features, features)) / support.count
     multiply_by_upper(features, whitening)
     gram = features @ features.T
-    centre_in_place(gram, shares)
+    centre_in_place(gram, weights)
     captured = min(1.0, float(gram.trace()) / total) if total > 1e-12 * scale else 1.0
-    return _Report(captured, float(top_pairs(gram, count)[0][-1]), spread, scale)
+    return _Report(captured, float(top_pairs(gram, count)[0][-1]), variance, scale)

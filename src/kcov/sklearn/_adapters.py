@@ -8,16 +8,17 @@ from sklearn.utils.validation import check_is_fitted
 from .._api import aligners
 from .._api.growing import resumed
 from .._api.locks import lock_of
+from .._io import format1
 from .._runtime import checks
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
 from .._typing import Data
-from ._base import FITTING, Estimator, target_weights, wrapping
+from ._base import FITTING, Estimator, weights_if_any, wrapping
 from ._stack import computed, empty_like, marked
 
 
 class _NoStreamError(ValueError, AttributeError):
-    """Hides `partial_fit` where no stream can go on, as scikit-learn calls it if `hasattr` finds it."""
+    """The error that hides `partial_fit` from `hasattr`, and so from scikit-learn, if no stream can go on."""
 
 
 class _WhereAStreamGoesOn:
@@ -37,7 +38,7 @@ class _Adapter(Estimator):
     __metadata_request__fit = __metadata_request__partial_fit = FITTING
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"center": False} | state)  # pickles of format 1 have no such setting
+        super().__setstate__(format1.ALIGNER_SETTINGS | state)
 
     @property
     def _n_features_out(self) -> int:
@@ -77,7 +78,7 @@ class _Adapter(Estimator):
     def partial_fit(
         self, X: Data, y: Data = None, *, sample_domain: Data | None = None, sample_weight: Data | None = None
     ) -> Self:
-        """Add a batch with rows of either domain or both. Without `sample_domain`, all are target rows."""
+        """The transformer, with a batch added. Without `sample_domain`, all its rows are the target's."""
         with self._whole_or_not_at_all():
             model, first = self._new_model(), not hasattr(self, "model_")
             if first and self.separate_sources:
@@ -88,18 +89,16 @@ class _Adapter(Estimator):
             model._state, weights = None if first else self.model_._state, stack.weights(sample_weight)
             for name, mask in stack.domains(self._separate):
                 indices = marked(mask)
-                own = None if weights is None or not weights[indices].any() else weights[indices]
-                if weights is None or own is not None or name == "target":
-                    with reserving(
-                        stack.row_numbers(indices)
-                        + MemoryEstimate(weights=16 * stack.count * (own is not None))
-                    ):
-                        model.partial_fit(stack.part(indices), name, sample_weight=own)
+                batch_weights = weights_if_any(weights, indices)
+                if weights is None or batch_weights is not None or name == "target":
+                    held = MemoryEstimate(weights=16 * stack.count * (batch_weights is not None))
+                    with reserving(stack.row_numbers(indices) + held):
+                        model.partial_fit(stack.part(indices), name, sample_weight=batch_weights)
             self.model_ = model
         return self
 
     def add_domain(self, X: Data, sample_domain: float, *, sample_weight: Data | None = None) -> Self:
-        """Align a further source, whose id is `sample_domain`, after a fit with `separate_sources`."""
+        """The transformer, with a further source of id `sample_domain`. It needs `separate_sources`."""
         check_is_fitted(self, "model_")
         if not self._separate:
             raise ValueError(
@@ -122,8 +121,10 @@ class _Adapter(Estimator):
                     self.model_.fit(*domains, **arguments)
                 del source, target, domains, arguments
                 for name in self._further:
-                    weights = target_weights(stack.weights(sample_weight), own := marked(stack.ids == name))
-                    self.model_.add_domain(stack.part(own), name, sample_weight=weights)
+                    weights = weights_if_any(
+                        stack.weights(sample_weight), indices := marked(stack.ids == name)
+                    )
+                    self.model_.add_domain(stack.part(indices), name, sample_weight=weights)
                 return self._applied("transform", stack) if outputs else None
             with reserving(held):
                 parts = [computed(part) for part in self.model_.fit_transform(*domains, **arguments)]

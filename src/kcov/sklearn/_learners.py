@@ -16,10 +16,9 @@ from .._learning.report import Report
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
 from .._typing import Array, Data
-from ._base import APPLYING, FITTING, Estimator, target_weights, wrapping
-from ._stack import Stack, computed, marked, plain, stretch
+from ._base import APPLYING, FITTING, Estimator, weights_if_any, wrapping
+from ._stack import SKADA_MASK, Stack, computed, marked, plain, stretch
 
-_SKADA_MASK = -1
 _CHECKED_LABELS = 4096  # for their kind; the core checks them all
 
 
@@ -42,7 +41,7 @@ class _Learner(Estimator):
         sample_weight: Data | None = None,
         labelled: Data | None = None,
     ) -> Self:
-        """Fit on the rows of all domains.
+        """The estimator, fitted on the rows of all domains.
 
         Parameters
         ----------
@@ -66,53 +65,51 @@ class _Learner(Estimator):
             source, target, arguments, held = self._split(stack, sample_domain, sample_weight)
             require_given(y, source, "y")
             y_source = self._checked(plain(y[source]))
-            if len(known := _labelled_places(stack, labelled, sample_domain)):
+            if len(known := _labelled_indices(stack, labelled, sample_domain)):
                 _require_unmasked(plain(y[known]), y_source)
                 require_given(y, known, "y")
 
-            def fitted(target: Array | slice, own: Array) -> Any:
-                extras = arguments | {"target_weight": target_weights(stack.weights(sample_weight), target)}
-                if len(own):
-                    extras |= {"X_labelled": stack.part(stretch(own)), "y_labelled": plain(y[own])}
+            def fitted(target: Array | slice, answered: Array) -> Any:
+                extras = arguments | {"target_weight": weights_if_any(stack.weights(sample_weight), target)}
+                if len(answered):
+                    extras |= {"X_labelled": stack.part(stretch(answered)), "y_labelled": plain(y[answered])}
                 return self._new_model().fit(stack.part(source), y_source, stack.part(target), **extras)
 
             with reserving(held + MemoryEstimate(labels=y_source.nbytes * y_source.flags.owndata)):
                 ids = stack.ids[known]
                 self.model_ = fitted(target, known[~np.isin(ids, self._further)])
                 self.further_models_ = {
-                    own: fitted(marked(stack.ids == own), known[ids == own]) for own in self._further
+                    name: fitted(marked(stack.ids == name), known[ids == name]) for name in self._further
                 }
-                if any(
-                    not np.array_equal(getattr(own, "classes_", ()), getattr(self.model_, "classes_", ()))
-                    for own in self.further_models_.values()
-                ):
-                    raise ValueError(
-                        "the targets' labelled rows add different classes: fit each target by itself"
-                    )
+            classes = [getattr(model, "classes_", ()) for model in self.further_models_.values()]
+            if not all(np.array_equal(other, getattr(self.model_, "classes_", ())) for other in classes):
+                raise ValueError(
+                    "the targets' labelled rows add different classes: fit each target by itself"
+                )
         return self
 
     def fit_transform(
         self, X: Data, y: Data, *, sample_domain: Data | None = None, allow_source: bool = False, **more: Data
     ) -> Data:
-        """`fit`, and return each row's coordinates as one of its own domain."""
+        """The result of `transform` on `X`, (rows, columns), after `fit` on the same rows and domains."""
         self.fit(X, y, sample_domain=sample_domain, **more)
         return self._for_output(self._by_domain("transform", X, sample_domain))
 
     def predict(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
-        """Predictions, in the rows' order. Takes the arguments of `transform`."""
+        """The predictions, (rows,) or (rows, outputs). Takes the arguments of `transform`."""
         return self._by_domain("predict", X, sample_domain)
 
     def novelty(self, X: Data, *, sample_domain: Data | None = None) -> Data:
-        """A score for each row, higher for rows that are like none of the source's."""
+        """A score for each row, (rows,), which is higher for rows that are like none of the source's."""
         return self._by_domain("novelty", X, sample_domain)
 
     def report(self) -> Report:
-        """What moved, what was corrected, and how far to trust the result."""
+        """A `Report` of what moved, what was corrected, and how far to trust the result."""
         check_is_fitted(self, "model_")
         return self.model_.report()
 
     def _to_score(self, stack: Stack, row_bytes: int) -> Data:
-        """Predictions that are no output, and so count against the budget."""
+        """The predictions for `score`, which count against the budget since they are no output."""
         with reserving(MemoryEstimate(predictions=(row_bytes + 3) * stack.count)):
             return self._applied("predict", stack)
 
@@ -137,6 +134,11 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
     separate_sources : bool, default False
         Treat each source id in `sample_domain` as a source of its own.
 
+    References
+    ----------
+    Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
+    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+
     Examples
     --------
     >>> import numpy as np, kcov
@@ -159,7 +161,7 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
         sample_weight: Data | None = None,
         labelled: Data | None = None,
     ) -> Self:
-        """As `AlignedRegressor.fit`. It copies ``classes_`` and ``adapted_`` from ``model_``."""
+        """The classifier, fitted as by `AlignedRegressor.fit`, with ``classes_`` and ``adapted_`` set."""
         super().fit(X, y, sample_domain=sample_domain, sample_weight=sample_weight, labelled=labelled)
         self.classes_, self.adapted_ = self.model_.classes_, self.model_.adapted_
         return self
@@ -167,13 +169,13 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
     def predict_proba(
         self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False
     ) -> Data:
-        """Probabilities, with a column for each of ``classes_``."""
+        """Each class's probability, (rows, classes), in the order of ``classes_``."""
         return self._by_domain("predict_proba", X, sample_domain)
 
     def decision_function(
         self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False
     ) -> Data:
-        """A score for each class, or for two classes the log odds of the second."""
+        """A score for each class, (rows, classes). For two classes, the second's log odds, (rows,)."""
         return self._by_domain("decision_function", X, sample_domain)
 
     def score(
@@ -212,6 +214,11 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
     separate_sources : bool, default False
         Treat each source id in `sample_domain` as a source of its own.
 
+    References
+    ----------
+    Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, for ridge regression and its
+    leave-one-out errors.
+
     Examples
     --------
     >>> import numpy as np, kcov
@@ -231,7 +238,7 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
     def predict_interval(
         self, X: Data, coverage: float = 0.9, *, sample_domain: Data | None = None
     ) -> tuple[Data, Data]:
-        """The lower and the upper ends of intervals that hold each true value with probability `coverage`."""
+        """The intervals' lower and upper ends, each shaped like `predict`, for this `coverage`."""
 
         def both_ends(model: Any, rows: Data, domain: Any) -> Data:
             lower, upper = map(computed, model.predict_interval(rows, coverage, domain))
@@ -259,7 +266,7 @@ class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
         return float(r2_score(truth, foreign.as_numpy(predicted), sample_weight=stack.weights(sample_weight)))
 
 
-def _labelled_places(stack: Stack, labelled: Data | None, sample_domain: Data | None) -> Array:
+def _labelled_indices(stack: Stack, labelled: Data | None, sample_domain: Data | None) -> Array:
     if labelled is None or sample_domain is None:
         return np.empty(0, np.intp)
     mask = stack.column(labelled, "labelled")
@@ -269,7 +276,7 @@ def _labelled_places(stack: Stack, labelled: Data | None, sample_domain: Data | 
 
 
 def _require_unmasked(y_labelled: Array, y_source: Array) -> None:
-    masked = (y_labelled != y_labelled) | ((y_labelled == _SKADA_MASK) & ~np.any(y_source == _SKADA_MASK))
+    masked = (y_labelled != y_labelled) | ((y_labelled == SKADA_MASK) & ~np.any(y_source == SKADA_MASK))
     if masked.all():
         raise ValueError(
             f"y is {y_labelled.flat[0]} in every labelled row, which is how skada masks target labels: "
