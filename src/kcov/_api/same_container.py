@@ -135,6 +135,7 @@ def _holding(X: Data, values: Data, keeps_type: bool) -> Data:
     """The values in a container like `X`. Those of a file stay a NumPy or CSR array."""
     if foreign.is_instance(X, "anndata", "AnnData"):
         notes = {name: dict(getattr(X, name)) for name in ("uns", "obsm", "varm", "obsp", "varp", "layers")}
+        notes["layers"].pop(None, None)  # newer versions of anndata list X itself there
         return type(X)(values, X.obs.copy(), X.var.copy(), raw=X.raw, **notes)
     if foreign.is_tensor(X) and not chunks.is_sparse(values):
         import torch
