@@ -66,7 +66,8 @@ class _DomainScorer:
 
 def _is_unlabelled(y: Array, classes: Array | None) -> Array:
     """Whether each row's `y` is only a mask, (rows,)."""
-    masked = np.vectorize(is_missing, otypes=[bool])(y)
+    with np.errstate(invalid="ignore"):  # Python 3.14 can set that flag when it compares a NaN
+        masked = np.vectorize(is_missing, otypes=[bool])(y)
     if classes is not None and SKADA_MASK not in classes.tolist():
         masked[~masked] = y[~masked] == SKADA_MASK
     return masked.any(axis=tuple(range(1, y.ndim)))
