@@ -1,5 +1,6 @@
 """The ways in which people hold data. A maker takes an array and an empty folder, and may skip the test."""
 
+from itertools import cycle
 from math import gcd
 
 import numpy as np
@@ -173,3 +174,19 @@ COLUMNS = TEXT_COLUMNS | {
     "tensor": tensor,
     "tensor with gradient": lambda y, _: tensor(y.astype(float)).requires_grad_(),
 }
+
+
+def partners(kind, makers):
+    """The kinds among `makers` to try beside this one.
+
+    Tensors meet only tensors. CI has PyTorch where few other containers are, so a mixed pair may never run.
+    """
+    return [name for name in makers if ("tensor" in name) == ("tensor" in kind)]
+
+
+# Every kind of table beside one kind of column, which also reaches every kind of column.
+PAIRS = [
+    pair
+    for kind in ("array", "tensor")
+    for pair in zip(partners(kind, TABLES), cycle(partners(kind, COLUMNS)))
+]

@@ -1,6 +1,5 @@
 """One small model of each kind. Run this with a new folder's path to write the fixtures of a new format."""
 
-import contextlib
 import re
 import sys
 import warnings
@@ -77,9 +76,12 @@ def behaviour(model):
     seen = {name: np.array(str(np.asarray(getattr(model, name)).tolist())) for name in names}
     if isinstance(model, kcov.AlignedClassifier):
         seen |= {domain: model.predict_proba(X, domain) for domain in ("source", "target")}
-        with contextlib.suppress(ValueError):  # format 1 has none of these
+        try:
             seen |= {"novelty": model.novelty(X), "report": np.array(str(model.report()))}
             seen |= {"coordinates": model.transform(X, "source")}
+        except ValueError as error:
+            if "fitted by an earlier kcov" not in str(error):  # format 1 has none of these
+                raise
     elif isinstance(model, kcov.AlignedRegressor):
         seen |= {domain: np.array(model.predict_interval(X, 0.5, domain)) for domain in ("source", "target")}
         seen |= {"novelty": model.novelty(X), "report": np.array(str(model.report()))}

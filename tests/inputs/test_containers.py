@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
-from containers import COLUMNS, TABLES, anndata, backed
+from containers import COLUMNS, TABLES, anndata, backed, partners
 from support import METHODS, aligner, assert_close, domains
 from tensors import cuda
 
@@ -23,7 +23,9 @@ def test_random_fits_agree_with_plain_arrays(seed, kind, hold):
     settings = {"kernel": random.choice(["rbf", "laplacian", "poly", "linear"]), "landmarks": 40}
     model = aligner(random.choice(METHODS), 2, solver=random.choice(["exact", "landmarks"]), **settings)
     expected = model.fit_transform(Xs, Xt, source_weight=weights)
-    other, column = (random.choice([k for k in kinds if k != "list"]) for kinds in (TABLES, COLUMNS))
+    other, column = (
+        random.choice([k for k in partners(kind, kinds) if k != "list"]) for kinds in (TABLES, COLUMNS)
+    )
     source, target = hold(TABLES[kind], Xs), hold(TABLES[other], Xt)
     outputs = model.fit_transform(source, target, source_weight=hold(COLUMNS[column], weights))
     outputs, tolerance = tuple(map(np.asarray, outputs)), 1e-3 if dtype == np.float32 else 1e-7

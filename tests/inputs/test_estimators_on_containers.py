@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from containers import COLUMNS, TABLES, pandas
+from containers import COLUMNS, PAIRS, TABLES, pandas
 from support import assert_close
 
 import kcov
@@ -18,8 +18,6 @@ X = random.normal(size=(80, 3)) + (DOMAIN < 0)[:, None] / 2
 Y, WEIGHTS = (X[:, 0] + X[:, 1] > 0).astype(int), random.integers(1, 4, 80)
 SOURCE, TARGET = DOMAIN > 0, DOMAIN < 0
 LEARNERS = ["AlignedClassifier", "AlignedRegressor"]
-# Every kind of table beside one kind of column, which also reaches every kind of column.
-PAIRS = list(zip(TABLES, itertools.cycle(COLUMNS)))
 
 
 @pytest.mark.filterwarnings("ignore:X has feature names")

@@ -218,14 +218,20 @@ def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_pat
         except ValueError as error:
             refusals.append(str(error))
 
+    def attempt_in_little_memory():
+        model, peak = traced_peak(attempt)
+        assert peak < 20e6
+        return model
+
     for _ in range(40):
-        path.write_bytes(damage(original.read_bytes(), random))
+        path.write_bytes(content := damage(original.read_bytes(), random))
+        # Tracing makes a load five times as slow, so it is for the files that can claim a huge size.
+        may_boast = damage is with_flipped_bytes or b"100000000" in content
         signal.alarm(20)  # ends the process
         try:
-            model, peak = traced_peak(attempt)
+            model = attempt_in_little_memory() if may_boast else attempt()
         finally:
             signal.alarm(0)
-        assert peak < 20e6
         if model is not None:
             assert all(
                 v.dtype.kind == "U" or np.isfinite(v).all() for v in saved_models.behaviour(model).values()

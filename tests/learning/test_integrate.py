@@ -4,7 +4,7 @@ import doctest
 
 import numpy as np
 import pytest
-from containers import COLUMNS, TABLES
+from containers import COLUMNS, PAIRS, TABLES
 from support import assert_close, budget_that_would_do
 from tensors import cuda, home
 
@@ -127,11 +127,11 @@ def test_categories_become_indicators_after_the_numbers():
 
 
 @pytest.mark.filterwarnings("ignore:.*paired with it by position")
-@pytest.mark.parametrize(("turn", "kind"), list(enumerate(TABLES)))
-def test_every_container_gives_the_same(turn, kind, tmp_path):
+@pytest.mark.parametrize(("kind", "column_kind"), PAIRS)
+def test_every_container_gives_the_same(kind, column_kind, tmp_path):
     X, batches, *_ = drawn([[20, 20], [20, 20]], width=4)
     (tmp_path / "batches").mkdir()
-    column = list(COLUMNS.values())[turn % len(COLUMNS)](batches.astype(float), tmp_path / "batches")
+    column = COLUMNS[column_kind](batches.astype(float), tmp_path / "batches")
     assert_close(np.asarray(kcov.integrate(TABLES[kind](X, tmp_path), column)), kcov.integrate(X, batches))
 
 
