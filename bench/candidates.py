@@ -21,6 +21,7 @@ from .suite import Task
 
 PAPER_SETS = ("COIL20", "SURF", "Reuters", "20-Newsgroups")
 _GENERATED = tuple(f"generated-{seed}" for seed in range(8))
+_TEXTS = tuple(f"generated-text-{seed}" for seed in range(4))
 _ALONG = "generated-along-the-classes"
 _HARD_FAMILIES = (
     made_shifts.along_the_classes,
@@ -53,12 +54,16 @@ def _tasks(folder: Path, data: str, learner: str) -> Iterator[tuple[str, Task, b
     if data in PAPER_SETS:
         builders = list(tasks.all_tasks()[data].values())
         for build in builders[:: _NEWSGROUP_STEP if len(builders) > 100 else 1]:
-            yield "paper", Task(*build(), False, False), True
+            yield "paper", (task := Task(*build(), False, False)), True
+            for seed in range(2) if data == "Reuters" else range(data == "20-Newsgroups"):
+                yield from (("paper-skewed", own, None) for own in _skewed(task, seed))
     elif data.startswith("large-"):  # cut short, as only their kind of shift is wanted
         path = folder / "large" / f"{data.removeprefix('large-')}.npz"
         for kind, known in zip(tables.KINDS, (None, False), strict=True):
             cut = tables.tasks(path, kind, most_pairs=6, most_rows=_LARGE_ROWS)
             yield from (("table", task, known) for task in cut if task.regression == regression)
+    elif data in _TEXTS:
+        yield from (("made", *made) for made in made_shifts.new_topics(_TEXTS.index(data)))
     elif data == _ALONG:
         yield from (("made", *made) for family in _HARD_FAMILIES for made in family())
     elif data in _GENERATED:
@@ -68,6 +73,12 @@ def _tasks(folder: Path, data: str, learner: str) -> Iterator[tuple[str, Task, b
             known = _NEEDS_CORRECTING.get(kind.removeprefix("regression-"))
             yield from ((kind, task, known) for task in suite.tasks(folder / f"{data}.npz", kind))
         yield from (("made", *made) for made in made_shifts.on_real_rows(folder / f"{data}.npz", regression))
+
+
+def _skewed(task: Task, seed: int) -> Iterator[Task]:
+    """The target with one of its two classes thinned to a tenth. The seed picks which."""
+    thinned = task.y_target == np.unique(task.y_target)[(seed + len(task.y_target)) % 2]
+    yield task.keeping(~thinned | (np.random.default_rng(seed + 1).random(len(thinned)) < 0.1))
 
 
 def _record(data: str, kind: str, task: Task, needs_correcting: bool | None) -> Record:
@@ -122,6 +133,6 @@ def records(folder: Path, cache: Path, learner: str) -> list[Record]:
     cache.mkdir(parents=True, exist_ok=True)
     sets = [path.stem for path in sorted(folder.glob("*.npz"), key=lambda path: -path.stat().st_size)]
     sets += [f"large-{path.stem}" for path in sorted(folder.glob("large/*.npz"))]
-    sets += [*(*PAPER_SETS, _ALONG) * (learner == "classifier"), *_GENERATED]
+    sets += [*(*PAPER_SETS, _ALONG, *_TEXTS) * (learner == "classifier"), *_GENERATED]
     with ProcessPoolExecutor() as pool:
         return [own for part in pool.map(partial(_records, folder, cache, learner), sets) for own in part]

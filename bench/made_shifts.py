@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
+from sklearn.preprocessing import normalize
 
 from . import suite
 from .suite import Task
@@ -270,3 +271,44 @@ def handfuls() -> Iterator[Made]:
         X = random.normal(size=(len(y), width)) + 3 * random.normal(size=(classes, width))[y] / np.sqrt(width)
         offset = 4 * random.normal(size=width) * (drifted := turn % 4 == 0)
         yield Task(X[:count], y[:count], X[count:] + offset, y[count:], False, False), drifted
+
+
+def _documents(topics: np.ndarray, length: float, random: Generator) -> np.ndarray:
+    """The logs of counts that are drawn from each row's word frequencies."""
+    return np.log1p(random.poisson(topics * random.lognormal(np.log(length), 0.5, (len(topics), 1))))
+
+
+def new_topics(seed: int) -> Iterator[Made]:
+    """Text whose classes are made of topics. The target's are mostly other ones, as in another corpus."""
+    random = np.random.default_rng([5, seed])
+    for turn in range(24):
+        width, count, classes = 1500, random.integers(300, 600), random.choice([2, 2, 2, 3, 4])
+        common = 1 / (20 + np.arange(width))
+
+        def vocabulary(size: int, sparsity: float) -> np.ndarray:
+            words = common**0.5 * random.gamma(sparsity, size=(size, 1500))  # noqa: B023
+            return words / words.sum(axis=1, keepdims=True)
+
+        topics = random.integers(1, 4)  # of each class in each domain
+        y, moved = random.integers(classes, size=2 * count), np.arange(2 * count) >= count
+        moved &= random.random(2 * count) < (0 if turn % 6 == 0 else random.choice([0.7, 1, 1]))
+        topic = (y * 2 + moved) * topics + random.integers(topics, size=2 * count)
+        # A class's words lean to one of its topics or another, and a writer's style cuts across them all.
+        own = (
+            vocabulary(classes, 0.1)[y]
+            * random.gamma(random.choice([0.7, 3]), size=(topic.max() + 1, width))[topic]
+        )
+        parts = (
+            own,
+            vocabulary(topic.max() + 1, 0.03)[topic],
+            vocabulary(8, 0.1)[random.integers(8, size=2 * count)],
+        )
+        sizes = random.uniform([0.04, 0.05, 0.02], [0.2, 0.3, 0.2]) * random.gamma(2, 0.5, (2 * count, 3))
+        words = common / common.sum() + sum(
+            size[:, None] * part / part.sum(axis=1, keepdims=True)
+            for size, part in zip(sizes.T, parts, strict=True)
+        )
+        X = _documents(words, random.uniform(40, 90), random)
+        X = normalize(X * np.log(2 * count / (1 + (X > 0).sum(axis=0))))
+        task = Task(X[:count], y[:count], X[count:], y[count:], False, True)
+        yield from ((own, None) for own in suite.varied(task, ("natural", "skewed")[turn % 4 == 1], random))

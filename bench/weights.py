@@ -25,7 +25,15 @@ from .candidates import Record, cache_for, records
 
 _FILE = Path(__file__).parents[1] / "src/kcov/_learning/slopes.json"
 # Of each set's tasks of that kind, or of a set by its name.
-_KIND_WEIGHTS = {"natural": 2, "regression": 2, "unshifted": 2, "table": 4, "paper": 20, "Reuters": 100}
+_KIND_WEIGHTS = {
+    "natural": 2,
+    "regression": 2,
+    "unshifted": 2,
+    "table": 4,
+    "paper": 20,
+    "paper-skewed": 8,
+    "Reuters": 100,
+}
 _MOST_WARNINGS = 0.19  # of the tasks with no labels
 _CLEAR_REGRET = 0.165  # which gets a warning however many do
 _REAL_PAIRS = 2  # further weight in the fit of trust, as their accuracy is the hardest to foresee
@@ -155,7 +163,10 @@ class Fitter:
         )
         shares = used * np.array(
             [
-                _KIND_WEIGHTS.get(task.data, _KIND_WEIGHTS.get(task.kind, 1)) / counts[task[:2]]
+                _KIND_WEIGHTS.get(
+                    task.data if task.kind == "paper" else task.kind, _KIND_WEIGHTS.get(task.kind, 1)
+                )
+                / counts[task[:2]]
                 for task in self.tasks
             ]
         )

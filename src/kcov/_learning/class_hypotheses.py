@@ -11,7 +11,7 @@ from .._operators.validation import validation_pass
 from .._solvers.choice import solve
 from .._typing import Array
 from .aligned_lda import ROUNDS, AlignedLDA, TargetEmbedding
-from .base import Preferences, squared_error
+from .base import stacking_evidence
 from .corrections import quantile_knots, quantiles_matched, under_mix
 from .evidence import Placement
 from .fitting import Fit
@@ -36,6 +36,7 @@ from .priors import (
     total_variation,
 )
 from .sampling import labels_of
+from .search import Preferences, squared_error
 from .steps import HOST, Steps, block_of, stepped, through
 
 _LEAST_SHARE = 0.01  # of a class's share of the source, that any mix leaves to it
@@ -120,7 +121,9 @@ class ClassHypotheses(Fit):
             calibrated(m.left_out, labels, shares, m.map.kernel.function == "linear") for m in members
         ]
         each = [head(member.left_out, HOST) for head, member in zip(self._heads, members, strict=True)]
-        errors = [squared_error(softmax(own + np.log(self.prior)), self.base.held) + 0.01 for own in each]
+        probabilities = [softmax(logits + np.log(self.prior)) for logits in each]
+        errors = [squared_error(chances, self.base.held) + 0.01 for chances in probabilities]
+        self._stacking = stacking_evidence(probabilities, self.base.held)
         self._errors, self.member_weights = (
             np.log(errors) - np.log(min(errors)),
             scipy.special.softmax(-2 * np.log(errors)),
@@ -253,7 +256,10 @@ class ClassHypotheses(Fit):
             agreeing = (reference.labels[place.nearest] == labels[self.target.subsample_indices, None]).mean(
                 axis=1
             )
+            stacking = float(self._stacking[number] if len(members) > 1 else np.log(0.5))
             figures = shared | {
+                "share of the held-out blend": stacking,
+                "that share, as far as some mix fits": (stacking + np.log(2)) * shared["some mix fits"],
                 "neighbours share a label": self.embedding.smoothness(labels),
                 "the nearest source rows agree": float(place.rows.shares() @ agreeing - shares @ shares),
                 "predicted shares miss its mix": total_variation(shares, mix),

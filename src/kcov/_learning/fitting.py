@@ -11,7 +11,7 @@ from .._operators.copies import gather
 from .._runtime.memory import MemoryEstimate
 from .._solvers.request import Request, Setup
 from .._typing import Array
-from .base import Member, Preferences, fit_base
+from .base import Member, fit_base
 from .changes import largest_changes, share_changes
 from .columns import Columns
 from .corrections import ColumnMoments, Gaps, classes_of
@@ -24,6 +24,7 @@ from .predictor import Function, NearestRows, Predictor, Term
 from .report import Diagnostics
 from .samples import Sampled, sampled, stored_alike
 from .sampling import in_memory
+from .search import Preferences
 from .sources import Joined, join_sources, source_shares
 from .steps import Affine, Steps, stepped
 from .weights import Slopes, by_hypothesis

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from .._typing import Array
-from .base import Preferences
+from .base import stacking_evidence
 from .few_shot import ResidualProcess
 from .fitting import Fit
 from .hypotheses import (
@@ -24,6 +24,7 @@ from .hypotheses import (
 from .outlook import mean_square, of_numbers
 from .predictor import Domain, Function, Predictor
 from .sampling import labels_of
+from .search import Preferences
 from .steps import Steps, block_of, through
 from .weights import Slopes, by_hypothesis
 
@@ -55,17 +56,17 @@ class RegressorFit(Fit):
             FEW_COLUMNS: np.outer([1, 1], gaps.outlying()),
         }
         corrections = {own: (gaps.undone(*shares),) * own.corrects for own, shares in self.undone.items()}
-        indices = {own: self.placed(reference, steps + view) for own, steps in corrections.items()}
-        shift = self.shift_figures(reference, indices[NOTHING], indices[GAINS])
+        placements = {own: self.placed(reference, steps + view) for own, steps in corrections.items()}
+        shift = self.shift_figures(reference, placements[NOTHING], placements[GAINS])
         shift["size of the gains"] = float(
             np.log(np.sum(gaps.log_gain**2) / max(1, len(gaps.columns)) + 0.01)
         )
         source, found = block_of(self.source.subsample.data, columns.movable), []
         allowed = {"none": [NOTHING], "centre": [OFFSETS], "standardise": [GAINS]}.get(
-            self.correction, list(indices)
+            self.correction, list(placements)
         )
         for hypothesis in allowed:
-            place, steps = indices[hypothesis], corrections[hypothesis]
+            place, steps = placements[hypothesis], corrections[hypothesis]
             cells = block_of(through(columns.winsorise + steps, self.target.subsample.data), columns.movable)
             outside = (cells < np.fmin.reduce(source)) | (cells > np.fmax.reduce(source))
             figures = {
@@ -76,7 +77,7 @@ class RegressorFit(Fit):
                 "cells lie outside the source's range": float(
                     np.log(outside.sum() / max(1, outside.size) + 4 / len(source))
                 ),
-                "size of the correction": reference.displacement(place, indices[NOTHING]),
+                "size of the correction": reference.displacement(place, placements[NOTHING]),
             }
             found += self._members(hypothesis, steps, figures, shift)
         return found
@@ -98,9 +99,13 @@ class RegressorFit(Fit):
             float(np.log(mean_square(scores[0] - scores[-1], shares) / usual + 0.1)),
             min(m.error for m in members),
         )
-        found = []
+        found, stacking = [], stacking_evidence([member.left_out for member in members], held)
         for place, (member, function, own) in enumerate(zip(members, functions, scores, strict=True)):
             more = {"members disagree": apart, "held-out error": float(np.log(member.error / best))}
+            more["share of the held-out blend"] = float(stacking[place])
+            more["that share, as far as some mix fits"] = (
+                float(stacking[place] + np.log(2)) * figures["some mix fits"]
+            )
             more |= {"linear": 1.0, "members disagree, for the linear one": apart} if place else {}
             found.append(
                 Candidate(hypothesis, steps, function, own, with_context(hypothesis, figures | more, shift))

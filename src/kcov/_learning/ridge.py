@@ -178,33 +178,55 @@ def _iterated(request: Request, rows: Rows, outputs: int, held: Array, penalty: 
         return Ridge(_kernel_map(support, coefficients, spectrum.gram.means @ coefficients - mean), alone)
 
 
-class _LandmarkPath:
-    """Fits on the features k(x, support). The rows enter only through their moments, in two passes."""
+class LandmarkMoments:
+    """All that fits on the features k(x, support) need of the rows, from two passes."""
 
-    def __init__(self, support: Batch, rows: Rows, outputs: int, held: Array, job: Job) -> None:
+    def __init__(self, support: Batch, rows: Rows, outputs: int, job: Job) -> None:
         labels, self._support, self._job, self._count = labels_of(rows), support, job, rows.weighted_count
-        sums = (
-            np.bincount(labels, rows.weights, outputs)
-            if labels.ndim == 1
-            else rows.total_weight * (rows.shares() @ labels)
-        )
-        self._mean = sums / rows.total_weight
+        if labels.ndim == 1:
+            self._mean = np.bincount(labels, rows.weights, outputs) / rows.total_weight
+            self._variance = 1 - float(self._mean @ self._mean)
+        else:
+            self._mean = rows.shares() @ labels
+            self._variance = float(
+                np.einsum("i,ij,ij", rows.shares(), labels, labels) - self._mean @ self._mean
+            )
         self._moments = rows.reduce(partial(kernel_moments, support, None), job)
         with job.holding(MemoryEstimate(covariance=8 * support.count**2)):
             self._cross = rows.reduce(partial(_cross_sums, support, self._mean), job) / rows.total_weight
-            sample = in_memory(subset(rows, held))
-            self._targets = targets_of(labels[held], outputs)
-            self._shares = (
-                np.ones(len(held)) if sample.weights is None else sample.weights
-            ) / rows.total_weight
-            self._features = support.kernel.batch(sample.data).against(support) - self._moments.mean
             self._gram = _gram(support, rows, job)
 
-    def __call__(self, penalty: float) -> Ridge:
+    def _factor(self, penalty: float) -> Array:
         system = self._gram * (penalty / self._count)
         system += self._moments.covariance
         system.flat[:: len(system) + 1] += _JITTER * (system.trace() or 1) / len(system)
-        factor, leverages = cholesky_in_place(system, self._job).T, np.ones(len(self._shares))
+        return cholesky_in_place(system, self._job).T
+
+    def cross_validated(self, penalties: Array) -> tuple[float, float, Array]:
+        """The least error by generalised cross-validation, with its penalty and its coefficients."""
+        fits, covariance = [], self._moments.covariance
+        for penalty in penalties.tolist():
+            factor = self._factor(penalty), False
+            coefficients = cho_solve(factor, self._cross)
+            error = self._variance + np.vdot(coefficients, covariance @ coefficients - 2 * self._cross)
+            freedom = 1 + cho_solve(factor, covariance).trace()
+            fits.append((float(error / (1 - freedom / self._count) ** 2), penalty, coefficients))
+        return min(fits, key=lambda fit: fit[0])
+
+
+class _LandmarkPath(LandmarkMoments):
+    """The function from a penalty to the fit, with the held rows left out in turn."""
+
+    def __init__(self, support: Batch, rows: Rows, outputs: int, held: Array, job: Job) -> None:
+        super().__init__(support, rows, outputs, job)
+        with job.holding(MemoryEstimate(landmark_matrices=16 * support.count**2)):
+            sample = in_memory(subset(rows, held))
+        self._targets = targets_of(labels_of(rows)[held], outputs)
+        self._shares = (np.ones(len(held)) if sample.weights is None else sample.weights) / rows.total_weight
+        self._features = support.kernel.batch(sample.data).against(support) - self._moments.mean
+
+    def __call__(self, penalty: float) -> Ridge:
+        factor, leverages = self._factor(penalty), np.ones(len(self._shares))
 
         def add_leverages(part: slice) -> None:
             whitened = solve_triangular(factor, self._features[part].T, trans=1, check_finite=False)

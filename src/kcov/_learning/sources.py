@@ -10,12 +10,12 @@ from .._inputs.rows import Rows
 from .._operators.kernels import Kernel
 from .._solvers.request import Request
 from .._typing import Array
-from .base import Preferences, Search, squared_error
 from .columns import has_columns
 from .corrections import ColumnMoments, Gaps, classes_of
 from .ridge import targets_of
 from .samples import Samples
 from .sampling import in_memory, labels_of, subset
+from .search import Preferences, Search, squared_error
 from .steps import Affine, Steps, block_of, stepped, through
 
 _LEAST_ROWS = 5  # the mean of fewer is mostly those rows' own signal
