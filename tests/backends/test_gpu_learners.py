@@ -47,7 +47,7 @@ def test_the_regressor_agrees_with_the_core(gpu, solver, kernel):
 def test_the_classifier_agrees_with_the_core(gpu, names, solver):
     random, codes = np.random.default_rng(0), np.arange(180) % len(names)
     Xs, Xt = random.normal(size=(2, 180, 6)) + 3 * np.eye(6)[codes]
-    Xt, y, numeric = Xt @ (np.eye(6) + 0.2) + 0.5, np.array(names)[codes], len(names) == 2
+    Xt, y, numeric = Xt @ (np.eye(6) + 0.2) + 4, np.array(names)[codes], len(names) == 2
 
     def results(moved):
         model, labels = kcov.AlignedClassifier(solver=solver, landmarks=40), moved(y) if numeric else y

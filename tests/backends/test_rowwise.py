@@ -93,7 +93,8 @@ def test_a_sum_sees_each_rows_weight_and_group_and_repeats_its_bits(place):
 
 
 @pytest.mark.parametrize("failing", ["MainThread", "kcov"])
-def test_an_error_on_one_thread_stops_a_long_block_on_another(failing):
+def test_an_error_on_one_thread_stops_a_long_block_on_another(failing, monkeypatch):
+    monkeypatch.delenv("KCOV_BACKEND", raising=False)  # with PyTorch, the caller's thread runs every block
     (rows, job, scoring), started, steps = opened("dense", threads=2), threading.Event(), []
 
     def function(block, ops):
