@@ -31,7 +31,7 @@ _KIND_WEIGHTS = {
     "unshifted": 2,
     "table": 4,
     "paper": 20,
-    "paper-skewed": 8,
+    "paper-skewed": 50,
     "Reuters": 100,
 }
 _MOST_WARNINGS = 0.19  # of the tasks with no labels

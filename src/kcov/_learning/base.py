@@ -1,7 +1,7 @@
 """The base predictor: kernel and linear ridge regression, on the best view of the columns."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -127,7 +127,8 @@ def _member(
         return squared_error(ridge.left_out, held), ridge, penalty
 
     error, ridge, penalty = best = min(map(fitted, penalties), key=lambda own: own[0])
-    if request.solver == "landmarks" and len(penalties) == 1 and not source.replicated:
+    partial = request.solver == "landmarks" and cast(Rows, landmarks).count < rows.weighted_count
+    if partial and len(penalties) == 1 and not source.replicated:
         # What the landmarks leave unexplained counts as noise, so the subsample's penalty is only a start.
         error, ridge, penalty = hill_climb(
             best, lambda own: own[0], lambda own, by: fitted(own[2] * by), 4, PENALTY_GAIN / 5

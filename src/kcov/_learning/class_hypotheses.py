@@ -19,6 +19,7 @@ from .hypotheses import (
     COLUMNS,
     COLUMNS_AND_MIX,
     COVARIANCE,
+    COVARIANCE_AND_MIX,
     MIX,
     NOTHING,
     Candidate,
@@ -36,6 +37,7 @@ from .priors import (
     total_variation,
 )
 from .sampling import labels_of
+from .score_evidence import score_figures
 from .search import Preferences, squared_error
 from .steps import HOST, Steps, block_of, stepped, through
 
@@ -81,27 +83,35 @@ class ClassHypotheses(Fit):
             as_it_is.coordinates,
             as_it_is.rows.shares(),
         )
-        hypotheses = [
-            (NOTHING, plain, prior),
-            (COLUMNS, matched, prior),
-            (COVARIANCE, [self._aligned(matched)], prior),
-        ]
+        self._embed(matched[0].correction)
+        self.lda = self._aligned_lda(prior)
+        aligned = self._self_trained(self.lda, matched)
+        hypotheses = [(NOTHING, plain, prior), (COLUMNS, matched, prior), (COVARIANCE, [aligned], prior)]
         if self.known_mix is None:
             # The closed form is timid, so the predictions under it get one turn.
             mix = self._shares(self._blended(self._matched(estimate.mix)) + np.log(estimate.mix))
             mix = (mix + _LEAST_SHARE * prior) / (1 + _LEAST_SHARE)
-            hypotheses.append((MIX, plain, likeliest_mix(self._blended(plain), shares, prior)))
-            hypotheses.append((COLUMNS_AND_MIX, self._matched(mix), mix))
+            remixed = self._matched(mix)
+            hypotheses += [
+                (MIX, plain, likeliest_mix(self._blended(plain), shares, prior)),
+                (COLUMNS_AND_MIX, remixed, mix),
+                (COVARIANCE_AND_MIX, [self._self_trained(self._aligned_lda(mix), remixed)], mix),
+            ]
 
-        spread = _variance(self._blended(plain), shares) / _variance(
-            self.held.logits, under_mix(self.base.held, prior)
-        )
-        shift = self.shift_figures(reference, as_it_is, corrected) | {
+        held = self.held.logits, under_mix(self.base.held, prior)
+        aligned_labels = (aligned.logits + np.log(prior)).argmax(axis=1)
+        of_scores = score_figures(self._blended(plain), shares, *held, prior, aligned_labels)
+        # Where no column can move, the evidence from matching them is silent, and these must say more.
+        of_scores |= {
+            f"{name}, if columns cannot move": value * (not self.columns.complete)
+            for name, value in of_scores.items()
+        }
+        shift = self.shift_figures(reference, as_it_is, corrected) | of_scores
+        shift |= {
             "classes": float(np.log(self.outputs)),
             "imbalance": float(prior @ prior),
             "drift": float(np.log(estimate.drift + 0.003)),
             "variance ratio across the classes": float(np.log(estimate.variance_ratio)),
-            "variance ratio of the scores": float(np.log(spread + 0.01)),
         }
         shift["noise of the moments"] = float(np.exp(-shift["rows"] / 2))
         found = []
@@ -189,12 +199,11 @@ class ClassHypotheses(Fit):
             subsample.shares(),
         )
 
-    def _aligned(self, matched: list[Scored]) -> Scored:
-        """Sets the target's `embedding`, the steps that lead to it, and the unrefined `lda`."""
-        correction, view, sample = matched[0].correction, self.base.view, self.target.sample
-        if (
-            self.base.raw and correction
-        ):  # columns that share a unit have their variances aligned with the rest
+    def _embed(self, correction: Steps) -> None:
+        """Sets the target's `embedding`, and the steps that lead to it."""
+        view, sample = self.base.view, self.target.sample
+        # Columns that share a unit have their variances aligned with the rest.
+        if self.base.raw and correction:
             correction = (self.gaps(self.prior).undone(gains=0.0),)
         self.embedding_steps = self.columns.winsorise + correction + view
         rows, source = stepped(sample, self.embedding_steps), stepped(self.source.sample, view)
@@ -208,20 +217,24 @@ class ClassHypotheses(Fit):
         axes = solve(request, lambda solver: solver(rows).axes(request.count))
         points = axes.map.values(rows, self.job) if axes.scores is None else axes.scores
         self.embedding = TargetEmbedding(replace(axes, scores=None), points, sample.shares(), self.outputs)
-        self.lda = AlignedLDA(
-            self.embedding,
-            axes.map.values(source, self.job),
-            labels_of(self.source.sample),
-            under_mix(self.source.sample, self.prior),
-            self.method,
+        self._embedding_correction, self._source_points = correction, axes.map.values(source, self.job)
+
+    def _aligned_lda(self, mix: Array) -> AlignedLDA:
+        """The discriminants on the source under a mix, mapped onto the target."""
+        sample = self.source.sample
+        return AlignedLDA(
+            self.embedding, self._source_points, labels_of(sample), under_mix(sample, mix), self.method
         )
-        head = self.lda.self_trained(self._blended(matched), ROUNDS * self.refine)
-        logits, held = self.lda.scores(head), under_mix(self.base.held, self.prior)
+
+    def _self_trained(self, lda: AlignedLDA, anchor: list[Scored]) -> Scored:
+        """The refined discriminants, with logits as spread as the base predictor's held-out ones."""
+        head, sample = lda.self_trained(self._blended(anchor), ROUNDS * self.refine), self.target.sample
+        logits, held = lda.scores(head), under_mix(self.base.held, lda.mix)
         weight = float(
             np.sqrt((held @ self.held.logits.var(axis=1)) / (sample.shares() @ logits.var(axis=1) + 1e-12))
         )
-        term = Term(self.embedding_steps, axes.map, (head,), weight)
-        return Scored(correction, Function((term,), np.zeros(self.outputs)), weight * logits)
+        term = Term(self.embedding_steps, self.embedding.axes.map, (head,), weight)
+        return Scored(self._embedding_correction, Function((term,), np.zeros(self.outputs)), weight * logits)
 
     def _shares(self, logits: Array) -> Array:
         """Of the target's sample, by the likeliest class."""
@@ -260,7 +273,8 @@ class ClassHypotheses(Fit):
             figures = shared | {
                 "share of the held-out blend": stacking,
                 "that share, as far as some mix fits": (stacking + np.log(2)) * shared["some mix fits"],
-                "neighbours share a label": self.embedding.smoothness(labels),
+                "neighbours share a label": (smoothness := self.embedding.smoothness(labels)),
+                "they do beyond chance": float((smoothness - shares @ shares) / (1.05 - shares @ shares)),
                 "the nearest source rows agree": float(place.rows.shares() @ agreeing - shares @ shares),
                 "predicted shares miss its mix": total_variation(shares, mix),
                 "shares move though the classes overlap": swing,
@@ -280,7 +294,3 @@ class ClassHypotheses(Fit):
                 )
             )
         return found
-
-
-def _variance(logits: Array, shares: Array) -> float:
-    return float(shares @ ((logits - shares @ logits) ** 2).sum(axis=1)) + 1e-9

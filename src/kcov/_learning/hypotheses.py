@@ -49,6 +49,7 @@ COLUMNS_AND_MIX = Hypothesis(
     new_mix=True,
 )
 COVARIANCE = COLUMNS._replace(name="the covariance moved", aligns=True)
+COVARIANCE_AND_MIX = COLUMNS_AND_MIX._replace(name="the covariance and the class mix moved", aligns=True)
 OFFSETS = Hypothesis(
     "each column has an offset", "the measurement has an offset", 'correction="centre"', corrects=True
 )

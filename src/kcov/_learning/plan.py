@@ -76,7 +76,7 @@ def require_room(
     )
     products = planner.product(samples[0], samples[1], 120)
     search = products + 3 * subsample_copies + MemoryEstimate(trial_matrices=72 * subsamples[0].count ** 2)
-    scores = MemoryEstimate(candidate_scores=8 * 20 * samples[1].count * outputs)
+    scores = MemoryEstimate(candidate_scores=8 * 22 * samples[1].count * outputs)
     weighing = (
         products
         + scores
@@ -105,7 +105,7 @@ def require_room(
             )
         if classes:
             axes = min(axis_count(classes), samples[1].count)
-            embedding = scores + MemoryEstimate(coordinates=8 * axes * (5 * sampled + 24 * axes))
+            embedding = scores + MemoryEstimate(coordinates=8 * axes * (6 * sampled + 28 * axes))
             solving = least_room(axes_request(changed, changes.get("solver", asked), samples[1], classes))
             fits += [scores + solving + planner.copy_of(samples[1]), embedding + weighing]
         return resident + in_turn(*stages, *fits) + MemoryEstimate(tiles=2**22)
