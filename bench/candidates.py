@@ -22,6 +22,7 @@ from .suite import Task
 PAPER_SETS = ("COIL20", "SURF", "Reuters", "20-Newsgroups")
 _GENERATED = tuple(f"generated-{seed}" for seed in range(8))
 _TEXTS = tuple(f"generated-text-{seed}" for seed in range(4))
+_SENSORS = "generated-sensors"
 _ALONG = "generated-along-the-classes"
 _HARD_FAMILIES = (
     made_shifts.along_the_classes,
@@ -64,6 +65,8 @@ def _tasks(folder: Path, data: str, learner: str) -> Iterator[tuple[str, Task, b
             yield from (("table", task, known) for task in cut if task.regression == regression)
     elif data in _TEXTS:
         yield from (("made", *made) for made in made_shifts.new_topics(_TEXTS.index(data)))
+    elif data == _SENSORS:
+        yield from (("made", *made) for made in made_shifts.sensors_of_few_causes())
     elif data == _ALONG:
         yield from (("made", *made) for family in _HARD_FAMILIES for made in family())
     elif data in _GENERATED:
@@ -133,6 +136,6 @@ def records(folder: Path, cache: Path, learner: str) -> list[Record]:
     cache.mkdir(parents=True, exist_ok=True)
     sets = [path.stem for path in sorted(folder.glob("*.npz"), key=lambda path: -path.stat().st_size)]
     sets += [f"large-{path.stem}" for path in sorted(folder.glob("large/*.npz"))]
-    sets += [*(*PAPER_SETS, _ALONG, *_TEXTS) * (learner == "classifier"), *_GENERATED]
+    sets += [*((*PAPER_SETS, _ALONG, *_TEXTS) if learner == "classifier" else [_SENSORS]), *_GENERATED]
     with ProcessPoolExecutor() as pool:
         return [own for part in pool.map(partial(_records, folder, cache, learner), sets) for own in part]

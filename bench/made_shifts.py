@@ -312,3 +312,21 @@ def new_topics(seed: int) -> Iterator[Made]:
         X = normalize(X * np.log(2 * count / (1 + (X > 0).sum(axis=0))))
         task = Task(X[:count], y[:count], X[count:], y[count:], False, True)
         yield from ((own, None) for own in suite.varied(task, ("natural", "skewed")[turn % 4 == 1], random))
+
+
+def sensors_of_few_causes() -> Iterator[Made]:
+    """Readings that go together. A drift moves them against that, and a moved cause along it, often far."""
+    random = np.random.default_rng(6)
+    for turn in range(180):
+        causes, count = random.integers(1, 4), int(_log_uniform(random, 60, 500))
+        width, Z = causes + random.integers(3, 14), random.normal(size=(2 * count, causes))
+        if turn % 3 == 1:
+            Z[count:] += random.normal(size=causes) * _log_uniform(random, 0.4, 5)
+        X = Z @ random.normal(size=(causes, width))
+        X += _log_uniform(random, 0.02, 0.4) * random.normal(size=X.shape)
+        y = Z @ random.normal(size=causes) + random.choice([0, 0, 0.3]) * np.sin(2 * Z[:, -1])
+        y += _log_uniform(random, 0.003, 0.3) * random.normal(size=len(y))
+        if turn % 4 == 0:  # a formula of the readings
+            y = X @ random.normal(size=width) + _log_uniform(random, 1e-4, 0.1) * random.normal(size=len(y))
+        offset = (turn % 3 == 2) * random.normal(size=width) * _log_uniform(random, 0.2, 2)
+        yield Task(X[:count], y[:count], X[count:] + offset, y[count:], True, False), turn % 3 == 2
