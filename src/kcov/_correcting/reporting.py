@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._learning.report import Report, _listed, column_name
+from .._learning.report import Report, column_name, listed
 from .._learning.steps import Affine
 from .stored import Group, Mixing
 
@@ -25,7 +25,7 @@ def group_report(group: Group, names: Sequence[str] | None) -> Report:
         if isinstance(step, Affine) and len(step.columns):
             lines = zip(step.columns.tolist(), step.scale[0].tolist(), step.shift[0].tolist(), strict=True)
             changes = [f"{column_name(column, names)} to {formula(*line)}" for column, *line in lines]
-            sentences.append(f"It takes {_listed(changes)}.")
+            sentences.append(f"It takes {listed(changes)}.")
         elif isinstance(step, Mixing):
             sentences.append("Each of those also takes a share of the other columns.")
     if not sentences or report.corrected != "Nothing.":  # it names the columns that are left out

@@ -6,14 +6,14 @@ import numpy as np
 
 from .._inputs import chunks
 from .._learning.report import Diagnostics
-from .._learning.steps import HOST, Affine, _OnColumns
+from .._learning.steps import HOST, Affine, OnColumns
 from .._operators.ops import Ops
 from .._solvers.request import Setup
 from .._typing import Array, Chunk, Data
 
 
 @dataclass(frozen=True, eq=False)
-class Mixing(_OnColumns):
+class Mixing(OnColumns):
     """A step that adds (x - centre) @ left @ right to its `outputs` columns. A missing cell adds nothing."""
 
     centre: Array

@@ -17,15 +17,16 @@ from .._typing import Array, Data
 from .steps import HOST
 
 MOST_CLUSTERS = 50
-MOST_AXES = 64  # principal ones, along which distances and covariances are taken
+MOST_AXES = 64  # principal axes, along which distances and covariances are taken
 _ROWS_A_CLUSTER = 30
-_COOLING, _ROUNDS = 8, 12
+_COOLING = 8  # the rounds over which the temperature falls
+_ROUNDS = 12  # of clustering, in all
 _HOT = 0.1  # the first temperature, over the total variance
 _COLD = 1.5  # the last, over the largest variance within clusters; above 2 they would fuse
-_DIVERSITY = 1.0
+_DIVERSITY = 1.0  # the strength of the reward for clusters that mix the batches
 _FLOOR = 0.05  # of a batch's expected count in a cluster; it bounds how far the reward can draw a row
-_LOCAL_PRIOR = 0.4  # rows that vote for no move of a cluster's own, over the expected count
-_OFFSET_PRIOR = 0.03  # and for no further offset, over all of those
+_LOCAL_PRIOR = 0.4  # the ridge penalty on a move within one cluster, over the expected count
+_OFFSET_PRIOR = 0.03  # the ridge penalty on a batch's offset, over the sum of those penalties
 _STRAY = 0.2  # of the expected count; fewer rows are mostly the tail of another type
 _LIKENESS = 4  # the power of the cosine between two batches' covariances
 _REFINEMENTS = 2  # of a row's memberships, starting from its batch's offset
@@ -35,7 +36,7 @@ Spans: TypeAlias = list[tuple[int, slice]]  # each batch that is there, and its 
 
 
 def spans_of(batches: Array) -> Spans:
-    """Those of rows whose batch numbers ascend."""
+    """Each batch that is present with the slice of its rows, given ascending batch numbers."""
     present, starts = np.unique(batches, return_index=True)
     edges = pairwise([*starts.tolist(), len(batches)])
     return [(int(batch), slice(*ends)) for batch, ends in zip(present, edges, strict=True)]
@@ -43,7 +44,7 @@ def spans_of(batches: Array) -> Spans:
 
 @dataclass(frozen=True, eq=False)
 class Merge:
-    """What takes a row of any batch into the joint embedding."""
+    """The fitted map from a row of any batch to the joint embedding."""
 
     offsets: Array  # (batches, columns)
     moves: Array  # (batches, clusters, columns), with the offsets in them
@@ -55,25 +56,28 @@ class Merge:
 
     def __call__(self, values: Data, batches: Array, ops: Ops = HOST) -> Data:
         """The merged rows, (rows, columns), with missing cells filled."""
-        xp, spans, own = ops.xp, spans_of(batches), ops.put(batches)
+        xp, spans, row_batches = ops.xp, spans_of(batches), ops.put(batches)
         offsets, moves, centres, rewards, axes, stretches = map(
             ops.constant, (self.offsets, self.moves, self.centres, self.rewards, self.axes, self.stretches)
         )
-        missing, projected, rewards = xp.isnan(values), centres @ axes @ axes.T, rewards[own]
-        merged = values - offsets[own]
+        missing, projected, rewards = xp.isnan(values), centres @ axes @ axes.T, rewards[row_batches]
+        merged = values - offsets[row_batches]
         for _ in range(_REFINEMENTS):
             members = _affinities(merged, missing, projected, self.temperature, rewards, ops)
             members /= members.sum(1)[:, None]
-            merged = values - _times_own(members, moves, spans, ops)
+            merged = values - _times_by_batch(members, moves, spans, ops)
         merged = xp.where(missing, members @ centres, merged)
         residuals = merged - _softened(members) @ centres
-        return merged + _times_own(residuals @ axes, stretches, spans, ops) @ axes.T
+        return merged + _times_by_batch(residuals @ axes, stretches, spans, ops) @ axes.T
 
 
 def _affinities(
     rows: Data, missing: Data, centres: Data, temperature: float, rewards: Data, ops: Ops = HOST
 ) -> Data:
-    """exp(reward - squared distance / temperature) over the cells that are there, scaled to peak at 1."""
+    """Each row's affinity to each cluster, (rows, clusters), scaled to peak at 1 in each row.
+
+    It is exp(reward - squared distance / temperature), over the cells that are not missing.
+    """
     squares, gaps = centres * centres / temperature, missing.any()
     logs = (ops.xp.where(missing, 0.0, rows) if gaps else rows) @ (centres.T * (2 / temperature))
     logs -= ops.put(~missing, np.float64) @ squares.T if gaps else squares.sum(1)
@@ -83,13 +87,16 @@ def _affinities(
 
 
 def _softened(members: Data) -> Data:
-    """Memberships at four times the temperature, where one type's clusters blend and its spread shows."""
+    """The memberships at four times the temperature, (rows, clusters).
+
+    There one type's clusters blend, so that its covariance shows.
+    """
     members = (members**0.5) ** 0.5  # quicker than one power
     return members / members.sum(1)[:, None]
 
 
-def _times_own(rows: Data, matrices: Data, spans: Spans, ops: Ops = HOST) -> Data:
-    """Each row times its batch's matrix."""
+def _times_by_batch(rows: Data, matrices: Data, spans: Spans, ops: Ops = HOST) -> Data:
+    """Each row times its batch's matrix, (rows, the matrices' columns)."""
     out = ops.empty((len(rows), matrices.shape[2]), np.float64)
     for batch, part in spans:
         out[part] = rows[part] @ matrices[batch]
@@ -124,7 +131,7 @@ def fit_merge(
             means, counts * counts / (counts + _STRAY * expected), _LOCAL_PRIOR * expected + 1
         )
         centres = np.einsum("bk,bkc->kc", counts / counts.sum(0), means - moves)
-        merged = rows - _times_own(members, moves, spans)
+        merged = rows - _times_by_batch(members, moves, spans)
         if missing.any():
             change = missing * (members @ centres - merged)
             rows += change
@@ -134,7 +141,7 @@ def fit_merge(
     residuals = merged - members @ centres
     stretches = _stretches(residuals, missing, axes, members, spans)
     # The clusters follow part of a wide batch's spread, which a second round finds.
-    merged += _times_own(residuals @ axes, stretches, spans) @ axes.T
+    merged += _times_by_batch(residuals @ axes, stretches, spans) @ axes.T
     members = _softened(_affinities(merged, missing, centres @ axes @ axes.T, temperature, rewards[batches]))
     rest = _stretches(merged - members @ centres, missing, axes, members, spans)
     stretches += rest + stretches @ rest
@@ -142,7 +149,7 @@ def fit_merge(
 
 
 def _leading_axes(rows: Array, random: np.random.Generator) -> Array:
-    """(columns, axes), by subspace iteration."""
+    """The leading principal axes, (columns, axes), by subspace iteration, or the identity if narrow."""
     if rows.shape[1] <= MOST_AXES:
         return np.eye(rows.shape[1])
     axes = random.standard_normal((rows.shape[1], MOST_AXES))
@@ -158,8 +165,9 @@ def _plain_offsets(rows: Array, spans: Spans) -> Array:
     directions in which rows vary, and changes the covariance, so both discount a difference of means.
     """
     identity, parts = np.eye(rows.shape[1]), [rows[part] for _, part in spans]
-    shares, means = np.array([len(own) / len(rows) for own in parts]), np.array([p.mean(0) for p in parts])
-    covariances = np.array([np.cov(own.T, bias=True) + _TINY * identity for own in parts])
+    shares = np.array([len(batch_rows) / len(rows) for batch_rows in parts])
+    means = np.array([p.mean(0) for p in parts])
+    covariances = np.array([np.cov(batch_rows.T, bias=True) + _TINY * identity for batch_rows in parts])
     shapes = covariances.reshape(len(parts), -1)
     shapes = shapes / np.linalg.norm(shapes, axis=1)[:, None]
     likeness = (shapes @ shapes.T) ** _LIKENESS * shares
@@ -178,15 +186,17 @@ def _k_means(rows: Array, random: np.random.Generator) -> tuple[Array, float]:
         centre[:] = rows[np.argmax(nearest / random.exponential(size=len(rows)))]
         nearest = np.minimum(nearest, lengths - 2 * (rows @ centre) + centre @ centre)
     for _ in range(3):
-        own = (rows @ centres.T - HOST.squared_norms(centres) / 2).argmax(1)
-        own = np.unique(own, return_inverse=True)[1]
-        centres = np.column_stack([np.bincount(own, column) / np.bincount(own) for column in rows.T])
-    residuals = rows - centres[own]
+        clusters = (rows @ centres.T - HOST.squared_norms(centres) / 2).argmax(1)
+        clusters = np.unique(clusters, return_inverse=True)[1]
+        centres = np.column_stack(
+            [np.bincount(clusters, column) / np.bincount(clusters) for column in rows.T]
+        )
+    residuals = rows - centres[clusters]
     return centres, float(np.linalg.eigvalsh(residuals.T @ residuals)[-1]) / len(rows)
 
 
 def _expected(counts: Array) -> Array:
-    """The counts by batch and cluster if all batches had the same make-up."""
+    """The counts if all batches had the same make-up, (batches, clusters)."""
     return np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
 
 
@@ -197,7 +207,7 @@ def _rewards(affinities: Array, spans: Spans, rewards: Array) -> Array:
     """
     for _ in range(4):
         parts = ((affinities[part], rewards[batch]) for batch, part in spans)
-        counts = np.array([reward * ((1 / (own @ reward)) @ own) for own, reward in parts])
+        counts = np.array([reward * ((1 / (affinity @ reward)) @ affinity) for affinity, reward in parts])
         lack = (1 + _FLOOR) / (counts / _expected(counts) + _FLOOR)
         rewards = (rewards * lack) ** (_DIVERSITY / (1 + _DIVERSITY))
     return rewards
@@ -225,23 +235,23 @@ def _stretches(residuals: Array, missing: Array, axes: Array, members: Array, sp
     The map takes the batch's covariance within clusters to that of all batches in the same clusters.
     """
     identity, totals, rows = np.eye(axes.shape[1]), members.sum(0), residuals @ axes
-    pooled = np.array([(rows.T * own) @ rows for own in members.T]) / totals[:, None, None]
+    pooled = np.array([(rows.T * membership) @ rows for membership in members.T]) / totals[:, None, None]
     # A filled cell has no residual, which must not pass for a narrow batch.
     variances = (residuals**2).sum(0) / np.maximum((~missing).sum(0), 1)
     gaps, stretches = members.T @ missing / totals[:, None], []
     for _, part in spans:
-        shares, own = members[part].mean(0), rows[part]
+        shares, batch_rows = members[part].mean(0), rows[part]
         target = np.tensordot(shares, pooled, 1) + (axes.T * (variances * (shares @ gaps))) @ axes
-        source = own.T @ own + (axes.T * (variances * missing[part].sum(0))) @ axes
+        source = batch_rows.T @ batch_rows + (axes.T * (variances * missing[part].sum(0))) @ axes
         target += (1e-6 * np.trace(target) + _TINY) * identity
-        source = (source + len(identity) * target) / (len(own) + len(identity))
-        root, noise = power(target, 0.5), 1 / len(own) - 1 / len(rows)
+        source = (source + len(identity) * target) / (len(batch_rows) + len(identity))
+        root, noise = power(target, 0.5), 1 / len(batch_rows) - 1 / len(rows)
         stretches.append(transport(power(_denoised(source, root, noise), 0.5), root) - identity)
     return np.array(stretches)
 
 
 def _denoised(covariance: Array, root: Array, noise: float) -> Array:
-    """`covariance`, less what sampling explains of its difference from `root` squared.
+    """`covariance`, (axes, axes), less what sampling explains of its difference from `root` squared.
 
     Whitened, entries of variance `noise` give eigenvalues whose squares average `axes * noise`, and reach
     four times that. A change in all directions wants the first as its cut, and one in a single direction

@@ -8,13 +8,15 @@ from .corrections import Gaps, under_mix
 from .report import ColumnNote
 from .steps import block_of
 
-_LISTED = 5
+_LISTED = 5  # the most changes that a report names
 _SURE = 4.5  # standard errors, which chance seldom gives even among hundreds of columns
-_LEAST_OFFSET, _LEAST_GAIN, _LEAST_SHARE = 0.25, 1.4, 0.1
+_LEAST_OFFSET = 0.25  # the smallest offset to report, in deviations
+_LEAST_GAIN = 1.4  # the smallest gain to report, as a factor
+_LEAST_SHARE = 0.1  # the smallest change in shares to report
 
 
 def share_changes(columns: Columns, mix: Array) -> tuple[list[ColumnNote], Array]:
-    """How the shares of each category, flag and missing cell moved, and the noise of each change.
+    """Notes on how the shares of categories, flags and missing cells moved, and their noise, (notes,).
 
     No correction moves these, so a change in them shows who was measured.
     """
@@ -25,8 +27,8 @@ def share_changes(columns: Columns, mix: Array) -> tuple[list[ColumnNote], Array
     weights = np.append(-under_mix(source, mix), target.shares())
     notes, noises, error = [], [], np.sqrt(weights @ weights)
 
-    def pooled(own: Array) -> Array:
-        return np.vstack([block_of(rows.data, own) for rows in (source, target)]).T
+    def pooled(indices: Array) -> Array:
+        return np.vstack([block_of(rows.data, indices) for rows in (source, target)]).T
 
     for column, cells in zip(discrete.tolist(), pooled(discrete), strict=True):
         levels = np.unique(cells, return_inverse=True)[1]
@@ -41,7 +43,7 @@ def share_changes(columns: Columns, mix: Array) -> tuple[list[ColumnNote], Array
 
 
 def largest_changes(columns: Columns, gaps: Gaps, mix: Array) -> tuple[ColumnNote, ...]:
-    """The few that are largest, beyond chance and beyond what the class mix explains, and those left out."""
+    """Notes on the largest changes that neither chance nor the mix explains, then on columns left out."""
     chance, found = _SURE * np.sqrt(gaps.noise), []
     for column, offset, gain in zip(
         gaps.columns.tolist(), -gaps.offset / np.sqrt(gaps.variance), -gaps.log_gain, strict=True
@@ -53,4 +55,4 @@ def largest_changes(columns: Columns, gaps: Gaps, mix: Array) -> tuple[ColumnNot
     for note, noise in zip(*share_changes(columns, mix), strict=True):
         if abs(note.size) > max(_LEAST_SHARE, _SURE * noise / 2 + noise):
             found.append((2.5 * abs(note.size), note))  # about the offset that moves as many rows
-    return (*(note for _, note in sorted(found, key=lambda own: -own[0])[:_LISTED]), *columns.left_out)
+    return (*(note for _, note in sorted(found, key=lambda pair: -pair[0])[:_LISTED]), *columns.left_out)

@@ -41,7 +41,7 @@ from .score_evidence import score_figures
 from .search import Preferences, squared_error
 from .steps import HOST, Steps, block_of, stepped, through
 
-_LEAST_SHARE = 0.01  # of a class's share of the source, that any mix leaves to it
+_LEAST_SHARE = 0.01  # the fraction of its share of the source that a class keeps in any mix
 
 
 class Scored(NamedTuple):
@@ -54,7 +54,10 @@ class Scored(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class ClassHypotheses(Fit):
-    """The source's classes are numbered among themselves, and the labelled rows' among all `classes`."""
+    """The stage of the classifier's fit that works out each hypothesis as candidates.
+
+    The source's classes are numbered among themselves, and the labelled rows' among all `classes`.
+    """
 
     classes: Array
     class_indices: Array  # of the source's classes among them
@@ -65,6 +68,7 @@ class ClassHypotheses(Fit):
     preferences = Preferences(1.0, 0.3, True, -0.005, 1.02, 0.5, 0.0, (0.3, 3, 30))
 
     def candidates(self) -> list[Candidate]:
+        """A candidate for each predictor of each hypothesis that the settings allow."""
         self.learn_source()
         self._calibrate()
         view, prior, shares = self.base.members[0].view, self.prior, self.target.sample.shares()
@@ -72,10 +76,8 @@ class ClassHypotheses(Fit):
 
         self._plain = plain = self._scored(())
         matched = self._matched(prior)
-        as_it_is, corrected = (
-            self.placed(reference, view),
-            self.placed(reference, matched[0].correction + view),
-        )
+        as_it_is = self.placed(reference, view)
+        corrected = self.placed(reference, matched[0].correction + view)
         estimate = mix_beside_drift(
             reference.coordinates,
             reference.labels,
@@ -88,7 +90,7 @@ class ClassHypotheses(Fit):
         aligned = self._self_trained(self.lda, matched)
         hypotheses = [(NOTHING, plain, prior), (COLUMNS, matched, prior), (COVARIANCE, [aligned], prior)]
         if self.known_mix is None:
-            # The closed form is timid, so the predictions under it get one turn.
+            # The closed form stays too near the prior, so the mix is updated once from its predictions.
             mix = self._shares(self._blended(self._matched(estimate.mix)) + np.log(estimate.mix))
             mix = (mix + _LEAST_SHARE * prior) / (1 + _LEAST_SHARE)
             remixed = self._matched(mix)
@@ -117,14 +119,14 @@ class ClassHypotheses(Fit):
         found = []
         for hypothesis, members, mix in hypotheses:
             if self.correction == "auto" or hypothesis.corrects == (self.correction != "none"):
-                place = (
+                placement = (
                     corrected if hypothesis.aligns else self.placed(reference, members[0].correction + view)
                 )
-                found += self._candidates(hypothesis, members, mix, place, as_it_is, shift)
+                found += self._candidates(hypothesis, members, mix, placement, as_it_is, shift)
         return found
 
     def _calibrate(self) -> None:
-        """Gives each member of the base predictor the head that turns its scores into logits."""
+        """Give each member of the base predictor the head that turns its scores into logits."""
         members, labels, shares = self.base.members, labels_of(self.base.held), self.base.held.shares()
         self.source_prior = self.prior = np.bincount(labels, shares, self.outputs)
         self._heads = [
@@ -134,19 +136,16 @@ class ClassHypotheses(Fit):
         probabilities = [softmax(logits + np.log(self.prior)) for logits in each]
         errors = [squared_error(chances, self.base.held) + 0.01 for chances in probabilities]
         self._stacking = stacking_evidence(probabilities, self.base.held)
-        self._errors, self.member_weights = (
-            np.log(errors) - np.log(min(errors)),
-            scipy.special.softmax(-2 * np.log(errors)),
-        )
-        self._held_logits, self.held = (
-            each,
-            HeldOut(np.tensordot(self.member_weights, each, 1), labels, shares),
-        )
+        self._errors = np.log(errors) - np.log(min(errors))
+        self.member_weights = scipy.special.softmax(-2 * np.log(errors))
+        self._held_logits = each
+        self.held = HeldOut(np.tensordot(self.member_weights, each, 1), labels, shares)
         if self.known_mix is not None and len(self.known_mix):
             mix = np.maximum(self.known_mix[self.class_indices], _LEAST_SHARE / 10 * self.prior)
             self.prior = mix / mix.sum()
 
     def members_under(self, correction: Steps) -> list[Function]:
+        """Each member of the base predictor as a function from rows to logits, after the correction."""
         terms = (self.term(member, correction) for member in self.base.members)
         zeros = np.zeros(self.outputs)
         return [
@@ -155,15 +154,16 @@ class ClassHypotheses(Fit):
 
     def _scored(self, correction: Steps) -> list[Scored]:
         return [
-            Scored(correction, own, own.values(self.target.sample, self.job))
-            for own in self.members_under(correction)
+            Scored(correction, function, function.values(self.target.sample, self.job))
+            for function in self.members_under(correction)
         ]
 
     def _blended(self, members: list[Scored]) -> Array:
-        return np.tensordot(self.member_weights, [own.logits for own in members], 1)
+        """The weighted mean of the members' logits on the target's sample, (rows, classes)."""
+        return np.tensordot(self.member_weights, [member.logits for member in members], 1)
 
     def _matched(self, mix: Array) -> list[Scored]:
-        """The members with the target's columns where the source's would be under a mix."""
+        """The members, scored with the target's columns matched to the source's under a class mix."""
         if self.correction == "none":
             return self._plain
         if self.columns.complete:
@@ -180,10 +180,8 @@ class ClassHypotheses(Fit):
         if not len(movable := self.columns.movable):
             return self._plain
         if self.base.ranked and self.correction == "auto":
-            source, shares = (
-                block_of(self.source.subsample.data, movable),
-                under_mix(self.source.subsample, mix),
-            )
+            source = block_of(self.source.subsample.data, movable)
+            shares = under_mix(self.source.subsample, mix)
             return self._scored((quantiles_matched(movable, *self._target_knots, source, shares),))
         return self._scored((self.gaps(mix).undone(gains=float(self.correction != "centre")),))
 
@@ -200,7 +198,7 @@ class ClassHypotheses(Fit):
         )
 
     def _embed(self, correction: Steps) -> None:
-        """Sets the target's `embedding`, and the steps that lead to it."""
+        """Set the target's `embedding`, and the steps that lead to it."""
         view, sample = self.base.view, self.target.sample
         # Columns that share a unit have their variances aligned with the rest.
         if self.base.raw and correction:
@@ -227,7 +225,7 @@ class ClassHypotheses(Fit):
         )
 
     def _self_trained(self, lda: AlignedLDA, anchor: list[Scored]) -> Scored:
-        """The refined discriminants, with logits as spread as the base predictor's held-out ones."""
+        """The self-trained discriminants, scaled to the variance of the base predictor's held-out logits."""
         head, sample = lda.self_trained(self._blended(anchor), ROUNDS * self.refine), self.target.sample
         logits, held = lda.scores(head), under_mix(self.base.held, lda.mix)
         weight = float(
@@ -237,7 +235,7 @@ class ClassHypotheses(Fit):
         return Scored(self._embedding_correction, Function((term,), np.zeros(self.outputs)), weight * logits)
 
     def _shares(self, logits: Array) -> Array:
-        """Of the target's sample, by the likeliest class."""
+        """The share of the target's sample that is predicted as each class, (classes,)."""
         return np.bincount(logits.argmax(axis=1), self.target.sample.shares(), logits.shape[1])
 
     def _candidates(
@@ -245,19 +243,19 @@ class ClassHypotheses(Fit):
         hypothesis: Hypothesis,
         members: list[Scored],
         mix: Array,
-        place: Placement,
+        placement: Placement,
         plain: Placement,
         shift: dict[str, float],
     ) -> list[Candidate]:
-        """One for each predictor of a hypothesis, with the evidence on it."""
+        """A candidate for each predictor of a hypothesis, with the evidence on it."""
         reference, prior, found = self.reference, np.log(mix) - np.log(mix).mean(), []
         shared = {
-            "some mix fits": float(np.exp(-reference.misfit(place))),
-            "its mix fits": float(np.exp(-reference.misfit(place, mix))),
-            "source rows lie uncovered": reference.uncovered(place, mix),
-            "rows lie off the source": reference.unknown_share(place),
-            "some rows stray from the source": reference.stray_share(place),
-            "size of the correction": reference.displacement(place, plain),
+            "some mix fits": float(np.exp(-reference.misfit(placement))),
+            "its mix fits": float(np.exp(-reference.misfit(placement, mix))),
+            "source rows lie uncovered": reference.uncovered(placement, mix),
+            "rows lie off the source": reference.unknown_share(placement),
+            "some rows stray from the source": reference.stray_share(placement),
+            "size of the correction": reference.displacement(placement, plain),
         }
         # Where the classes overlap, any small move of the scores passes for a large change of the mix.
         even = np.full(self.outputs, 1 / self.outputs)
@@ -266,16 +264,16 @@ class ClassHypotheses(Fit):
             logits = scored.logits + prior
             labels, shares = logits.argmax(axis=1), self._shares(logits)
             swing = total_variation(shares, self.prior) * overlap
-            agreeing = (reference.labels[place.nearest] == labels[self.target.subsample_indices, None]).mean(
-                axis=1
-            )
+            agreeing = (
+                reference.labels[placement.nearest] == labels[self.target.subsample_indices, None]
+            ).mean(axis=1)
             stacking = float(self._stacking[number] if len(members) > 1 else np.log(0.5))
             figures = shared | {
                 "share of the held-out blend": stacking,
                 "that share, as far as some mix fits": (stacking + np.log(2)) * shared["some mix fits"],
                 "neighbours share a label": (smoothness := self.embedding.smoothness(labels)),
                 "they do beyond chance": float((smoothness - shares @ shares) / (1.05 - shares @ shares)),
-                "the nearest source rows agree": float(place.rows.shares() @ agreeing - shares @ shares),
+                "the nearest source rows agree": float(placement.rows.shares() @ agreeing - shares @ shares),
                 "predicted shares miss its mix": total_variation(shares, mix),
                 "shares move though the classes overlap": swing,
                 "they move though their mix misfits": swing * (1 - shared["its mix fits"]),
@@ -285,8 +283,8 @@ class ClassHypotheses(Fit):
                 "has a partner": float(len(members) > 1),
             }
             if number:
-                figures |= {"linear": 1.0, "misfit, for the linear one": reference.misfit(place)}
-                figures["distance, for the linear one"] = reference.reach(place)
+                figures |= {"linear": 1.0, "misfit, for the linear one": reference.misfit(placement)}
+                figures["distance, for the linear one"] = reference.reach(placement)
             function = replace(scored.function, bias=scored.function.bias + prior)
             found.append(
                 Candidate(

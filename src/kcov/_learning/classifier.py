@@ -28,19 +28,21 @@ from .shift_test import LEVEL, mixture_test
 from .steps import Steps, stepped
 from .weights import Slopes
 
-_LABELLED_ROWS = 10  # so many have half a say in the accuracy to expect
+_LABELLED_ROWS = 10  # with this many, their accuracy counts as much as all the other evidence
 
 
 class ClassifierFit(ClassHypotheses):
+    """One call of the classifier's `fit`."""
+
     def concluded(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Predictor, str | None]:
         shares, likelihoods = self.target.sample.shares(), None
         if self.known is not None:
             likelihoods = class_likelihoods(candidates, self.known.subsample, self.class_indices, self.job)
-        weights, odds = slopes.weigh([own.figures for own in candidates], likelihoods)
+        weights, odds = slopes.weigh([candidate.figures for candidate in candidates], likelihoods)
         weights = reconciled(candidates, weights, shares)
         outlook = of_classes(candidates, weights, odds, shares, self.held)
-        answer = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True))
-        logits = np.tensordot(weights, [own.scores for own in candidates], 1)
+        answer = blend(zip(weights.tolist(), (candidate.function for candidate in candidates), strict=True))
+        logits = np.tensordot(weights, [candidate.scores for candidate in candidates], 1)
         mix = shares @ softmax(logits) + 1e-12
 
         answer, target_mix, trust = self._finished(answer, logits, outlook.trust(slopes))
@@ -56,11 +58,9 @@ class ClassifierFit(ClassHypotheses):
         return predictor, outlook.caution(trust, slopes)
 
     def _finished(self, answer: Function, logits: Array, trust: float) -> tuple[Function, Array, float]:
-        """The answer over all classes, taught and calibrated, with the target's mix and the trust."""
-        shares, learnable = (
-            self.target.sample.shares(),
-            self.held.accuracy(np.ones(self.outputs) / self.outputs),
-        )
+        """The calibrated logit function after any few-shot update, the target's mix and the trust."""
+        shares = self.target.sample.shares()
+        learnable = self.held.accuracy(np.ones(self.outputs) / self.outputs)
         if self.known is None:
             answer, logits = self._widened(answer, NEVER), self._over_all_classes(logits, NEVER)
         else:
@@ -81,20 +81,21 @@ class ClassifierFit(ClassHypotheses):
         return answer, mix, trust * skill(learnable, self.outputs)
 
     def _over_all_classes(self, values: Array, others: float = 0.0) -> Array:
-        """Values for the source's classes, with `others` for those that no source has."""
+        """The values over all classes, (..., classes), with `others` for those that no source has."""
         out = np.full((*values.shape[:-1], len(self.classes)), others)
         out[..., self.class_indices] = values
         return out
 
     def _widened(self, function: Function, others: float) -> Function:
+        """The function with an output for every class, which is `others` for those that no source has."""
         if len(self.class_indices) == len(self.classes):
             return function
         widening = Linear(self._over_all_classes(np.eye(self.outputs)), np.zeros(len(self.classes)))
         terms = tuple(replace(term, heads=(*term.heads, widening)) for term in function.terms)
         return Function(terms, self._over_all_classes(function.bias, others))
 
-    def _source_domain(self, place: int) -> Domain:
-        steps, mapping = self.source_steps(place), self.lda.source_map
+    def _source_domain(self, source_index: int) -> Domain:
+        steps, mapping = self.source_steps(source_index), self.lda.source_map
         scores = blend(zip(self.member_weights.tolist(), self.members_under(steps), strict=True))
         scores = self._widened(replace(scores, bias=np.log(self.source_prior)), NEVER)
         aligned = Term(self.columns.winsorise + steps + self.base.view, self.embedding.axes.map, (mapping,))
@@ -110,16 +111,17 @@ class ClassifierFit(ClassHypotheses):
         return Domain(scores, blend([(1.0, distance), (unit, claims)]), coordinates)
 
     def _shift_test(self) -> tuple[float, Array]:
-        """On standardised columns, so that none hides another's change by its unit."""
+        """The p-value and the misfit ratios, (2,), of `mixture_test` on the subsamples.
+
+        The columns are standardised, so that none hides another's change by its unit.
+        """
         view = self.even_view
         source, target = self.source.subsample, self.target.subsample
         both = joined([stepped(source, view), stepped(target, self.columns.winsorise + view)])
         kernel = validation_pass(
             self.request.kernel, [both], self.request.seed, self.job, must_vary=False
         ).kernel
-        groups, weights = (
-            np.append(labels_of(source), np.full(target.count, self.outputs)),
-            np.append(source.shares(), target.shares()),
-        )
+        groups = np.append(labels_of(source), np.full(target.count, self.outputs))
+        weights = np.append(source.shares(), target.shares())
         gram = matrix_of(kernel.in_double(), both, None, self.job)
         return mixture_test(gram, groups, weights, np.random.default_rng(self.request.seed))

@@ -14,12 +14,12 @@ from .corrections import ColumnMoments, quantile_knots
 from .report import ColumnNote
 from .steps import Affine, Encode, Interpolation, Steps, Winsorise, block_of, through
 
-_NARROW = 256  # columns, all of which may be filled whatever the zeros
-_MOSTLY_ZERO = 0.9
+_NARROW = 256  # rows of up to this many columns count as dense, whatever their zeros
+_MOSTLY_ZERO = 0.9  # the share of zeros above which wider rows count as sparse
 _LEVELS = 128  # of a category, that get an indicator; a rarer one counts as unknown
 _LEAST_COUNT = 3  # of a level in the samples
-_TAIL = 500  # one row in so many, at either end of a column, may be wild
-_REACH = 10  # widths of a column; twice as far out, a cell is a code such as 999999, or a slip
+_TAIL = 500  # one row in this many is trimmed from either end of a column's range
+_REACH = 10  # in trimmed ranges; twice as far out, a cell is a code such as 999999, or a slip
 _MOST_INFLATION = 4  # of a column's variance by the target, so that no drift mutes the column
 _STUCK = 0.01  # a value that is rarer in the source cannot fill the target by chance
 _COUNTING = 0.99  # the correlation of a counter with the row's number
@@ -55,7 +55,7 @@ class Columns:
 
     @staticmethod
     def of(kernel: Kernel, source: Rows, target: Rows, row_numbers: list[Array], sparse: bool) -> "Columns":
-        """`row_numbers` are the places of the samples' rows in their domains."""
+        """The columns of two samples. `row_numbers` are the indices of their rows in the domains."""
         layout, none = source.layout, np.empty(0, np.intp)
         if not has_columns(kernel):
             return Columns(source, target, none, none, complete=False)
@@ -84,7 +84,7 @@ class Columns:
         return Columns(source, target, used[numeric], used[movable], not sparse, (winsorise,), encode, notes)
 
     def moments(self, sample: Rows, columns: Array | None = None) -> ColumnMoments:
-        """Those of a sample's winsorised columns, by default the movable ones, in each of its classes."""
+        """The moments by class of a sample's winsorised columns, by default the movable ones."""
         columns = self.movable if columns is None else columns
         return ColumnMoments.of(columns, block_of(through(self.winsorise, sample.data), columns), sample)
 
@@ -95,7 +95,10 @@ class Columns:
 
     @cached_property
     def deviations(self) -> Array:
-        """The numeric columns' deviations over both domains, so that one which moved counts for less."""
+        """The deviation of each numeric column over both domains, (numeric columns,).
+
+        Pooling the domains makes a column that moved count for less.
+        """
         (mean, variance), (other_mean, other) = self._numeric_moments
         pooled = (variance + other) / 2 + (mean - other_mean) ** 2 / 4
         noise = (1e-14 * mean) ** 2
@@ -119,7 +122,7 @@ class Columns:
         return Affine.of(self.numeric, scale, -self._numeric_moments[0][0] * scale), self.encode
 
     def ranked(self, source: Rows, target: Rows) -> Steps:
-        """The view as normal quantiles of the ranks in both samples, which no unit or tail survives."""
+        """The view as normal quantiles of the ranks in both samples, which removes units and tails."""
         assert self.encode is not None
         values = np.vstack([block_of(rows.read(0, rows.count), self.numeric) for rows in (source, target)])
         weights = np.concatenate([rows.shares() * rows.count for rows in (source, target)])
@@ -128,6 +131,7 @@ class Columns:
 
 
 def _filled_columns(*samples: Chunk) -> Array:
+    """The indices of the columns that are nonzero in most rows of any of the samples."""
     found = []
     for chunk in samples:
         nonzero = chunk.indices[chunk.data != 0] if chunks.is_sparse(chunk) else np.nonzero(chunk)[1]
@@ -137,6 +141,7 @@ def _filled_columns(*samples: Chunk) -> Array:
 
 
 def _typical_entry(chunk: Chunk, beside: Array) -> float:
+    """The median size of the nonzero entries outside the columns `beside`."""
     others = (
         chunk.data[~np.isin(chunk.indices, beside)]
         if chunks.is_sparse(chunk)
@@ -147,14 +152,14 @@ def _typical_entry(chunk: Chunk, beside: Array) -> float:
 
 
 def _levels(codes: Array) -> Array:
-    """The commonest, ascending."""
+    """The codes of a category's commonest levels, ascending, (levels,)."""
     levels, counts = np.unique(codes[codes >= 0], return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:_LEVELS]
     return np.sort(levels[commonest[counts[commonest] >= _LEAST_COUNT]])
 
 
 def _reasons_to_leave_out(values: list[Array], row_numbers: list[Array], categorical: Array) -> Array:
-    """For each column, the kind of its `ColumnNote`, or "" if the source can teach the target about it."""
+    """The kind of `ColumnNote` for which each column is left out, or "" if it is kept, (columns,)."""
     source, target = values
     (low, high), (least, most) = ((np.fmin.reduce(part), np.fmax.reduce(part)) for part in values)
     stuck = (
@@ -171,13 +176,13 @@ def _reasons_to_leave_out(values: list[Array], row_numbers: list[Array], categor
 
 
 def _winsorise(columns: Array, samples: list[Array]) -> Winsorise:
+    """The step that pulls outliers back to each column's trimmed range over the samples."""
     ends = []
     for values in samples:
         ordered, counts = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
         tail = np.minimum(1 + counts // _TAIL, (counts - 1) // 2)
         ends.append(np.take_along_axis(ordered, np.array([tail, counts - 1 - tail]), axis=0))
     low, high = np.min(ends, axis=(0, 1), initial=np.inf), np.max(ends, axis=(0, 1), initial=-np.inf)
-    reach = _REACH * np.where(
-        high > low, high - low, np.max(high - low, initial=1)
-    )  # a rare flag has no width
+    # A rare flag's trimmed range is empty, so it takes the widest.
+    reach = _REACH * np.where(high > low, high - low, np.max(high - low, initial=1))
     return Winsorise(columns, np.array([low, high]), reach, reach)

@@ -10,9 +10,9 @@ from .._inputs.rows import Rows
 from .._typing import Array
 from .steps import Affine, Interpolation
 
-_KNOTS = 32
+_KNOTS = 32  # quantiles of each column
 _EVEN = np.linspace(1, -1, _KNOTS)
-_FEW_ROWS = 2  # a domain of this size has half of its gains believed
+_FEW_ROWS = 2  # in a domain of this size, the log gains are shrunk by half
 _VARIANCE_FLOOR = 0.01  # of the wanted variance, so that a nearly constant column is not blown up
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
 _OUTLYING = 12  # squared deviations, from which a column's change is more likely its own than the common one
@@ -25,20 +25,20 @@ def class_sums(labels: Array, weights: Array, classes: int | None = None) -> sp.
 
 
 def classes_of(sample: Rows) -> Array:
-    """Each row's class number. Rows without classes are of one."""
+    """Each row's class number, (rows,). It is 0 throughout for rows without classes."""
     has_classes = sample.labels is not None and sample.labels.ndim == 1
     return sample.labels if has_classes else np.zeros(sample.count, np.intp)  # type: ignore[return-value]
 
 
 def under_mix(sample: Rows, mix: Array) -> Array:
-    """The shares of a sample's rows, with its classes reweighted to `mix`."""
+    """The weights of a sample's rows, (rows,), with its classes reweighted to `mix`."""
     classes, shares = classes_of(sample), sample.shares()
     return shares * mix[classes] / np.bincount(classes, shares)[classes]
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnMoments:
-    """For each class and column, over the cells that are not missing."""
+    """The first two moments of each column in each class, over the cells that are not missing."""
 
     columns: Array
     present: Array  # the share of the class's cells, (classes, columns)
@@ -69,12 +69,12 @@ class ColumnMoments:
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """How far each column of a domain lies from where it should."""
+    """How far each column's mean and deviation in a domain lie from the source's."""
 
     columns: Array
     mean: Array  # the domain's
-    offset: Array  # what its mean lacks
-    log_gain: Array  # and its deviation
+    offset: Array  # the wanted mean less the domain's
+    log_gain: Array  # the log of the wanted deviation over the domain's
     variance: Array  # the wanted one
     noise: float  # the variance that sampling gives an offset, in those deviations
 
@@ -91,14 +91,16 @@ class Gaps:
         )
 
     def undone(self, offsets: Array | float = 1.0, gains: Array | float = 1.0) -> Affine:
-        """The step that undoes these shares of each column's offset and gain."""
+        """The step that undoes these fractions of each column's offset and gain."""
         scale = np.exp(gains * self.log_gain)
         return Affine.of(self.columns, scale, self.mean * (1 - scale) + offsets * self.offset)
 
     def outlying(self) -> Array:
-        """For each column, the probability that it moved by itself, beyond how the others differ."""
+        """The probability that each column's change is an outlier among those of all, (columns,)."""
         squares = self.offset**2 / self.variance, self.log_gain**2
-        scores = sum(own / (np.median(own) / _MEDIAN_SQUARE + self.noise) for own in squares if own.size)
+        scores = sum(
+            square / (np.median(square) / _MEDIAN_SQUARE + self.noise) for square in squares if square.size
+        )
         return np.atleast_1d(scipy.special.expit((scores - _OUTLYING) / 2))[: len(self.columns)]
 
 
@@ -108,11 +110,13 @@ def quantile_knots(values: Array, weights: Array) -> tuple[Array, Array]:
     The knots are even on the normal scale, so the tails get as many as the middle.
     """
     knots, ranks = np.empty((2, values.shape[1], _KNOTS))
-    for place, column in enumerate(values.T):
+    for index, column in enumerate(values.T):
         ordered, ends = _distribution(column, weights)
         marks = scipy.special.ndtr(_EVEN * scipy.special.ndtri(0.5 / max(2, len(ordered))))
-        knots[place] = own = ordered[np.minimum(ends[1:].searchsorted(marks - 1e-9), len(ordered) - 1)]
-        ranks[place] = (ends[ordered.searchsorted(own)] + ends[ordered.searchsorted(own, "right")]) / 2
+        knots[index] = quantiles = ordered[np.minimum(ends[1:].searchsorted(marks - 1e-9), len(ordered) - 1)]
+        ranks[index] = (
+            ends[ordered.searchsorted(quantiles)] + ends[ordered.searchsorted(quantiles, "right")]
+        ) / 2
     return knots, ranks.clip(1e-9, 1 - 1e-9)
 
 
@@ -130,7 +134,7 @@ def quantiles_matched(
 ) -> Interpolation:
     """The step that takes a domain's `quantile_knots` to the weighted source's values of those ranks."""
     values = np.empty(knots.shape)
-    for place, column in enumerate(source.T):
+    for index, column in enumerate(source.T):
         ordered, ends = _distribution(column, weights)
-        values[place] = ordered[np.minimum(ends[1:].searchsorted(ranks[place] - 1e-9), len(ordered) - 1)]
+        values[index] = ordered[np.minimum(ends[1:].searchsorted(ranks[index] - 1e-9), len(ordered) - 1)]
     return Interpolation(columns, knots, values)

@@ -13,12 +13,13 @@ from .._solvers.request import Request
 from .._typing import Array
 from .columns import has_columns
 
-_EXTRA_AXES, _ITERATIONS = 10, 3
+_EXTRA_AXES = 10  # beyond those wanted, so that the subspace iteration converges faster
+_ITERATIONS = 3  # of the subspace iteration
 
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """The Euclidean distance, or for rows that are no plain numbers that in the kernel's feature space."""
+    """The Euclidean distance, or the feature-space distance for a cosine, chi2 or callable kernel."""
 
     kernel: Kernel
     job: Job
@@ -44,9 +45,9 @@ class Metric:
 
 
 def principal_axes(gram: Array, shares: Array, count: int) -> Array:
-    """Coefficients, (rows, up to count), such that k(x, rows) @ them gives x's principal coordinates.
+    """The coefficients, (rows, up to count), such that k(x, rows) @ them gives x's principal coordinates.
 
-    By subspace iteration from rows that their order does not choose: a full decomposition is far slower.
+    By subspace iteration, as a full decomposition is far slower. Its start ignores the order of the rows.
     """
     roots, means = np.sqrt(shares)[:, None], gram @ shares
 

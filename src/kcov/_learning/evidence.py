@@ -15,11 +15,12 @@ from .corrections import class_sums, classes_of
 from .distances import Metric, principal_axes
 from .priors import nearest_mixture, softmax
 
-_NEAREST = 3
-_USUAL = 0.95  # of the source's rows lie this near to the others
-_NEAR = 0.1
+_NEAREST = 3  # source rows, over which a row's distance is averaged
+_USUAL = 0.95  # the quantile of the source's spacing beyond which a row lies off the source
+_NEAR = 0.1  # the quantile at which the target's distances are compared with the source's
 _TINY = 1e-3  # of the typical distance, since discrete rows lie at distance 0
-_TILTED_AXES, _LINEAR_AXES = 12, 30
+_TILTED_AXES = 12  # kernel principal axes, along which the source is reweighted
+_LINEAR_AXES = 30  # linear principal axes, for the Mahalanobis distance
 
 
 class Placement(NamedTuple):
@@ -59,7 +60,7 @@ class Reference:
         return self._metric.kernel
 
     def typical_distance(self, count: int) -> float:
-        """The median over the rows of the mean distance to so many nearest others, in the metric's units."""
+        """The median row's mean distance to its `count` nearest others, in the metric's units."""
         count = min(count, self.rows.count - 1)
         distances = (
             np.sqrt(self._unit * np.partition(self._squares, count)[:, : count + 1]).sum(axis=1) / count
@@ -67,39 +68,48 @@ class Reference:
         return float(np.median(distances) or distances.max() or 1)
 
     def place(self, target: Rows) -> Placement:
-        own, within = target.shares(), self._metric.squares(target) / self._unit
-        variance, alone = float(own @ within @ own), min(float(own @ own), 1 - 1e-9)
-        length = (float(own @ np.exp(-within) @ own) - alone) / (1 - alone)
+        """Where these rows of the target lie among the source's."""
+        target_weights, within = target.shares(), self._metric.squares(target) / self._unit
+        variance = float(target_weights @ within @ target_weights)
+        alone = min(float(target_weights @ target_weights), 1 - 1e-9)
+        length = (float(target_weights @ np.exp(-within) @ target_weights) - alone) / (1 - alone)
         squares = self._metric.squares(target, self.rows) / self._unit
         # Discrete rows tie, and round-off must not choose between them.
-        nearest, cross = (
-            np.argpartition(squares.round(9), self._count - 1)[:, : self._count],
-            np.exp(-squares),
-        )
-        reach, gaps = (
-            np.sqrt(np.take_along_axis(squares, nearest, 1)).mean(axis=1),
-            np.sqrt(squares.min(axis=0)),
-        )
+        nearest = np.argpartition(squares.round(9), self._count - 1)[:, : self._count]
+        cross = np.exp(-squares)
+        reach = np.sqrt(np.take_along_axis(squares, nearest, 1)).mean(axis=1)
+        gaps = np.sqrt(squares.min(axis=0))
         return Placement(
-            target, own @ cross, length, nearest, reach, gaps, own @ squares, variance, cross @ self._axes
+            target,
+            target_weights @ cross,
+            length,
+            nearest,
+            reach,
+            gaps,
+            target_weights @ squares,
+            variance,
+            cross @ self._axes,
         )
 
     def misfit(self, target: Placement, mix: Array | None = None) -> float:
         """log(1 + the squared MMD from a mixture of the classes, by default the nearest, over its noise)."""
-        cross, own = self._averaging @ target.overlap, target.rows.shares()
+        cross, target_weights = self._averaging @ target.overlap, target.rows.shares()
         mix = nearest_mixture(self._class_gram, cross) if mix is None else mix
         squared = max(0, mix @ self._class_gram @ mix - 2 * mix @ cross + target.length)
-        return float(np.log1p(squared / self._variance / (self.shares @ self.shares + own @ own)))
+        return float(
+            np.log1p(squared / self._variance / (self.shares @ self.shares + target_weights @ target_weights))
+        )
 
     def tilted_misfit(self, target: Placement) -> float:
-        """The same from the source's rows, smoothly reweighted towards the target, as a selection would."""
+        """The `misfit` from the source once it is smoothly reweighted towards the target.
+
+        It is small if the target is a selection of the source's rows.
+        """
         points = self.coordinates[:, :_TILTED_AXES]
-        centre, own = self.shares @ points, target.rows.shares()
+        centre, target_weights = self.shares @ points, target.rows.shares()
         deviations = np.sqrt(self.shares @ (points - centre) ** 2)
-        points, wanted = (
-            (points - centre) / deviations,
-            (own @ target.coordinates[:, :_TILTED_AXES] - centre) / deviations,
-        )
+        points = (points - centre) / deviations
+        wanted = (target_weights @ target.coordinates[:, :_TILTED_AXES] - centre) / deviations
         tilt, weights = np.zeros(len(wanted)), self.shares
         for _ in range(8):  # damped steps of Newton's method, with a ridge
             mean = weights @ points
@@ -109,12 +119,18 @@ class Reference:
             weights = softmax((points @ tilt + np.log(self.shares))[None])[0]
         squared = weights @ self._gram @ weights - 2 * weights @ target.overlap + target.length
         return float(
-            np.log1p(max(0, squared / self._variance - weights @ weights) / (weights @ weights + own @ own))
+            np.log1p(
+                max(0, squared / self._variance - weights @ weights)
+                / (weights @ weights + target_weights @ target_weights)
+            )
         )
 
     def against_correlations(self, target: Placement) -> float:
-        """The log of the gap's Mahalanobis length over its plain one. A population moves where it varies."""
-        means, own = self._squares @ self.shares, target.rows.shares()
+        """The log of the Mahalanobis distance between the domains' means over the Euclidean one.
+
+        It is small for a change of population, which moves the mean along directions in which rows vary.
+        """
+        means, target_weights = self._squares @ self.shares, target.rows.shares()
         gram = (means[:, None] + means - 1 - self._squares) / 2  # of the centred rows, whose variance is 1/2
         axes = principal_axes(gram, self.shares, _LINEAR_AXES)
         variances, along = self.shares @ (gram @ axes) ** 2, ((means - target.squares) / 2 @ axes) ** 2
@@ -124,13 +140,21 @@ class Reference:
         across = floor + rest / max(1, width - len(variances))
         length = along @ (1 / (variances + floor)) + max(0, gap - along.sum()) / across
         usual = variances @ (1 / (variances + floor)) + rest / across
-        return float(np.log((length / max(usual, 1e-9) + own @ own) / (2 * gap + own @ own)))
+        return float(
+            np.log(
+                (length / max(usual, 1e-9) + target_weights @ target_weights)
+                / (2 * gap + target_weights @ target_weights)
+            )
+        )
 
     def reach(self, target: Placement) -> float:
-        """The log of the target rows' distance from the source's, over that of those from each other."""
-        own = target.rows.shares()
+        """The log of the target rows' distance from the nearest source rows, over those rows' spacing."""
+        target_weights = target.rows.shares()
         return float(
-            np.log((own @ target.reach + _TINY) / (own @ self._spacing[target.nearest].mean(axis=1) + _TINY))
+            np.log(
+                (target_weights @ target.reach + _TINY)
+                / (target_weights @ self._spacing[target.nearest].mean(axis=1) + _TINY)
+            )
         )
 
     def unknown_share(self, target: Placement) -> float:
@@ -139,7 +163,10 @@ class Reference:
         return max(0.0, float(1 - (1 - beyond) / _USUAL))
 
     def stray_share(self, target: Placement) -> float:
-        """The same beside the target's nearest rows. A drift moves every row, a new class only its own."""
+        """The `unknown_share`, with distances scaled down by as much as the target's nearest rows moved.
+
+        A drift moves every row, and a new class only its own.
+        """
         near = (np.quantile(target.reach, _NEAR) + _TINY) / (np.quantile(self._spacing, _NEAR) + _TINY)
         return self.unknown_share(target._replace(reach=target.reach / max(1, near)))
 

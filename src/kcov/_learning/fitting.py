@@ -29,7 +29,7 @@ from .sources import Joined, join_sources, source_shares
 from .steps import Affine, Steps, stepped
 from .weights import Slopes, by_hypothesis
 
-_NOVELTY_ROWS = 5
+_NOVELTY_ROWS = 5  # the nearest source rows, over which novelty averages the distance
 
 
 @dataclass(eq=False, kw_only=True)
@@ -74,12 +74,12 @@ class Fit:
         )
 
     def learn_source(self) -> None:
-        """Sample the domains, join the sources without any that say nothing, and fit the base predictor."""
+        """Sample the domains, join the informative sources, and fit the base predictor."""
         joined = self._sample_and_join()
         if (joined.weights < 1).any():
             source, target = self.request.domains
             classes, factors = classes_of(source), joined.weights[source.groups]
-            # A class that only a barren source has stays, since nothing speaks against it.
+            # A class that only an uninformative source has stays, since nothing speaks against it.
             factors[np.bincount(classes, factors * source.shares())[classes] == 0] = 1
             self.request = replace(
                 self.request, domains=[replace(source, weights=source.shares() * factors), target]
@@ -100,12 +100,10 @@ class Fit:
     def _sample_and_join(self) -> Joined:
         random = np.random.default_rng(self.request.seed)
         samples = sampled(self.request, self.labelled, self._sparse, max(1, self._classes), random)
-        self.source, self.target, self.known, self.columns = (
-            samples.source,
-            samples.target,
-            samples.labelled,
-            samples.columns,
-        )
+        self.source = samples.source
+        self.target = samples.target
+        self.known = samples.labelled
+        self.columns = samples.columns
         return join_sources(
             self.request, samples, len(self.names), self.correction, self.outputs, self.preferences
         )
@@ -128,13 +126,13 @@ class Fit:
         return self.columns.standardised if self.request.kernel.gamma is None else self.columns.raw
 
     def refer_to(self, view: Steps, shares: Array) -> Reference:
-        """The source's subsample in this view, now the `reference` of evidence and novelty."""
+        """The source's subsample in this view, which is also kept as `reference` for novelty."""
         rows = in_memory(stepped(self.source.subsample, view))
         self.reference, self._reference_view = Reference(Metric.on(rows, self.request), rows, shares), view
         return self.reference
 
     def placed(self, reference: Reference, steps: Steps) -> Placement:
-        """The target's subsample after the steps. Those that have no column to change cost nothing more."""
+        """Where the target's subsample lies after the steps. The result is cached."""
         steps = tuple(step for step in steps if not isinstance(step, Affine) or len(step.columns))
         if steps not in self._placed:
             self._placed[steps] = reference.place(
@@ -145,7 +143,7 @@ class Fit:
     def shift_figures(self, reference: Reference, plain: Placement, corrected: Placement) -> dict[str, float]:
         """The evidence on the shift as a whole, from the target as it is and with its columns matched."""
         notes, noises = share_changes(self.columns, np.bincount(reference.labels, reference.shares))
-        own = plain.rows.shares()
+        target_weights = plain.rows.shares()
         return {
             "misfit as it is": reference.misfit(plain),
             "misfit when matched": reference.misfit(corrected),
@@ -153,7 +151,7 @@ class Fit:
             "distance from the source": reference.reach(plain),
             "move against the correlations": reference.against_correlations(plain),
             "variance ratio": float(np.log(plain.variance + 0.01)),
-            "rows": float(-np.log(own @ own)),
+            "rows": float(-np.log(target_weights @ target_weights)),
             "change in shares": max(
                 [0.0, *(abs(note.size) - noise for note, noise in zip(notes, noises, strict=True))]
             ),
@@ -161,9 +159,11 @@ class Fit:
             "columns that cannot move": float(not self.columns.complete),
         }
 
-    def source_steps(self, place: int) -> Steps:
+    def source_steps(self, source_index: int) -> Steps:
         """The first steps of one source's rows, which `Member.view` follows."""
-        return tuple(step.for_group(place) for step in self.joined.matching if isinstance(step, Affine))
+        return tuple(
+            step.for_group(source_index) for step in self.joined.matching if isinstance(step, Affine)
+        )
 
     @cached_property
     def _nearest(self) -> tuple[NearestRows, float]:
@@ -171,7 +171,10 @@ class Fit:
         return NearestRows(rows, _NOVELTY_ROWS), self.reference.typical_distance(_NOVELTY_ROWS)
 
     def distance(self, correction: Steps) -> Function:
-        """A row's distance from the nearest source rows, 1 for a typical one. A wild cell is news here."""
+        """The function for a row's distance from the nearest source rows, 1 for a typical row.
+
+        It does not winsorise, since an outlying cell should count as novel.
+        """
         body, unit = self._nearest
         return Function((Term(correction + self._reference_view, body, weight=1 / unit),), np.zeros(1))
 
@@ -182,14 +185,16 @@ class Fit:
     def diagnostics(
         self, candidates: list[Candidate], weights: Array, mix: Array, outlook: Outlook, **figures: Any
     ) -> Diagnostics:
-        weighed = {own: float(weight) for own, weight in by_hypothesis(candidates, weights).items()}
+        weighed = {
+            hypothesis: float(weight) for hypothesis, weight in by_hypothesis(candidates, weights).items()
+        }
         return Diagnostics(
             source_shares=source_shares(self.request.domains[0], len(self.names)),
-            hypotheses=tuple(own.name for own in weighed),
+            hypotheses=tuple(hypothesis.name for hypothesis in weighed),
             weights=np.array(list(weighed.values())),
             columns=largest_changes(self.columns, self.gaps(mix), mix),
-            corrected=float(sum(weight for own, weight in weighed.items() if own.corrects)),
-            aligned=float(sum(weight for own, weight in weighed.items() if own.aligns)),
+            corrected=float(sum(weight for hypothesis, weight in weighed.items() if hypothesis.corrects)),
+            aligned=float(sum(weight for hypothesis, weight in weighed.items() if hypothesis.aligns)),
             doubt=outlook.doubt,
             unknown_share=outlook.unknown_share,
             ranked=self.base.ranked,

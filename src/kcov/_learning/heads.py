@@ -13,13 +13,14 @@ def unit_rows(points: Data) -> Data:
 
 
 def log_softmax(logits: Data, ops: Ops) -> Data:
+    """The log probabilities, (rows, classes)."""
     logits = logits - ops.xp.amax(logits, 1)[:, None]
     return logits - ops.xp.log(ops.xp.exp(logits).sum(1))[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """z -> z @ weights + intercepts."""
+    """The affine head z -> z @ weights + intercepts."""
 
     weights: Array
     intercepts: Array

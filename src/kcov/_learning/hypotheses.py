@@ -1,4 +1,4 @@
-"""The accounts of a shift between which a learner weighs. Each is a correction followed by a predictor.
+"""The hypotheses about a shift that a learner weighs. Each is a correction followed by a predictor.
 
 To add one, list it here, give it a `Candidate` in the learner's fit, and refit the weights (`make weights`).
 """
@@ -18,9 +18,11 @@ CORRECTIONS = ("auto", "none", "centre", "standardise")
 
 
 class Hypothesis(NamedTuple):
+    """One explanation of a shift, with its words for the user and what it corrects."""
+
     name: str
     reading: str  # for a warning
-    arguments: str  # that settle on it
+    arguments: str  # of the learner, that select it
     corrects: bool = False
     new_mix: bool = False
     aligns: bool = False
@@ -86,7 +88,7 @@ def with_context(
 
 
 def blend(parts: Iterable[tuple[float, Function]]) -> Function:
-    """The weighted sum, in which a term that several functions share is computed once."""
+    """The weighted sum of functions, in which a term that several share is computed once."""
     weights: dict[Term, float] = {}
     bias: Array | float = 0.0
     for weight, function in parts:

@@ -18,9 +18,10 @@ from .columns import Columns
 from .sampling import in_memory, stratified
 from .steps import HOST, Steps, through
 
-_FEWEST_SAMPLED, _MOST_SAMPLED = 2_000, 10_000  # rows, before those for each batch
-_SAMPLED_CELLS = 2**20
-_SAMPLED_A_BATCH = 200
+_FEWEST_SAMPLED = 2_000  # rows, however wide, before those for each batch
+_MOST_SAMPLED = 10_000  # rows, however narrow, before those for each batch
+_SAMPLED_CELLS = 2**20  # the sample's size in cells, between those limits
+_SAMPLED_A_BATCH = 200  # further rows for each batch
 
 
 def merged(rows: Rows, batches: int, seed: int, job: Job) -> Data:
@@ -43,7 +44,7 @@ def merged(rows: Rows, batches: int, seed: int, job: Job) -> Data:
 
 
 def _memory(rows: Rows, size: int, width: int, batches: int) -> tuple[MemoryEstimate, MemoryEstimate]:
-    """What is held throughout, and what the fit takes beside it."""
+    """The memory that is held throughout, and the memory that the fit takes beside it."""
     sample, axes = rows.distinct_sample(size, 0), min(width, MOST_AXES)
     model = 8 * batches * (MOST_CLUSTERS * (width + 4) + axes**2)
     held = MemoryEstimate(batch_numbers=12 * rows.count, moves=model + 8 * width * (axes + 2 * MOST_CLUSTERS))
@@ -107,7 +108,7 @@ class _Embedding:
         winsorised = self.features(through(self.winsorise, cells, ops), ops)
         values = self.merge((winsorised - centre) / self.scale, batches[order], ops) * self.scale + centre
         out = ops.empty(tuple(values.shape), np.float64)
-        # A wild cell has no say in its row's move, but keeps its value.
+        # An outlying cell does not affect its row's move, but keeps its value.
         out[indices] = values + ops.xp.where(
             ops.xp.isnan(winsorised), 0.0, self.features(cells, ops) - winsorised
         )
@@ -119,7 +120,7 @@ def _fitted(rows: Rows, indices: Array, random: np.random.Generator, job: Job) -
     columns = Columns.of(Kernel("linear"), sample, sample, [indices, indices], sparse=False)
     assert sample.groups is not None
     assert columns.encode is not None
-    categorical = [place for place, levels in enumerate(layout.categories) if levels is not None]
+    categorical = [column for column, levels in enumerate(layout.categories) if levels is not None]
     numeric = np.setdiff1d(np.arange(layout.width), [*categorical, *layout.left_out]).astype(np.intp)
     if not len(numeric) + len(columns.encode.columns):
         raise ValueError(f"{rows.name} has no column of numbers, and no category that several rows share")

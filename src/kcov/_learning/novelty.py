@@ -9,18 +9,22 @@ from .aligned_lda import AlignedLDA
 from .heads import Largest, NeighbourMean
 from .predictor import Function, Term
 
-_CLAIM_WEIGHT = _SURPLUS_WEIGHT = 2  # where the distance has 1, each in its own deviations over the target
+_CLAIM_WEIGHT = 2  # of a weak best class, where the distance has 1; each is in deviations over the target
+_SURPLUS_WEIGHT = 2  # of a surplus of target rows, on the same scale
 _OTHER_MIX = 0.25  # in total variation: by then a surplus of rows shows a known class that has grown
-_NEAREST, _FADING = 3, 0.02
+_NEAREST = 3  # target rows, over which a row's score is smoothed
+_FADING = 0.02  # in cosine: further rows fade out over this
 _REACH = 0.03  # in cosine: a source row's pull on a target row falls by e over this
-_LEAST_PULL, _LEAST_SHARE = 0.1, 0.01  # keep the logarithms below from following noise
+_LEAST_PULL = 0.1  # keeps the logarithm of a row's pull from following noise
+_LEAST_SHARE = 0.01  # does the same for a class's share
 
 
 def unclaimed(axes: Term, lda: AlignedLDA, indices: Array, answer: Array, moved: float) -> Function:
-    """A score in deviations, with the mean 0 over the target. It keeps the target's rows at `indices`.
+    """The function that scores how weakly any class claims a row, in deviations about the target's mean.
 
     It counts a weak best class, for the row and for the rows around it, since a new class fills a region.
     While the mix has `moved` little, it also counts a surplus there of the target over the source.
+    The function stores the target's rows at `indices`.
     """
     target, source_shares, mix = lda.target, lda.source_shares, lda.mix
     logits, points = lda.scores(lda.head)[indices], target.directions[-1][indices]
@@ -40,7 +44,7 @@ def unclaimed(axes: Term, lda: AlignedLDA, indices: Array, answer: Array, moved:
 
 
 def _neglect(target: Array, shares: Array, source: Array, source_shares: Array) -> Array:
-    """How little of the source each target row gets, if each source row goes to those nearest to it."""
+    """A score, (target rows,), that is high for the rows that few source rows are nearest to."""
     pulls = target @ source.T
     pulls = np.exp((pulls - pulls.max(axis=0)) / _REACH)
     return -np.log(_LEAST_PULL + pulls @ (source_shares / (shares @ pulls)))

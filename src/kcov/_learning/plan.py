@@ -18,7 +18,7 @@ _AXIS_LANDMARKS = 1024
 
 
 def axes_request(request: Request, asked: str, sample: Rows, classes: int) -> Request:
-    """For the principal axes of the target's sample, which are exact unless landmarks were asked for."""
+    """The request for the principal axes of the target's sample, exact unless landmarks were asked for."""
     landmarks = (
         min(request.landmarks, _AXIS_LANDMARKS) if isinstance(request.landmarks, int) else request.landmarks
     )
@@ -36,14 +36,17 @@ def axes_request(request: Request, asked: str, sample: Rows, classes: int) -> Re
 def require_room(
     request: Request, asked: str, labelled: Rows | None, outputs: int, classes: int, auto: bool
 ) -> MemoryEstimate:
-    """What a fit holds throughout, if every stage fits. `classes` is 0 for a regression."""
+    """The memory that a fit holds throughout. It is refused if any stage exceeds the budget.
+
+    `classes` is 0 for a regression.
+    """
     (source, target), layout = request.domains, request.target.layout
     appended = sum(min(len(levels), 128) + 1 for levels in layout.categories if levels)
     wide = replace(layout, width=layout.width + appended)
     source, target = (replace(rows, layout=wide, labels=None) for rows in (source, target))
     samples = [
-        rows.distinct_sample(sample_size(own, classes), 0)
-        for rows, own in zip((source, target), request.domains, strict=True)
+        rows.distinct_sample(sample_size(domain, classes), 0)
+        for rows, domain in zip((source, target), request.domains, strict=True)
     ]
     subsamples = [
         rows.distinct_sample(max(size, 2 * classes), 0)
@@ -52,16 +55,16 @@ def require_room(
     known = (
         [replace(labelled, layout=wide).distinct_sample(max(SAMPLE_ROWS, 2 * classes), 0)] if labelled else []
     )
-    held, sampled, paired = (
-        samples[0].count,
-        samples[0].count + samples[1].count,
-        subsamples[0].count + subsamples[1].count,
+    held = samples[0].count
+    sampled = samples[0].count + samples[1].count
+    paired = subsamples[0].count + subsamples[1].count
+    copies, subsample_copies = (
+        together(map(planner.copy_of, group)) for group in (samples + known, subsamples)
     )
-    copies, subsample_copies = (together(map(planner.copy_of, own)) for own in (samples + known, subsamples))
     columns = min(wide.width, 64 + subsample_copies.size // (4 * paired))  # that can move
     if layout.storage == "sparse":
         subsample_copies += MemoryEstimate(copied_rows=28 * paired * columns) + together(
-            chunk_of(own, own.count) for own in subsamples
+            chunk_of(rows, rows.count) for rows in subsamples
         )
     resident = copies + subsample_copies + MemoryEstimate(
         labels=(8 * (1 if classes else outputs) + 24) * source.count,

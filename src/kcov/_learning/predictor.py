@@ -45,7 +45,7 @@ class NearestRows:
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """x -> weight * heads(body(steps(x)))."""
+    """One term of a function: x -> weight * heads(body(steps(x)))."""
 
     steps: Steps
     body: KernelMap | NearestRows
@@ -64,7 +64,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """x -> bias + the sum of the terms."""
+    """A function of rows: x -> bias + the sum of the terms."""
 
     terms: tuple[Term, ...]
     bias: Array
@@ -98,7 +98,7 @@ class Function:
         width: int | None = None,
         out: Data = None,
     ) -> Data:
-        """Its values for all the rows, or the `width` that `last` makes of each. Lazy if the rows are."""
+        """The values, (rows, outputs), or what `last` makes of them, (rows, width). Lazy if the rows are."""
         need, more = self.cost(rows)
         function = partial(_evaluated, self, last)
         return map_rows(rows, job, function, width or len(self.bias), need, stage=stage, out=out, **more)
@@ -147,6 +147,8 @@ class Classes:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """A fitted learner: its functions for each domain, and the numbers behind its report."""
+
     setup: Setup
     names: Data  # of the sources, as a tuple; empty without source_groups
     domains: tuple[Domain, ...]  # the sources, then the target

@@ -13,26 +13,28 @@ from .heads import Linear
 _SHRINKAGE = 0.1  # times the mean diagonal, wherever a covariance is inverted
 _PRIOR_ROWS = 2  # of the source's mix, so that a few rows cannot empty a class
 _DRIFTS = np.geomspace(0.3, 3e5, 40)  # the variances that a drift may have, in units of sampling noise
-_MIX_CHANGES = np.array([0.01, 0.5])  # those of a change of mix, in units of one draw's
+_MIX_CHANGES = np.array([0.01, 0.5])  # the variances that a change of mix may have, in units of one draw's
 
 
 def softmax(logits: Array) -> Array:
+    """The probabilities, (rows, classes)."""
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     weights /= weights.sum(axis=1, keepdims=True)
     return weights
 
 
 def total_variation(first: Array, second: Array) -> float:
-    """The share of the rows that would have to change class."""
+    """The total variation between two mixes: the share of the rows that would have to change class."""
     return float(np.abs(first - second).sum() / 2)
 
 
 def shrunk(covariance: Array) -> Array:
+    """The covariance with a ridge on its diagonal, so that it can be inverted."""
     return covariance + (_SHRINKAGE * covariance.trace() / len(covariance) + 1e-9) * np.eye(len(covariance))
 
 
 def calibration(scores: Array, labels: Array, shares: Array) -> tuple[float, Array]:
-    """The slope and the biases under which the labels are likeliest, by Newton's and Sinkhorn's steps.
+    """The slope and the biases, (classes,), of greatest likelihood, by Newton's and Sinkhorn's steps.
 
     Without the biases, the likeliest class mix is far off (Alexandari, Kundaje and Shrikumar, 2020).
     """
@@ -83,7 +85,7 @@ class HeldOut(NamedTuple):
     shares: Array
 
     def accuracy(self, mix: Array) -> float:
-        """As it would be under a class mix."""
+        """The held-out accuracy as it would be under a class mix."""
         right = (self.logits + np.log(mix)).argmax(axis=1) == self.labels
         return float(
             mix @ (np.bincount(self.labels, self.shares * right) / np.bincount(self.labels, self.shares))
@@ -109,7 +111,10 @@ def temperature(logits: Array, shares: Array, accuracy: float, prior: Array) -> 
 
 
 def likeliest_mix(logits: Array, shares: Array, prior: Array) -> Array:
-    """The class mix by EM (Saerens, Latinne and Decaestecker, 2002), from logits that hold no prior."""
+    """The target's class mix, (classes,), by EM on logits that hold no prior.
+
+    The method is that of Saerens, Latinne and Decaestecker (2002).
+    """
     likelihoods, mix, extra = softmax(logits) + 1e-30, prior, _PRIOR_ROWS * (shares @ shares)
     for _ in range(30):
         mix = (mix * ((shares / (likelihoods @ mix)) @ likelihoods) + extra * prior) / (1 + extra)
@@ -117,7 +122,7 @@ def likeliest_mix(logits: Array, shares: Array, prior: Array) -> Array:
 
 
 def nearest_mixture(gram: Array, cross: Array) -> Array:
-    """The m >= 0 with sum 1 that minimises m' gram m - 2 m' cross."""
+    """The mix m, (classes,), that minimises m' gram m - 2 m' cross, with m >= 0 and sum 1."""
     from scipy.optimize import nnls  # slow to import
 
     count, size = len(gram), gram.trace() / len(gram)
@@ -136,11 +141,13 @@ class MixAndDrift(NamedTuple):
     variance_ratio: float  # of the target to the source, across the classes
 
 
-def mix_beside_drift(source: Array, labels: Array, shares: Array, target: Array, own: Array) -> MixAndDrift:
-    """The posterior means, if the gap between the domains is a change of mix plus a drift of unknown size.
+def mix_beside_drift(
+    source: Array, labels: Array, shares: Array, target: Array, target_shares: Array
+) -> MixAndDrift:
+    """The posterior mean mix and drift, if the gap between the domains is a change of mix plus a drift.
 
-    `source` and `target` are coordinates, whose rows have the `shares` and the `own` shares. The gap's part
-    across the class means shows how large the drift is. Alternating between the two would collapse.
+    `source` and `target` are coordinates, with the row weights `shares` and `target_shares`. The gap's part
+    across the class means shows how large the drift is. Estimating mix and drift in turn would collapse.
     """
     prior, centre = np.bincount(labels, shares), shares @ source
     if not source.shape[1]:
@@ -152,7 +159,7 @@ def mix_beside_drift(source: Array, labels: Array, shares: Array, target: Array,
     means, source, target = (
         points @ (whitening @ axes) for points in (means, source - centre, target - centre)
     )
-    gap, noise = own @ target, shares @ shares + own @ own
+    gap, noise = target_shares @ target, shares @ shares + target_shares @ target_shares
     drifts, changes = noise * _DRIFTS[:, None, None], noise + _MIX_CHANGES[:, None]
     variances = drifts + changes * np.maximum(between, 0)
     posterior = scipy.special.softmax(-0.5 * (np.log(variances) + gap**2 / variances).sum(axis=2))[:, :, None]
@@ -160,5 +167,7 @@ def mix_beside_drift(source: Array, labels: Array, shares: Array, target: Array,
         prior + draw @ means @ (gap * (posterior * changes / variances).sum(axis=(0, 1))), 0.01 * prior
     )
     across = slice(len(gap) - min(len(prior) - 1, len(gap) // 2))
-    ratio = ((own @ (target - gap) ** 2)[across].mean() + 0.05) / ((shares @ source**2)[across].mean() + 0.05)
+    ratio = ((target_shares @ (target - gap) ** 2)[across].mean() + 0.05) / (
+        (shares @ source**2)[across].mean() + 0.05
+    )
     return MixAndDrift(mix / mix.sum(), float((posterior * drifts).sum()), float(ratio))

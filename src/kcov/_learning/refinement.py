@@ -1,4 +1,4 @@
-"""A second look at the subsample's choice of view and kernel, by quick fits on all of the source.
+"""The view and kernel that were chosen on the subsample, refined by quick fits on all of the source.
 
 A thousand rows show little of which columns matter, least of all where y is noisy.
 """
@@ -19,7 +19,7 @@ from .sampling import in_memory, stratified, subset
 from .search import Search, relevance, typical_slopes
 from .steps import Steps, stepped
 
-_LANDMARKS = 384
+_LANDMARKS = 384  # of each quick fit
 _RELEVANCE_POWER = 0.5  # as in recursive feature machines (Radhakrishnan et al., 2024)
 _PENALTIES = 4.0 ** np.arange(-3, 4)  # times the subsample's
 
@@ -43,7 +43,7 @@ class Refinement:
         self._landmarks = in_memory(subset(source.subsample, indices))
 
     def of(self, choice: Choice, plain: Steps, auto: bool) -> Choice:
-        """The best of the choice and of `plain` weighted anew. With `auto`, the Laplacian is tried too."""
+        """The best of `choice`, the `plain` view with new column weights, and with `auto` the Laplacian."""
         start = self._search.resolved(choice.view, Kernel(choice.kernel.function))[0]
         sharpness = cast(float, choice.kernel.gamma) / cast(float, start.gamma)
         view = self._weighted(plain, choice.penalty)

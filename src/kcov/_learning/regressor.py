@@ -29,13 +29,16 @@ from .steps import Steps, block_of, through
 from .weights import Slopes, by_hypothesis
 
 _ONE_CLASS = np.ones(1)
-_LABELLED_ROWS = 4  # so many say as much about the error as all the other evidence does
+_LABELLED_ROWS = 4  # with this many, their error counts as much as all the other evidence
 _EXACT = 1e-9  # of y's variance: an error of round-off
 
 
 @dataclass(eq=False, kw_only=True)
 class RegressorFit(Fit):
-    """The labels are the answers less `middle`, over `deviation`. Each member is a candidate of its own."""
+    """One call of the regressor's `fit`, in which each member is a candidate of its own.
+
+    The labels are y less `middle`, over `deviation`.
+    """
 
     middle: Array
     deviation: Array
@@ -55,8 +58,13 @@ class RegressorFit(Fit):
             GAINS: np.outer([1, 1], ones),
             FEW_COLUMNS: np.outer([1, 1], gaps.outlying()),
         }
-        corrections = {own: (gaps.undone(*shares),) * own.corrects for own, shares in self.undone.items()}
-        placements = {own: self.placed(reference, steps + view) for own, steps in corrections.items()}
+        corrections = {
+            hypothesis: (gaps.undone(*shares),) * hypothesis.corrects
+            for hypothesis, shares in self.undone.items()
+        }
+        placements = {
+            hypothesis: self.placed(reference, steps + view) for hypothesis, steps in corrections.items()
+        }
         shift = self.shift_figures(reference, placements[NOTHING], placements[GAINS])
         shift["size of the gains"] = float(
             np.log(np.sum(gaps.log_gain**2) / max(1, len(gaps.columns)) + 0.01)
@@ -66,18 +74,18 @@ class RegressorFit(Fit):
             self.correction, list(placements)
         )
         for hypothesis in allowed:
-            place, steps = placements[hypothesis], corrections[hypothesis]
+            placement, steps = placements[hypothesis], corrections[hypothesis]
             cells = block_of(through(columns.winsorise + steps, self.target.subsample.data), columns.movable)
             outside = (cells < np.fmin.reduce(source)) | (cells > np.fmax.reduce(source))
             figures = {
-                "some mix fits": float(np.exp(-reference.misfit(place))),
-                "source rows lie uncovered": reference.uncovered(place, _ONE_CLASS),
-                "rows lie off the source": reference.unknown_share(place),
-                "rows lie far from the source": reference.reach(place),
+                "some mix fits": float(np.exp(-reference.misfit(placement))),
+                "source rows lie uncovered": reference.uncovered(placement, _ONE_CLASS),
+                "rows lie off the source": reference.unknown_share(placement),
+                "rows lie far from the source": reference.reach(placement),
                 "cells lie outside the source's range": float(
                     np.log(outside.sum() / max(1, outside.size) + 4 / len(source))
                 ),
-                "size of the correction": reference.displacement(place, placements[NOTHING]),
+                "size of the correction": reference.displacement(placement, placements[NOTHING]),
             }
             found += self._members(hypothesis, steps, figures, shift)
         return found
@@ -85,30 +93,32 @@ class RegressorFit(Fit):
     def _members(
         self, hypothesis: Hypothesis, steps: Steps, figures: dict[str, float], shift: dict[str, float]
     ) -> list[Candidate]:
+        """A candidate for each member of the base predictor under one hypothesis."""
         members, held, shares = self.base.members, self.base.held, self.target.sample.shares()
         functions = [Function((self.term(member, steps),), np.zeros(self.outputs)) for member in members]
         scores = [function.values(self.target.sample, self.job) for function in functions]
         if hypothesis in (OFFSETS, GAINS) and not self.columns.complete:
             # Rows that cannot move have their mean moved in feature space.
             functions = [
-                replace(function, bias=-shares @ own) for function, own in zip(functions, scores, strict=True)
+                replace(function, bias=-shares @ predicted)
+                for function, predicted in zip(functions, scores, strict=True)
             ]
-            scores = [own - shares @ own for own in scores]
+            scores = [predicted - shares @ predicted for predicted in scores]
         usual = mean_square(members[0].left_out - members[-1].left_out, held.shares()) + _EXACT
-        apart, best = (
-            float(np.log(mean_square(scores[0] - scores[-1], shares) / usual + 0.1)),
-            min(m.error for m in members),
-        )
+        apart = float(np.log(mean_square(scores[0] - scores[-1], shares) / usual + 0.1))
+        best = min(m.error for m in members)
         found, stacking = [], stacking_evidence([member.left_out for member in members], held)
-        for place, (member, function, own) in enumerate(zip(members, functions, scores, strict=True)):
+        for index, (member, function, predicted) in enumerate(zip(members, functions, scores, strict=True)):
             more = {"members disagree": apart, "held-out error": float(np.log(member.error / best))}
-            more["share of the held-out blend"] = float(stacking[place])
+            more["share of the held-out blend"] = float(stacking[index])
             more["that share, as far as some mix fits"] = (
-                float(stacking[place] + np.log(2)) * figures["some mix fits"]
+                float(stacking[index] + np.log(2)) * figures["some mix fits"]
             )
-            more |= {"linear": 1.0, "members disagree, for the linear one": apart} if place else {}
+            more |= {"linear": 1.0, "members disagree, for the linear one": apart} if index else {}
             found.append(
-                Candidate(hypothesis, steps, function, own, with_context(hypothesis, figures | more, shift))
+                Candidate(
+                    hypothesis, steps, function, predicted, with_context(hypothesis, figures | more, shift)
+                )
             )
         return found
 
@@ -130,21 +140,22 @@ class RegressorFit(Fit):
         shares, likelihoods, judged = self.target.sample.shares(), None, candidates
         process = None if self.known is None else ResidualProcess(self, self.held)
         if process is not None:
-            likelihoods = np.array([process.log_likelihood(own) for own in candidates])
-            judged = [process.recentred(own) for own in candidates]
-        weights, odds = slopes.weigh([own.figures for own in candidates], likelihoods)
+            likelihoods = np.array([process.log_likelihood(candidate) for candidate in candidates])
+            judged = [process.recentred(candidate) for candidate in candidates]
+        weights, odds = slopes.weigh([candidate.figures for candidate in candidates], likelihoods)
         outlook = of_numbers(judged, weights, odds, shares, self.held)
-        answer = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True))
-        undone = sum(weight * self.undone[own] for own, weight in by_hypothesis(candidates, weights).items())
+        answer = blend(zip(weights.tolist(), (candidate.function for candidate in candidates), strict=True))
+        undone = sum(
+            weight * self.undone[hypothesis]
+            for hypothesis, weight in by_hypothesis(candidates, weights).items()
+        )
         correction = (self.gaps(_ONE_CLASS).undone(*np.asarray(undone)),)
 
         trust, errors = outlook.trust(slopes), np.empty((0, self.outputs))
         if process is not None:
             answer, errors = process.updated(answer, correction)
-            predicted, spread = (
-                answer.values(self.target.sample, self.job),
-                labels_of(process.rows).var(axis=0).mean(),
-            )
+            predicted = answer.values(self.target.sample, self.job)
+            spread = labels_of(process.rows).var(axis=0).mean()
             variance = max(spread, mean_square(predicted - shares @ predicted, shares), _EXACT)
             measured = max(0.0, 1 - float(np.mean(errors**2) / variance))
             trust += (measured - trust) * len(errors) / (len(errors) + _LABELLED_ROWS)
@@ -152,21 +163,18 @@ class RegressorFit(Fit):
         diagnostics = self.diagnostics(candidates, weights, _ONE_CLASS, outlook, trust=trust)
         sources = map(self._source_domain, range(len(self.names) or 1))
         domains = *sources, self._domain(answer, correction, np.sort(np.abs(errors), axis=0))
-        return Predictor(self.setup(), self.names, domains, diagnostics, flat=self.flat), outlook.caution(
-            trust, slopes
-        )
+        predictor = Predictor(self.setup(), self.names, domains, diagnostics, flat=self.flat)
+        return predictor, outlook.caution(trust, slopes)
 
-    def _source_domain(self, place: int) -> Domain:
-        steps, parts = (
-            self.source_steps(place),
-            zip(self.base.members, self._source_weights.tolist(), strict=True),
-        )
+    def _source_domain(self, source_index: int) -> Domain:
+        steps = self.source_steps(source_index)
+        parts = zip(self.base.members, self._source_weights.tolist(), strict=True)
         terms = tuple(self.term(member, steps, weight) for member, weight in parts)
         return self._domain(Function(terms, np.zeros(self.outputs)), steps, self._source_errors)
 
     @cached_property
     def _source_errors(self) -> Array:
-        """The sizes of the held-out errors, ascending for each output, as if all rows had one weight."""
+        """The absolute held-out errors, (rows, outputs), ascending and resampled to equal weights."""
         shares, columns = self.base.held.shares(), []
         for sizes in np.abs(self.held_residuals).T:
             order, marks = np.argsort(sizes), (np.arange(len(shares)) + 0.5) / len(shares)
@@ -174,6 +182,6 @@ class RegressorFit(Fit):
         return np.column_stack(columns)
 
     def _domain(self, function: Function, correction: Steps, errors: Array) -> Domain:
-        """In the units of y."""
+        """One domain's functions and errors, with the predictions and errors in the units of y."""
         scores = scaled(function, self.deviation, self.middle)
         return Domain(scores, self.distance(correction), None, correction, errors * self.deviation)

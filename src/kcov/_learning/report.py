@@ -9,8 +9,8 @@ import numpy as np
 
 from .._typing import Array
 
-LOW_TRUST = 0.5
-_LISTED = 12  # classes, sources or columns
+LOW_TRUST = 0.5  # under this, a fit warns
+_LISTED = 12  # the most classes, sources or columns that a sentence names
 _NOTABLE = 0.1  # a share of the rows
 
 Kind: TypeAlias = Literal["offset", "gain", "shares", "missing", "stuck", "absent", "counter"]
@@ -46,7 +46,7 @@ class Report:
     target_mix : dict
         Each class's estimated share of the target. Empty for a regression.
     hypotheses : dict
-        Each account of the shift, in plain words, and its weight in the predictions. The heaviest is first.
+        Each hypothesis, in plain words, and its weight in the predictions. The heaviest is first.
     doubt : float or None
         From 0 to 1: how much of the answer rests on which hypothesis is true. For a classifier it is a share
         of the rows, and for a regressor a share of the variance.
@@ -124,7 +124,7 @@ class Diagnostics:
     def report(self, names: Sequence[Any], columns: Sequence[str] | None, mix: Mapping[Any, float]) -> Report:
         shares = dict(zip(names, self.source_shares.tolist(), strict=False))
         weights = np.empty(0) if self.weights is None else self.weights
-        hypotheses = {self.hypotheses[place]: float(weights[place]) for place in np.argsort(-weights)}
+        hypotheses = {self.hypotheses[index]: float(weights[index]) for index in np.argsort(-weights)}
         moved, corrected = self.text or (self._moved(columns), self._corrected(columns))
         return Report(self.trust, moved, corrected, shares, mix, hypotheses, self.doubt, self.unknown_share)
 
@@ -155,7 +155,7 @@ class Diagnostics:
         }
         for kind, reason in _LEFT_OUT.items():
             out = [column_name(note.column, names) for note in self.columns if note.kind == kind]
-            done[f"Left out, as {reason}: {_listed(out)}."] = len(out)
+            done[f"Left out, as {reason}: {listed(out)}."] = len(out)
         return " ".join(sentence for sentence, was in done.items() if was) or "Nothing."
 
 
@@ -163,12 +163,13 @@ def column_name(column: int, names: Sequence[str] | None) -> str:
     return f"column {column if names is None else repr(names[column])}"
 
 
-def _listed(items: Sequence[str], count: int | None = None) -> str:
+def listed(items: Sequence[str], count: int | None = None) -> str:
+    """The first items, joined by commas, and how many more there are of `count`, by default of all."""
     more = (len(items) if count is None else count) - _LISTED
     return ", ".join(items[:_LISTED]) + f", and {more} more" * (more > 0)
 
 
 def _shares(shares: Mapping[Any, float]) -> str:
-    """The largest, in their own order."""
+    """The largest shares as text, in the mapping's order."""
     largest = sorted(shares, key=lambda name: -shares[name])[:_LISTED]
-    return _listed([f"{name} {share:.0%}" for name, share in shares.items() if name in largest], len(shares))
+    return listed([f"{name} {share:.0%}" for name, share in shares.items() if name in largest], len(shares))

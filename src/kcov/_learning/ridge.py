@@ -29,11 +29,10 @@ from .._solvers.spectrum import Spectrum
 from .._typing import Array
 from .sampling import in_memory, labels_of, subset
 
-EXACT_ROWS = (
-    2048  # solver="auto" is exact up to here, and then takes as many landmarks, so accuracy has no step
-)
+EXACT_ROWS = 2048  # solver="auto" is exact up to here, then takes as many landmarks: accuracy has no step
 DIRECT_ROWS = 8192  # beyond these the exact solver iterates, and holds no kernel matrix
-_GROWING_FROM, _MOST_LANDMARKS = 2**15, 3072  # the most stay within half of the default budget
+_GROWING_FROM = 2**15  # rows, from which the default number of landmarks grows
+_MOST_LANDMARKS = 3072  # these stay within half of the default budget
 _KEPT_ROWS = 1024  # a kernel matrix this small is kept between penalties
 _JITTER = 1e-11  # of a matrix's mean diagonal: more than its round-off
 
@@ -41,12 +40,12 @@ Tuned = TypeVar("Tuned")
 
 
 def landmarks_for(rows: int) -> int:
-    """The default number: 2,048, which from 32,768 rows on grows as their fourth root, up to 3,072."""
+    """The default number of landmarks: 2,048, growing from 32,768 rows on as their fourth root to 3,072."""
     return min(_MOST_LANDMARKS, round(EXACT_ROWS * max(1, rows / _GROWING_FROM) ** 0.25))
 
 
 def targets_of(labels: Array, outputs: int) -> Array:
-    """What is regressed on, (rows, outputs)."""
+    """The regression targets, (rows, outputs): the labels themselves, or indicators of the classes."""
     return labels if labels.ndim == 2 else (labels[:, None] == np.arange(outputs)).astype(np.float64)
 
 
@@ -54,7 +53,7 @@ class DualSolution:
     """The exact fit, given the kernel matrix, which it overwrites. The last `held` rows can be left out."""
 
     def __init__(self, gram: Array, targets: Array, ridges: Array, job: Job, held: int | None = None) -> None:
-        """`ridges` is the penalty over each row's weight."""
+        """Solve the system. `ridges` is the penalty over each row's weight, (rows,)."""
         gram.flat[:: len(gram) + 1] += ridges + _JITTER * gram.trace()
         factor, first = cholesky_in_place(gram, job).T, len(gram) - (held or len(gram))
         solved = cho_solve(
@@ -73,13 +72,13 @@ class DualSolution:
         return self._targets - self._dual / np.maximum(precisions, 1e-300)[:, None]
 
     def groups_left_out(self, groups: Array) -> Array:
-        """The same, by the fit without the row's whole group."""
+        """Each held row's prediction by the fit without its whole group, (held, outputs)."""
         predicted = self._targets.copy()
-        for own in groups == np.unique(groups)[:, None]:
-            precision = self._root[own] @ self._root[own].T - np.outer(
-                self._constant[own], self._constant[own]
+        for in_group in groups == np.unique(groups)[:, None]:
+            precision = self._root[in_group] @ self._root[in_group].T - np.outer(
+                self._constant[in_group], self._constant[in_group]
             )
-            predicted[own] -= np.linalg.solve(precision, self._dual[own])
+            predicted[in_group] -= np.linalg.solve(precision, self._dual[in_group])
         return predicted
 
 
@@ -89,9 +88,9 @@ class Ridge(NamedTuple):
 
 
 def ridge_path(request: Request, rows: Rows, outputs: int, held: Array) -> Callable[[float], Ridge]:
-    """The function from a penalty to the fit on all rows. Those at the places `held` are left out in turn.
+    """The function from a penalty to the fit on all rows. Those at the indices `held` are left out in turn.
 
-    The request gives the settled kernel, the solver and the landmarks as rows. No held row has weight zero.
+    The request gives the resolved kernel, the solver and the landmarks as rows. No held row has weight zero.
     """
     kernel, job = request.kernel, request.job
     if in_input_space(kernel, rows):
@@ -111,7 +110,7 @@ def ridge_path(request: Request, rows: Rows, outputs: int, held: Array) -> Calla
 
 
 def in_input_space(kernel: Kernel, rows: Rows) -> bool:
-    """Whether the columns are fewer features than the rows or the landmarks would be."""
+    """Whether a linear fit is cheaper on the columns themselves than on rows or landmarks."""
     fewer = rows.layout.width <= min(rows.weighted_count // 2, _MOST_LANDMARKS)
     return kernel.function == "linear" and rows.layout.storage == "dense" and fewer
 
@@ -144,7 +143,7 @@ def ridge_memory(request: Request, rows: Rows, outputs: int, held: int) -> Memor
 
 
 def _gram(support: Batch, like: Rows, job: Job) -> Array:
-    """Its rows are prepared already, so they are not centred again."""
+    """The support's kernel matrix, (support, support). Its rows are centred already."""
     rows = rows_of(support.rows, "the sampled rows", replace(like.layout, nonnegative=False))
     return matrix_of(replace(support.kernel, centre=None, centre_columns=None), rows, None, job)
 
@@ -167,7 +166,7 @@ def _direct(
 
 
 def _iterated(request: Request, rows: Rows, outputs: int, held: Array, penalty: float) -> Ridge:
-    """Its held rows are predicted from each other alone, as it has no inverse."""
+    """The exact fit by iteration. It has no inverse, so the held rows are predicted from each other alone."""
     alone = ridge_path(request, subset(rows, held), outputs, np.arange(len(held)))(penalty).left_out
     job, tol, targets = request.job, request.tol or 1e-8, targets_of(labels_of(rows), outputs)
     support, mean = gather(request.kernel, [rows], job), rows.shares() @ targets
@@ -179,7 +178,7 @@ def _iterated(request: Request, rows: Rows, outputs: int, held: Array, penalty: 
 
 
 class LandmarkMoments:
-    """All that fits on the features k(x, support) need of the rows, from two passes."""
+    """The moments of the features k(x, support) and the targets, from which any penalty's fit follows."""
 
     def __init__(self, support: Batch, rows: Rows, outputs: int, job: Job) -> None:
         labels, self._support, self._job, self._count = labels_of(rows), support, job, rows.weighted_count
@@ -242,7 +241,7 @@ class _LandmarkPath(LandmarkMoments):
 
 
 def _cross_sums(support: Batch, mean: Array, rows: Rows, job: Job) -> Array:
-    """k(support, rows) @ the weighted, centred targets."""
+    """The product of k(support, rows) and the weighted, centred targets, (support, outputs)."""
 
     def targets(part: slice) -> Array:
         centred = targets_of(labels_of(rows)[part], len(mean)) - mean
@@ -252,7 +251,7 @@ def _cross_sums(support: Batch, mean: Array, rows: Rows, job: Job) -> Array:
 
 
 def _kernel_map(support: Batch, coefficients: Array, offset: Array) -> KernelMap:
-    """A linear function keeps one row of slopes for each output, and no training row."""
+    """The fit as a map. A linear one keeps a row of slopes for each output, and no training row."""
     if support.kernel.function != "linear":
         return KernelMap.of(support, coefficients, offset)
     if chunks.is_sparse(rows := support.rows):

@@ -18,13 +18,13 @@ from .steps import Steps, stepped
 
 SAMPLE_ROWS = 2048  # of a domain, for the columns' moments, the held-out scores and the aligned hypothesis
 SUBSAMPLE_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
-_SAMPLE_CELLS = 2**22
-_LEAST_ROWS = 600  # of however wide a sample
+_SAMPLE_CELLS = 2**22  # the most in a dense sample, so that wide rows are fewer
+_LEAST_ROWS = 600  # of a sample, however wide
 _REPLICATED = 0.02  # the share of a sample's rows that must be replicates to spoil a held-out score
 
 
 def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows | None, bool]:
-    """The rows in the storage that suits their zeros, whatever their container, and if most are 0."""
+    """The request and the labelled rows in the storage that suits their zeros, and whether most are zeros."""
     layout = request.target.layout
     if not has_columns(request.kernel):
         return request, labelled, False
@@ -43,13 +43,14 @@ def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows
 
 
 def sample_size(rows: Rows, classes: int = 1) -> int:
+    """The number of rows to sample from a domain."""
     width = rows.layout.width if rows.layout.storage == "dense" else 1
     return max(2 * classes, min(SAMPLE_ROWS, max(_LEAST_ROWS, _SAMPLE_CELLS // width)))
 
 
 @dataclass(frozen=True, eq=False)
 class Sampled:
-    """One domain: all of its rows, a sample of them in memory, and a smaller one of distinct specimens."""
+    """One domain: all of its rows, a sample of them in memory, and a subsample without replicates."""
 
     rows: Rows
     sample: Rows
@@ -78,6 +79,7 @@ class Sampled:
     def with_subsample(
         self, size: int, metric: Metric, view: Steps, random: np.random.Generator
     ) -> "Sampled":
+        """The domain with a subsample of about `size` rows, in which replicates are merged."""
         indices, weights = stratified(self.sample, size, random)
         subsample = in_memory(stepped(subset(self.sample, indices, weights), view))
         merged = merged_replicates(subsample, metric.squares(subsample))
@@ -89,7 +91,7 @@ class Sampled:
         )
 
     def _merged(self, weights: Array) -> "Sampled":
-        """With new weights of the sample's rows. If it holds all the rows, it takes their place."""
+        """The domain with new weights on its sample. A sample that holds all the rows replaces them."""
         kept, whole = np.flatnonzero(weights), self.sample.count == self.rows.weighted_count
         sample = self.sample if weights.all() else in_memory(subset(self.sample, kept, weights[kept]))
         replicated = not whole and (self.replicated or np.mean(weights == 0) > _REPLICATED)
@@ -100,7 +102,7 @@ class Sampled:
 
     @property
     def rows_of_sample(self) -> Array:
-        """The places of the sample's rows in `rows`."""
+        """The indices of the sample's rows in `rows`, (sample rows,)."""
         return np.arange(self.sample.count) if self.rows.count == self.sample.count else self.indices
 
 
@@ -122,7 +124,9 @@ def sampled(
     source, target = (Sampled.of(rows, sample_size(rows, classes), random) for rows in request.domains)
     columns = Columns.of(kernel, source.sample, target.sample, [source.indices, target.indices], sparse)
     view = columns.winsorise + columns.standardised
-    validation_pass(kernel, [stepped(own.sample, columns.raw) for own in (target, source)], request.seed, job)
+    validation_pass(
+        kernel, [stepped(domain.sample, columns.raw) for domain in (target, source)], request.seed, job
+    )
     metric = Metric.on(stepped(source.sample, view), request)
     source = source.with_subsample(max(SUBSAMPLE_ROWS[0], 2 * classes), metric, view, random)
     target = target.with_subsample(SUBSAMPLE_ROWS[1], metric, view, random)

@@ -14,31 +14,31 @@ from .._operators.copies import snapshot
 from .._typing import Array, Chunk
 
 MOST_REPLICATES = 12  # more equal rows are a level of discrete data, which new rows will repeat too
-_APART = 0.1  # replicates lie at most this share of the squared distance to any other row apart
-_AT_ONCE = 2**16
+_APART = 0.1  # the largest squared distance between replicates, over that to any other row
+_AT_ONCE = 2**16  # rows whose priorities are drawn together, to bound the memory
 
 
 def labels_of(rows: Rows) -> Array:
-    """Class numbers, (rows,), or the numbers to predict, (rows, outputs)."""
+    """The rows' class numbers, (rows,), or the numbers to predict, (rows, outputs)."""
     assert rows.labels is not None
     return rows.labels
 
 
 def subset(rows: Rows, indices: Array, weights: Array | None = None) -> Rows:
-    """A view of the rows at ascending places, with their labels, and these weights or else their own."""
+    """A view of the rows at ascending indices, with their labels, and these weights or else their own."""
     if weights is None and rows.weights is not None:
         weights = rows.weights[indices]
     return replace(rows.take(indices, weights), labels=None if rows.labels is None else rows.labels[indices])
 
 
 def in_memory(rows: Rows) -> Rows:
-    """A copy of the rows as they read, with what goes with them."""
+    """A copy in memory of the rows after their steps, with their weights, labels and groups."""
     copy = snapshot(rows)
     return replace(copy, weights=rows.weights, labels=rows.labels, groups=rows.groups)
 
 
 def stratified(rows: Rows, size: int, random: np.random.Generator) -> tuple[Array, Array]:
-    """The ascending places of about `size` rows, and the shares by which they stand for all.
+    """The ascending indices of about `size` rows, and the weights by which they stand for all, both 1-D.
 
     Half are drawn by weight, and half evenly from each class of each source, so that a rare class is seen.
     This is priority sampling (Duffield, Lund and Thorup, 2007).
@@ -52,11 +52,11 @@ def stratified(rows: Rows, size: int, random: np.random.Generator) -> tuple[Arra
     indices, odds, keys = np.empty(0, np.intp), np.empty(0), np.empty(0)
     for part in parts:
         weights, strata = _weights(rows, part), _stratum(rows, part)
-        own = weights / rows.total_weight + (weights > 0) / np.maximum(cells[strata], 1) / np.count_nonzero(
-            cells
-        )
-        indices, odds = np.append(indices, part.start + np.arange(len(own))), np.append(odds, own)
-        keys = np.append(keys, own / (1 - random.random(len(own))))
+        part_odds = weights / rows.total_weight + (weights > 0) / np.maximum(
+            cells[strata], 1
+        ) / np.count_nonzero(cells)
+        indices, odds = np.append(indices, part.start + np.arange(len(part_odds))), np.append(odds, part_odds)
+        keys = np.append(keys, part_odds / (1 - random.random(len(part_odds))))
         order = np.argsort(-keys)
         # The first row of each class stays, however many classes there are.
         firsts = order[np.unique(_classes(rows, indices[order]), return_index=True)[1]]
@@ -84,7 +84,7 @@ def _weights(rows: Rows, part: slice | Array) -> Array:
 
 
 def _strata(rows: Rows, part: slice, weighed: bool) -> Array:
-    """The weight in each stratum, or the number of its rows that have any."""
+    """The weight in each stratum, or the number of its rows that have any, (strata,)."""
     classes = 1 if rows.labels is None or rows.labels.ndim > 1 else int(rows.labels.max()) + 1
     count = classes * (1 if rows.groups is None else int(rows.groups.max()) + 1)
     weights = _weights(rows, part)
@@ -92,13 +92,16 @@ def _strata(rows: Rows, part: slice, weighed: bool) -> Array:
 
 
 def merged_copies(sample: Rows) -> Array:
-    """New weights, in which the first of the rows with equal values, label and source has the others' too."""
+    """New weights, (rows,), in which the first of several equal rows has the weight of them all.
+
+    Rows are equal if their values, label and source are.
+    """
     weights, equal = sample.shares(), defaultdict(list)
     if sample.layout.storage == "samples":
         return weights
     parts = [part for part in (sample.labels, sample.groups) if part is not None]
-    for place, digest in enumerate(_digests(sample.data)):
-        equal[digest, *(part[place].tobytes() for part in parts)].append(place)
+    for index, digest in enumerate(_digests(sample.data)):
+        equal[digest, *(part[index].tobytes() for part in parts)].append(index)
     for first, *others in equal.values() if len(equal) > 1 else ():
         if 0 < len(others) < MOST_REPLICATES:
             weights[first] += weights[others].sum()
@@ -116,7 +119,7 @@ def _digests(chunk: Chunk) -> list[bytes]:
 
 
 def merged_replicates(sample: Rows, squares: Array) -> Array:
-    """New weights, in which one row of each group of near-identical rows has the others' too.
+    """New weights, (rows,), in which one row of each near-identical group has the weight of them all.
 
     Otherwise a scan would vouch for its twin when it is held out. `squares`, the squared distances between
     the rows, is overwritten. Rows of one group have the same source, and the same or nearly the same answer.
@@ -137,7 +140,7 @@ def merged_replicates(sample: Rows, squares: Array) -> Array:
     strata = _stratum(sample, slice(None))
     links.data &= strata[links.row] == strata[links.col]
     groups = connected_components(links.multiply(links.T).tocsr() > 0, directed=False)[1]
-    # A tight class of a few rows is no specimen.
+    # A group that is most of its class is a tight class, not replicates.
     alone = 2 * np.bincount(groups)[groups] > np.bincount(classes)[classes]
     groups = np.where(alone, count + np.arange(count), groups)
     order = np.argsort(centrality, kind="stable")

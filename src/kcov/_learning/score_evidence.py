@@ -6,13 +6,13 @@ from .._typing import Array
 from .corrections import class_sums
 from .priors import total_variation
 
-_MOST_SKEW = 2
+_MOST_SKEW = 2  # the bound on the change in skewness, either way
 
 
 def score_figures(
     logits: Array, shares: Array, held: Array, held_shares: Array, prior: Array, aligned_labels: Array
 ) -> dict[str, float]:
-    """The figures by name. `logits` are those of the uncorrected target, and hold no prior."""
+    """The evidence from the scores, by name. `logits` are the uncorrected target's, with no prior."""
     move, variance = shares @ logits - held_shares @ held, _variance(logits, shares)
     labels, sizes = (logits + np.log(prior)).argmax(axis=1), np.bincount(aligned_labels, shares)
     means = class_sums(aligned_labels, shares / sizes[aligned_labels]) @ logits

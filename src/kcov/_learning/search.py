@@ -16,12 +16,12 @@ from .ridge import DualSolution, hill_climb, targets_of
 from .sampling import in_memory, labels_of
 from .steps import Affine, Steps, stepped
 
-_UNLIKE_UNITS, _UNITS_MARGIN = (
-    10,
-    0.015,
-)  # raw columns whose deviations span this factor must win by this error
-_RELEVANCE_GAIN, _WIDTH_GAIN, PENALTY_GAIN = 0.05, 0.1, 0.015  # of the error, which each change must save
-_GAIN_PER_COLUMN = 0.25
+_UNLIKE_UNITS = 10  # columns whose deviations span this factor are taken to have different units
+_UNITS_MARGIN = 0.015  # the error by which raw columns must then win, and may otherwise lose
+_RELEVANCE_GAIN = 0.05  # the share of the error that weighting the columns must save
+_WIDTH_GAIN = 0.1  # the share that a step of the bandwidth must save
+PENALTY_GAIN = 0.015  # the share that a step of the penalty must save
+_GAIN_PER_COLUMN = 0.25  # times columns over rows, added to what weighting the columns must save
 _LEAST_RELEVANCE = 0.02  # of the mean, so that every column is still seen
 _ROUND_OFF = 1e-13
 _OUTLIER = 50  # times the median distance, beyond which a row does not widen the bandwidth
@@ -54,7 +54,7 @@ class Trial:
 
 
 def squared_error(predicted: Array, rows: Rows) -> float:
-    """The mean one over the rows, summed over the classes or as a mean over the outputs."""
+    """The mean squared error over the rows, summed over the classes or averaged over the outputs."""
     labels = labels_of(rows)
     errors = rows.shares() @ (predicted - targets_of(labels, predicted.shape[1])) ** 2
     return float(errors.sum() if labels.ndim == 1 else errors.mean()) + 1e-12
@@ -96,6 +96,7 @@ class Search:
         )
 
     def best_view(self, columns: Columns, target: Rows) -> Trial:
+        """The trial with the best view of the columns: raw, standardised or ranked."""
         kernel = self._request.kernel
         if kernel.gamma is not None or not len(columns.numeric) or kernel.function == "cosine":
             return self.tried(columns.raw)
@@ -106,11 +107,11 @@ class Search:
         if columns.complete:
             views.append((columns.ranked(self._subsample, target), self._preferences.ranks_margin))
         return min(
-            ((self.tried(view), margin) for view, margin in views), key=lambda own: own[0].error + own[1]
+            ((self.tried(view), margin) for view, margin in views), key=lambda pair: pair[0].error + pair[1]
         )[0]
 
     def with_relevance(self, trial: Trial) -> Trial:
-        """With each column weighted by the typical slope along it, for as long as that helps."""
+        """The trial with each column weighted by the typical slope along it, if that helps."""
         # The slopes have seen the held-out rows, which flatters them the more, the more columns there are.
         gain = _RELEVANCE_GAIN + _GAIN_PER_COLUMN * min(
             2, self._subsample.layout.width / self._subsample.count
@@ -127,21 +128,25 @@ class Search:
         return trial
 
     def with_width(self, trial: Trial) -> Trial:
+        """The trial with the best bandwidth, in steps of 4."""
+
         def scaled(trial: Trial, factor: float) -> Trial:
             assert trial.kernel.gamma is not None
             kernel = replace(trial.kernel, gamma=trial.kernel.gamma * factor)
             return self._solved(trial.view, kernel, trial.gram**factor, trial.penalty)
 
-        return hill_climb(trial, lambda own: own.error, scaled, 4, _WIDTH_GAIN)
+        return hill_climb(trial, lambda tried: tried.error, scaled, 4, _WIDTH_GAIN)
 
     def with_penalty(self, trial: Trial) -> Trial:
+        """The trial with the best penalty, in steps of 5."""
+
         def scaled(trial: Trial, factor: float) -> Trial | None:
             penalty = trial.penalty * factor
             return (
                 self._solved(trial.view, trial.kernel, trial.gram, penalty) if 1e-7 < penalty < 1e3 else None
             )
 
-        return hill_climb(trial, lambda own: own.error, scaled, 5, PENALTY_GAIN)
+        return hill_climb(trial, lambda tried: tried.error, scaled, 5, PENALTY_GAIN)
 
 
 def mean_diagonal(gram: Array, shares: Array) -> float:

@@ -6,12 +6,12 @@ from .._typing import Array, Data
 from .corrections import class_sums
 from .priors import nearest_mixture
 
-LEVEL = 0.01
-_DRAWS = 199
+LEVEL = 0.01  # a p-value up to this counts as a shift
+_DRAWS = 199  # of the wild bootstrap
 
 
 def _nearest_mixture(gram: Array, averaging: Data) -> Array:
-    """The mixture of the classes whose mean in feature space is nearest to the target's."""
+    """The mix of the classes, (classes,), whose mean in feature space is nearest to the target's."""
     products = averaging @ (averaging @ gram).T
     cross = products[-1, :-1]
     return nearest_mixture(
@@ -22,15 +22,13 @@ def _nearest_mixture(gram: Array, averaging: Data) -> Array:
 def mixture_test(
     gram: Array, groups: Array, weights: Array, random: np.random.Generator
 ) -> tuple[float, Array]:
-    """A p-value, and the misfit in the first and in the second moments over what sampling noise gives.
+    """A p-value, and the misfit of the first and second moments over their sampling noise, (2,).
 
     `groups` holds the source rows' classes, and then one more number for the target's. Overwrites `gram`.
     """
     within, counts = weights / np.bincount(groups, weights)[groups], np.bincount(groups)
-    averaging, freedom = (
-        class_sums(groups, within, len(counts)),
-        np.maximum(1 / np.bincount(groups, within**2) - 1, 1),
-    )
+    averaging = class_sums(groups, within, len(counts))
+    freedom = np.maximum(1 / np.bincount(groups, within**2) - 1, 1)
     # A wild bootstrap flips each row's deviation from its group's mean, or a lone row's from the pooled one.
     flips = random.choice([-1.0, 1.0], (len(gram), _DRAWS))
     pvalues, ratios, contrasts = [], [], []
@@ -42,11 +40,11 @@ def mixture_test(
         contrast = within * np.append(-nearest, 1)[groups]
         misfit, round_off = contrast @ gram @ contrast, 1e-12 * gram.trace() / len(gram) + 1e-300
         contrasts.append(contrast)
-        own = contrast * np.sqrt(1 + 1 / freedom)[groups]
+        observed = contrast * np.sqrt(1 + 1 / freedom)[groups]
         # A few rows often understate their own spread, so the noise of typical rows is tried as well.
         typical = np.full(len(gram), np.sqrt(contrast @ contrast / max(1, len(gram) - len(counts))))
         noises, single = [], (gram / (gram.diagonal().max() or 1)).astype(np.float32)  # enough for the draws
-        for sizes in (own, typical):
+        for sizes in (observed, typical):
             draws = flips * sizes[:, None]
             sums = class_sums(groups, np.ones(len(gram)), len(counts)) @ draws
             draws -= averaging.T @ (sums * (counts > 1)[:, None])

@@ -1,4 +1,4 @@
-"""Several sources made one: matched to each other if that helps, and without any whose labels say nothing."""
+"""Several sources joined into one: matched to each other if that helps, and without uninformative ones."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,7 +22,8 @@ _LEAST_ROWS = 5  # the mean of fewer is mostly those rows' own signal
 _PRIOR_LOG_ODDS = 2.0  # that a source is valid, so that a few rows alone cannot condemn it
 _VALID = 0.8  # a likelier source counts in full
 _LEAST_WEIGHT = 0.01  # of a source that is not left out
-_JUDGED_ROWS, _UNEXPLAINED = 20, 0.8  # so many shuffled rows seldom leave less of their variance
+_JUDGED_ROWS = 20  # the fewest rows from which a source can be judged uninformative
+_UNEXPLAINED = 0.8  # the share of their variance that so many shuffled rows nearly always leave as error
 
 
 class Joined(NamedTuple):
@@ -34,7 +35,10 @@ class Joined(NamedTuple):
 def join_sources(
     request: Request, samples: Samples, count: int, correction: str, outputs: int, preferences: Preferences
 ) -> Joined:
-    """With ``correction="auto"``, each source is predicted from the others, as they are and matched."""
+    """The steps that match the sources to each other, what matching gains, and each source's weight.
+
+    With ``correction="auto"``, each source is predicted from the others, as they are and matched.
+    """
     columns, subsample = samples.columns, samples.source.subsample
     if subsample.groups is None or not np.ptp(subsample.groups):
         return Joined((), 0.0, np.ones(count))
@@ -49,8 +53,8 @@ def join_sources(
         rows = in_memory(stepped(subsample, columns.winsorise + matching))
         search = Search(request, rows, outputs, preferences)
         trial = search.with_penalty(search.tried(view))
-        abroad, trials[name] = trial.solution.groups_left_out(subsample.groups), (rows, trial.left_out)
-        errors[name] = np.log(_errors_by_source(abroad, subsample, count) + 1e-3) @ np.bincount(
+        from_others, trials[name] = trial.solution.groups_left_out(subsample.groups), (rows, trial.left_out)
+        errors[name] = np.log(_errors_by_source(from_others, subsample, count) + 1e-3) @ np.bincount(
             subsample.groups, subsample.shares(), count
         )
     errors["none"] -= preferences.matching_margin
@@ -58,11 +62,13 @@ def join_sources(
     rows, left_out = trials[list(options)[-1]]
     weights = source_weights(left_out, targets_of(labels_of(subsample), outputs), subsample.groups, count)
     kernel = Kernel("linear") if has_columns(request.kernel) else request.kernel
-    fertile = ~_uninformative(
+    informative = ~_uninformative(
         replace(request, kernel=kernel), in_memory(stepped(rows, view)), left_out, count, preferences
     )
     gain = errors["none"] - min(errors.get("centre", errors["none"]), errors.get("standardise", np.inf))
-    return Joined(options[chosen], float(gain), weights * fertile if weights @ fertile else 1.0 * fertile)
+    return Joined(
+        options[chosen], float(gain), weights * informative if weights @ informative else 1.0 * informative
+    )
 
 
 def _matching(samples: Samples, count: int, gains: bool) -> Affine:
@@ -76,15 +82,16 @@ def _matching(samples: Samples, count: int, gains: bool) -> Affine:
             columns, values * step.scale[sample.groups] + step.shift[sample.groups], sample
         )
         for group in np.flatnonzero(np.bincount(sample.groups) >= _LEAST_ROWS):
-            own = subset(sample, indices := np.flatnonzero(sample.groups == group))
-            moments = ColumnMoments.of(columns, values[indices], replace(own, labels=None))
-            mix = np.bincount(classes[indices], own.shares(), len(pooled.first))
+            group_rows = subset(sample, indices := np.flatnonzero(sample.groups == group))
+            moments = ColumnMoments.of(columns, values[indices], replace(group_rows, labels=None))
+            mix = np.bincount(classes[indices], group_rows.shares(), len(pooled.first))
             undone = Gaps.between(pooled, mix, moments).undone(gains=float(gains and turn == 2))
             step.scale[group], step.shift[group] = undone.scale[0], undone.shift[0]
     return step
 
 
 def _errors_by_source(predicted: Array, rows: Rows, count: int) -> Array:
+    """The mean squared error within each source, (count,)."""
     assert rows.groups is not None
     squares, shares = (predicted - targets_of(labels_of(rows), predicted.shape[1])) ** 2, rows.shares()
     squares = squares.sum(axis=1) if labels_of(rows).ndim == 1 else squares.mean(axis=1)
@@ -94,7 +101,7 @@ def _errors_by_source(predicted: Array, rows: Rows, count: int) -> Array:
 
 
 def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> Array:
-    """From 0 to 1 for each of `count` sources, given held-out `scores` for `targets`, both (rows, columns).
+    """Each source's weight from 0 to 1, (count,), given held-out `scores` for `targets`, (rows, columns).
 
     Within a valid source, the targets follow the scores with about the best source's slope; within a shuffled
     one the slope is 0. The weight is the probability of half that slope against none.
@@ -128,21 +135,19 @@ def source_weights(scores: Array, targets: Array, groups: Array, count: int) -> 
 def _uninformative(
     request: Request, subsample: Rows, left_out: Array, count: int, preferences: Preferences
 ) -> Array:
-    """A mask of the sources that no fit explains, where one of about their size explains itself well.
+    """A mask, (count,), of the sources that no fit explains, while one of about their size is explained.
 
     A shuffled source among few rows can spoil the pooled fit so far that it hides in it.
     """
     assert subsample.groups is not None
-    sizes, errors = (
-        np.bincount(subsample.groups, minlength=count),
-        _errors_by_source(left_out, subsample, count),
-    )
+    sizes = np.bincount(subsample.groups, minlength=count)
+    errors = _errors_by_source(left_out, subsample, count)
     variances, outputs = np.full(count, np.nan), left_out.shape[1]
     for group in np.flatnonzero(sizes >= _JUDGED_ROWS):
-        own = subset(subsample, np.flatnonzero(subsample.groups == group))
-        mean = own.shares() @ targets_of(labels_of(own), outputs)
-        variances[group] = squared_error(np.tile(mean, (own.count, 1)), own)
-        search = Search(request, own, outputs, preferences)
+        group_rows = subset(subsample, np.flatnonzero(subsample.groups == group))
+        mean = group_rows.shares() @ targets_of(labels_of(group_rows), outputs)
+        variances[group] = squared_error(np.tile(mean, (group_rows.count, 1)), group_rows)
+        search = Search(request, group_rows, outputs, preferences)
         for penalty in preferences.linear_penalties if errors[group] > variances[group] / 4 else ():
             errors[group] = min(errors[group], search.tried((), penalty=penalty).error)
     valid, uninformative = errors < variances / 2, errors > _UNEXPLAINED * variances

@@ -17,11 +17,13 @@ from .._operators.ops import Ops
 from .._typing import Array, Chunk, Data
 
 HOST = Ops()
-_CACHED_CELLS = 2**14
+_CACHED_CELLS = 2**14  # interpolated at once, so that they stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
-class _OnColumns:
+class OnColumns:
+    """A step that changes some columns and leaves the others. A subclass gives `changed`."""
+
     columns: Array  # ascending
 
     def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
@@ -40,8 +42,8 @@ class _OnColumns:
 
 
 @dataclass(frozen=True, eq=False)
-class Affine(_OnColumns):
-    """x -> x * scale + shift. The arrays have one row, or during a fit a row for each source."""
+class Affine(OnColumns):
+    """The step x -> x * scale + shift. Its arrays have one row, or during a fit one for each source."""
 
     scale: Array
     shift: Array
@@ -55,14 +57,14 @@ class Affine(_OnColumns):
         return Affine.of(self.columns, self.scale[group], self.shift[group])
 
     def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
-        own = 0 if groups is None or len(self.scale) == 1 else ops.put(groups.astype(np.intp))
-        values = values * ops.constant(self.scale)[own]
-        values += ops.constant(self.shift)[own]
+        row = 0 if groups is None or len(self.scale) == 1 else ops.put(groups.astype(np.intp))
+        values = values * ops.constant(self.scale)[row]
+        values += ops.constant(self.shift)[row]
         return values
 
 
 @dataclass(frozen=True, eq=False)
-class Interpolation(_OnColumns):
+class Interpolation(OnColumns):
     """For each column, the broken line through (knots, values), which is level beyond the knots."""
 
     knots: Array  # (columns, a power of two), ascending in each row
@@ -78,7 +80,7 @@ class Interpolation(_OnColumns):
 
 
 def _interpolated(x: Data, knots: Data, heights: Data, ops: Ops) -> Data:
-    """By a binary search of all the cells at once."""
+    """Each column's broken line at `x`, (rows, columns), by a binary search of all the cells at once."""
     x, (count, stride) = x.clip(knots[:, 0], knots[:, -1]), knots.shape
     knots, heights, below = knots.reshape(-1), heights.reshape(-1), ops.put(stride * np.arange(count))
     while stride := stride // 2:
@@ -89,9 +91,10 @@ def _interpolated(x: Data, knots: Data, heights: Data, ops: Ops) -> Data:
 
 
 @dataclass(frozen=True, eq=False)
-class Winsorise(_OnColumns):
-    """Leaves a cell within `reach` of its column's `ends`, and over a further `fade` takes it back to them.
+class Winsorise(OnColumns):
+    """The step that pulls outliers back to the `ends` of their column's trimmed range.
 
+    A cell within `reach` of the ends is left, and over a further `fade` it is taken back to them.
     So a code such as 999999 counts as an ordinary extreme value, and the step is still continuous.
     """
 
@@ -110,8 +113,9 @@ class Winsorise(_OnColumns):
 
 @dataclass(frozen=True, eq=False)
 class Encode:
-    """Appends an indicator for each pair of `columns` and `levels`, and of a missing cell in each of `gaps`.
+    """The step that appends indicators of categories and missing cells, and fills the missing cells.
 
+    There is an indicator for each pair of `columns` and `levels`, and for a missing cell in each of `gaps`.
     Then missing cells become `fill` in the columns `filled`, and 0 elsewhere, and the `dropped` columns 0.
     """
 
@@ -189,7 +193,7 @@ def stepped(rows: Rows, steps: Steps) -> Rows:
 
 
 def block_of(chunk: Chunk, columns: Array) -> Array:
-    """Some columns as a dense float64 array, which may be the chunk itself."""
+    """Some columns as a dense float64 array, (rows, columns), which may be the chunk itself."""
     if not len(columns):
         return np.empty((chunks.length(chunk), 0))
     if not chunks.is_sparse(chunk):
