@@ -39,7 +39,7 @@ def test_categories_and_gaps_predict_and_are_never_corrected(learner):
     (Xs, y), (Xt, truth) = table(0), table(1, shares=(0.05, 0.15, 0.8), gaps=0.6)
     model = learner().fit(Xs, answers(learner, y), Xt)
     assert model.score(Xt, answers(learner, truth)) > 0.95
-    assert "column 'income' is missing in +" in model.report().moved
+    assert "column 'income' changed its share of missing cells by +" in model.report().moved
     if learner is kcov.AlignedRegressor:  # to a classifier, the class mix explains most of it
         moved = (Xs["site"].value_counts() - Xt["site"].value_counts()).abs().sum() / 600
         assert f"column 'site' has other values in {moved:.0%}" in model.report().moved

@@ -81,10 +81,10 @@ def fit_base(
         )
         variance = found.summaries[0].variance or 1
         choices.append(
-            (view, found.kernel.in_double(), [variance * own for own in preferences.linear_penalties])
+            (view, found.kernel.in_double(), [variance * size for size in preferences.linear_penalties])
         )
     held = subsample if source.replicated else source.sample
-    return Base([_member(request, source, held, outputs, *own) for own in choices], held, plain, ranked, raw)
+    return Base([_member(request, source, held, outputs, *fit) for fit in choices], held, plain, ranked, raw)
 
 
 def stacking_evidence(predictions: list[Array], held: Rows) -> Array:
@@ -126,12 +126,12 @@ def _member(
         ridge = path(penalty)
         return squared_error(ridge.left_out, held), ridge, penalty
 
-    error, ridge, penalty = best = min(map(fitted, penalties), key=lambda own: own[0])
+    error, ridge, penalty = best = min(map(fitted, penalties), key=lambda fit: fit[0])
     partial = request.solver == "landmarks" and cast(Rows, landmarks).count < rows.weighted_count
     if partial and len(penalties) == 1 and not source.replicated:
         # What the landmarks leave unexplained counts as noise, so the subsample's penalty is only a start.
         error, ridge, penalty = hill_climb(
-            best, lambda own: own[0], lambda own, by: fitted(own[2] * by), 4, PENALTY_GAIN / 5
+            best, lambda fit: fit[0], lambda fit, by: fitted(fit[2] * by), 4, PENALTY_GAIN / 5
         )
     scoring = (
         ridge_path(request, rows, outputs, source.rows_of_sample[:1])(penalty).map

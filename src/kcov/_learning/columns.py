@@ -16,7 +16,7 @@ from .steps import Affine, Encode, Interpolation, Steps, Winsorise, block_of, th
 
 _NARROW = 256  # rows of up to this many columns count as dense, whatever their zeros
 _MOSTLY_ZERO = 0.9  # the share of zeros above which wider rows count as sparse
-_LEVELS = 128  # of a category, that get an indicator; a rarer one counts as unknown
+MOST_LEVELS = 128  # of a category, that get an indicator; a rarer one counts as unknown
 _LEAST_COUNT = 3  # of a level in the samples
 _TAIL = 500  # one row in this many is trimmed from either end of a column's range
 _REACH = 10  # in trimmed ranges; twice as far out, a cell is a code such as 999999, or a slip
@@ -154,7 +154,7 @@ def _typical_entry(chunk: Chunk, beside: Array) -> float:
 def _levels(codes: Array) -> Array:
     """The codes of a category's commonest levels, ascending, (levels,)."""
     levels, counts = np.unique(codes[codes >= 0], return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:_LEVELS]
+    commonest = np.argsort(-counts, kind="stable")[:MOST_LEVELS]
     return np.sort(levels[commonest[counts[commonest] >= _LEAST_COUNT]])
 
 

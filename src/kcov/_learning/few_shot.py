@@ -36,8 +36,10 @@ _LEAST_NOISE = 1e-6
 def class_likelihoods(candidates: list[Candidate], known: Rows, indices: Array, job: Job) -> Array:
     """Each candidate's log likelihood of the labelled rows. The source's classes are at `indices`."""
     truth = labels_of(known)[:, None] == indices
-    chances = ((softmax(own.function.values(known, job)) * truth).sum(axis=1) for own in candidates)
-    return np.array([np.log(own + _WRONG_LABEL).sum() for own in chances])
+    chances = (
+        (softmax(candidate.function.values(known, job)) * truth).sum(axis=1) for candidate in candidates
+    )
+    return np.array([np.log(chance + _WRONG_LABEL).sum() for chance in chances])
 
 
 def few_shot_classes(
@@ -51,11 +53,11 @@ def few_shot_classes(
     known, job, kernel = fit.known.subsample, fit.job, axes.map.kernel
     truth, logits = targets_of(labels_of(known), len(function.bias)), function.values(known, job)
     familiar = truth * np.isin(np.arange(truth.shape[1]), indices)
-    factor = scipy.special.softmax([_log_likelihood(own * logits, familiar) for own in _FACTORS]) @ _FACTORS
+    factor = scipy.special.softmax([_log_likelihood(size * logits, familiar) for size in _FACTORS]) @ _FACTORS
     function, logits = blend([(float(factor), function)]), factor * logits
     if (rest := _beyond_sample(fit, function, steps, kernel, softmax)) is not None:
         change = rest.values(known, job)
-        length = max(2.0 ** np.arange(6), key=lambda own: _log_likelihood(logits + own * change, truth))
+        length = max(2.0 ** np.arange(6), key=lambda size: _log_likelihood(logits + size * change, truth))
         function, logits = blend([(1.0, function), (float(length), rest)]), logits + length * change
 
     rows = stepped(known, steps)
@@ -126,12 +128,12 @@ def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _U
 
     solutions, precisions = np.empty((2, len(trials), len(targets)))
     evidences, identity = np.empty(len(trials)), np.eye(len(targets))
-    for place, (size, noise) in enumerate(trials):
+    for trial, (size, noise) in enumerate(trials):
         round_off = 1e-10 * (constant + size * kernel.trace())
         factor = cho_factor(fixed + size * kernel + (noise + round_off) * identity)
         inverse = cho_solve(factor, identity)
-        solutions[place], precisions[place] = inverse @ residuals, inverse.diagonal()
-        evidences[place] = -solutions[place] @ residuals / 2 - np.log(factor[0].diagonal()).sum()
+        solutions[trial], precisions[trial] = inverse @ residuals, inverse.diagonal()
+        evidences[trial] = -solutions[trial] @ residuals / 2 - np.log(factor[0].diagonal()).sum()
 
     # A row that is left out has no say in the trials' weights either.
     own_evidences = (np.log(precisions) - solutions**2 / precisions) / 2

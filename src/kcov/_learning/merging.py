@@ -14,7 +14,7 @@ from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 from .batches import MOST_AXES, MOST_CLUSTERS, Merge, fit_merge
-from .columns import Columns
+from .columns import MOST_LEVELS, Columns
 from .sampling import in_memory, stratified
 from .steps import HOST, Steps, through
 
@@ -27,7 +27,7 @@ _SAMPLED_A_BATCH = 200  # further rows for each batch
 def merged(rows: Rows, batches: int, seed: int, job: Job) -> Data:
     """The joint embedding of dense rows whose `groups` are their batches, (rows, features)."""
     layout, random = rows.layout, np.random.default_rng(seed)
-    width = layout.width + sum(min(len(levels), 128) for levels in layout.categories if levels)
+    width = layout.width + sum(min(len(levels), MOST_LEVELS) for levels in layout.categories if levels)
     size = max(_FEWEST_SAMPLED, min(_MOST_SAMPLED, _SAMPLED_CELLS // width)) + _SAMPLED_A_BATCH * batches
     tagged = replace(rows, step=_WithBatch(), layout=replace(layout, width=layout.width + 1))
     per_row = MemoryEstimate(features=80 * width, memberships=40 * MOST_CLUSTERS)

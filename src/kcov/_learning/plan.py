@@ -11,6 +11,7 @@ from .._runtime.tiling import chunk_of
 from .._solvers.choice import least_room, require_with_advice
 from .._solvers.request import Request
 from .aligned_lda import axis_count
+from .columns import MOST_LEVELS
 from .ridge import ridge_memory
 from .samples import SAMPLE_ROWS, SUBSAMPLE_ROWS, sample_size
 
@@ -41,7 +42,7 @@ def require_room(
     `classes` is 0 for a regression.
     """
     (source, target), layout = request.domains, request.target.layout
-    appended = sum(min(len(levels), 128) + 1 for levels in layout.categories if levels)
+    appended = sum(min(len(levels), MOST_LEVELS) + 1 for levels in layout.categories if levels)
     wide = replace(layout, width=layout.width + appended)
     source, target = (replace(rows, layout=wide, labels=None) for rows in (source, target))
     samples = [

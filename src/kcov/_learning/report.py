@@ -18,7 +18,7 @@ _CHANGES = {
     "offset": "{} lies {:+.2g} deviations away",
     "gain": "{} spreads {:.2g} times as wide",
     "shares": "{} has other values in {:.0%} of the rows",
-    "missing": "{} is missing in {:+.0%} of the rows",
+    "missing": "{} changed its share of missing cells by {:+.0%} of the rows",
 }
 _LEFT_OUT = {
     "stuck": "constant in the target only",

@@ -38,12 +38,13 @@ class Slopes(NamedTuple):
     ) -> tuple[Array, Array]:
         """Each candidate's weight in the answer, and its probability, given any labelled rows."""
         weights, odds = (
-            scipy.special.softmax([self._sum(slopes, own) for own in figures])
+            scipy.special.softmax([self._sum(slopes, found) for found in figures])
             for slopes in (self.answer, self.plausibility)
         )
         if log_likelihoods is not None:
             weights, odds = (
-                scipy.special.softmax(np.log(own + _LEAST_PRIOR) + log_likelihoods) for own in (weights, odds)
+                scipy.special.softmax(np.log(prior + _LEAST_PRIOR) + log_likelihoods)
+                for prior in (weights, odds)
             )
         weights = np.maximum(weights - _NEGLIGIBLE, 0)
         return weights / weights.sum(), odds
