@@ -27,6 +27,7 @@ _ALONG = "generated-along-the-classes"
 _HARD_FAMILIES = (
     made_shifts.along_the_classes,
     made_shifts.across_the_classes,
+    made_shifts.one_column_off,
     made_shifts.few_rows_of_uneven_classes,
     made_shifts.overlapping_classes,
     made_shifts.handfuls,

@@ -228,10 +228,21 @@ def across_the_classes() -> Iterator[Made]:
         yield Task(Xs, y, Xt + offset, truth, False, False), None
 
 
+def one_column_off() -> Iterator[Made]:
+    """Every column tells the classes apart, and one has an offset, which no mix of them explains."""
+    random = np.random.default_rng(7)
+    for _ in range(60):
+        width, count, classes = random.integers(3, 9), random.integers(150, 400), random.integers(2, 4)
+        y, step = random.integers(classes, size=2 * count), random.uniform(2, 4, width) / np.sqrt(width)
+        X = random.normal(size=(2 * count, width)) + np.outer(y, step)
+        X[count:, 0] += random.choice([-1, 1]) * random.uniform(0.8, 3)
+        yield Task(X[:count], y[:count], X[count:], y[count:], False, False), True
+
+
 def few_rows_of_uneven_classes() -> Iterator[Made]:
     """Classes of unlike spread at uneven steps, with so few rows that the mixes differ by chance."""
     random = np.random.default_rng(2)
-    for turn in range(120):
+    for turn in range(200):
         width, count, classes = random.integers(3, 8), random.integers(50, 150), random.integers(2, 5)
         places, spreads = random.uniform(2, 8, classes).cumsum(), random.uniform(0.4, 1.3, classes)
         y, direction = random.integers(classes, size=2 * count), random.normal(size=width) / np.sqrt(width)
@@ -263,11 +274,11 @@ def overlapping_classes() -> Iterator[Made]:
 
 
 def handfuls() -> Iterator[Made]:
-    """Targets of 2 to 12 rows, whose moments are mostly noise. A quarter have drifted, and plainly so."""
+    """Targets of 2 to 10 rows, whose moments are mostly noise. A quarter have drifted, and plainly so."""
     random = np.random.default_rng(4)
-    for turn in range(80):
+    for turn in range(160):
         width, count, classes = random.integers(2, 10), random.integers(80, 200), random.integers(2, 4)
-        y = random.integers(classes, size=count + int(_log_uniform(random, 2, 13)))
+        y = random.integers(classes, size=count + int(_log_uniform(random, 2, 11)))
         X = random.normal(size=(len(y), width)) + 3 * random.normal(size=(classes, width))[y] / np.sqrt(width)
         offset = 4 * random.normal(size=width) * (drifted := turn % 4 == 0)
         yield Task(X[:count], y[:count], X[count:] + offset, y[count:], False, False), drifted

@@ -30,9 +30,9 @@ _KIND_WEIGHTS = {
     "regression": 2,
     "unshifted": 2,
     "table": 4,
-    "paper": 20,
-    "paper-skewed": 50,
-    "Reuters": 100,
+    "paper": 30,
+    "paper-skewed": 25,
+    "Reuters": 200,
 }
 _MOST_WARNINGS = 0.19  # of the tasks with no labels
 _CLEAR_REGRET = 0.165  # which gets a warning however many do
@@ -51,7 +51,7 @@ class Settings(NamedTuple):
 
 
 SETTINGS = {
-    "classifier": Settings(0.35, 0.008, 0.005, 1.5, 3e-4, 10),
+    "classifier": Settings(0.45, 0.008, 0.005, 1.5, 3e-4, 10),
     "regressor": Settings(0.5, 5e-4, 3e-4, 0.04, 1e-3),
 }
 

@@ -42,6 +42,14 @@ from .search import Preferences, squared_error
 from .steps import HOST, Steps, block_of, stepped, through
 
 _LEAST_SHARE = 0.01  # the fraction of its share of the source that a class keeps in any mix
+_OF_DISTANCES = (
+    "misfit as it is",
+    "misfit of a selection",
+    "distance from the source",
+    "move against the correlations",
+    "drift",
+    "variance ratio across the classes",
+)
 
 
 class Scored(NamedTuple):
@@ -103,11 +111,6 @@ class ClassHypotheses(Fit):
         held = self.held.logits, under_mix(self.base.held, prior)
         aligned_labels = (aligned.logits + np.log(prior)).argmax(axis=1)
         of_scores = score_figures(self._blended(plain), shares, *held, prior, aligned_labels)
-        # Where no column can move, the evidence from matching them is silent, and these must say more.
-        of_scores |= {
-            f"{name}, if columns cannot move": value * (not self.columns.complete)
-            for name, value in of_scores.items()
-        }
         shift = self.shift_figures(reference, as_it_is, corrected) | of_scores
         shift |= {
             "classes": float(np.log(self.outputs)),
@@ -116,6 +119,9 @@ class ClassHypotheses(Fit):
             "variance ratio across the classes": float(np.log(estimate.variance_ratio)),
         }
         shift["noise of the moments"] = float(np.exp(-shift["rows"] / 2))
+        # In wide sparse rows all distances are alike, so these figures have another scale there.
+        for name in (*of_scores, *_OF_DISTANCES):
+            shift[f"{name}, if columns cannot move"] = shift[name] * (not self.columns.complete)
         found = []
         for hypothesis, members, mix in hypotheses:
             if self.correction == "auto" or hypothesis.corrects == (self.correction != "none"):
