@@ -29,6 +29,7 @@ _HARD_FAMILIES = (
     made_shifts.across_the_classes,
     made_shifts.one_column_off,
     made_shifts.few_rows_of_uneven_classes,
+    made_shifts.grades_with_an_offset,
     made_shifts.overlapping_classes,
     made_shifts.handfuls,
 )

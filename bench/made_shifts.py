@@ -255,6 +255,26 @@ def few_rows_of_uneven_classes() -> Iterator[Made]:
             yield from ((own, False) for own in suite.varied(task, "skewed", random))
 
 
+def grades_with_an_offset() -> Iterator[Made]:
+    """Three or four clear classes in a row, a few dozen rows each, and an offset along that row.
+
+    The mixes differ by chance, so the source's fits badly, and a far other one may fit by accident.
+    """
+    random = np.random.default_rng(8)
+    for _ in range(150):
+        width, classes = random.integers(3, 8), random.integers(3, 5)
+        count, places = classes * random.integers(15, 40), random.uniform(2.5, 10, classes).cumsum()
+        mixes, direction = (
+            random.dirichlet(np.full(classes, 30), 2),
+            random.normal(size=width) / np.sqrt(width),
+        )
+        y = np.concatenate([random.choice(classes, count, p=mix) for mix in mixes])
+        X = random.normal(size=(2 * count, width)) * random.uniform(0.4, 1.2, (classes, 1))[y]
+        X += np.outer(places[y], direction)
+        offset = X.std(axis=0) * random.uniform(0.3, 0.8) * np.sign(direction * random.normal())
+        yield Task(X[:count], y[:count], X[count:] + offset, y[count:], False, False), True
+
+
 def overlapping_classes() -> Iterator[Made]:
     """Two classes that the rows hardly tell apart, in two populations that follow the same rule.
 

@@ -51,7 +51,7 @@ class Settings(NamedTuple):
 
 
 SETTINGS = {
-    "classifier": Settings(0.45, 0.008, 0.005, 1.5, 3e-4, 10),
+    "classifier": Settings(0.35, 0.008, 0.005, 1.5, 3e-4, 10),
     "regressor": Settings(0.5, 5e-4, 3e-4, 0.04, 1e-3),
 }
 

@@ -38,6 +38,7 @@ def test_classifier_averages(name, least):
 
 
 @needs_data
+@pytest.mark.filterwarnings("ignore:trust")  # a new mix and a drift both fit these rows, and it may say so
 @pytest.mark.parametrize("majority", [-1, 1])
 def test_classifier_on_skewed_reuters(majority):
     task = harm.skewed_reuters(majority, 0)
