@@ -234,7 +234,7 @@ class Fitter:
         }
         slopes = Slopes(answer, plausibility, {}, ranges, 1.0, self.digest)
         self._outcomes = self._outcomes or [outcome(task, slopes) for task in self.tasks]
-        return self._with_limits(self._with_trust(slopes, shares), used)
+        return self._with_limits(self._with_trust(slopes, shares * np.where(self._twins, 2, 1)), used)
 
     def _with_trust(self, slopes: Slopes, shares: np.ndarray) -> Slopes:
         assert self._outcomes is not None

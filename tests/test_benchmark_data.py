@@ -47,6 +47,7 @@ def test_classifier_on_skewed_reuters(majority):
 
 
 @needs_data
+@pytest.mark.filterwarnings("ignore:trust")
 def test_classifier_does_not_take_a_lean_of_its_predictions_for_a_new_mix():
     task = tasks.comp_vs_rec()
     assert task.accuracy(kcov.AlignedClassifier().fit(*task[:3]).predict(task.X_target)) >= 95

@@ -31,7 +31,9 @@ def scratch(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("scratch")
 def test_samples_run(page):
     """With no name defined beforehand, and with kcov's warnings as errors."""
-    exec(compile("\n".join(SAMPLES[page]), f"the samples of {page.name}", "exec"), {"__name__": "__main__"})
+    code = "\n".join(SAMPLES[page])
+    sklearn.set_config(enable_metadata_routing="from skada" in code)  # as only skada's first import does
+    exec(compile(code, f"the samples of {page.name}", "exec"), {"__name__": "__main__"})
 
 
 def test_cython_samples_are_part_of_the_example_package():

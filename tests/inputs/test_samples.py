@@ -60,6 +60,7 @@ def test_precomputed_shows_the_line():
         kcov.KOT(kernel="precomputed").fit(np.eye(3), np.eye(3))
 
 
+@pytest.mark.filterwarnings("ignore:trust")
 def test_the_other_entry_points_take_samples():
     source, target = words(60, "aabcd"), words(50, "abcdd")
     counts, y = (letter_counts(source), letter_counts(target)), ["a" in word[:2] for word in source]

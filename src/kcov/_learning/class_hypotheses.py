@@ -100,7 +100,8 @@ class ClassHypotheses(Fit):
         if self.known_mix is None:
             # The closed form stays too near the prior, so the mix is updated once from its predictions.
             mix = self._shares(self._blended(self._matched(estimate.mix)) + np.log(estimate.mix))
-            mix = (mix + _LEAST_SHARE * prior) / (1 + _LEAST_SHARE)
+            extra = max(_LEAST_SHARE, shares @ shares)  # one row's worth, so that a few cannot empty a class
+            mix = (mix + extra * prior) / (1 + extra)
             remixed = self._matched(mix)
             hypotheses += [
                 (MIX, plain, likeliest_mix(self._blended(plain), shares, prior)),
