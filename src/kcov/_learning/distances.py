@@ -59,7 +59,10 @@ def principal_axes(gram: Array, shares: Array, count: int) -> Array:
         return roots * (products - shares @ products)
 
     starts = np.linspace(0, len(gram) - 1, min(len(gram), count + _EXTRA_AXES)).astype(np.intp)
-    basis = roots * (gram[:, np.argsort(gram.diagonal() - 2 * means)[starts]] - means[:, None])
+    # Discrete rows tie in their distance from the mean, and round-off must not choose between them.
+    distances = (gram.diagonal() - 2 * means) / max(np.abs(gram).max(), 1e-300)
+    order = np.lexsort((np.einsum("ij,ij,j->i", gram, gram, shares), distances.round(9)))
+    basis = roots * (gram[:, order[starts]] - means[:, None])
     for _ in range(_ITERATIONS):
         basis = np.linalg.qr(image(basis))[0]
     values, vectors = (part[..., ::-1][..., :count] for part in np.linalg.eigh(basis.T @ image(basis)))
