@@ -296,7 +296,7 @@ def overlapping_classes() -> Iterator[Made]:
 def handfuls() -> Iterator[Made]:
     """Targets of 2 to 10 rows, whose moments are mostly noise. A quarter have drifted, and plainly so."""
     random = np.random.default_rng(4)
-    for turn in range(160):
+    for turn in range(400):
         width, count, classes = random.integers(2, 10), random.integers(80, 200), random.integers(2, 4)
         y = random.integers(classes, size=count + int(_log_uniform(random, 2, 11)))
         X = random.normal(size=(len(y), width)) + 3 * random.normal(size=(classes, width))[y] / np.sqrt(width)

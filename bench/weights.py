@@ -37,7 +37,7 @@ _KIND_WEIGHTS = {
 _MOST_WARNINGS = 0.19  # of the tasks with no labels
 _CLEAR_REGRET = 0.165  # which gets a warning however many do
 _REAL_PAIRS = 2  # further weight in the fit of trust, as their accuracy is the hardest to foresee
-_TWIN_WEIGHT = 8  # in the fit of the probabilities, since only they show what the rows cannot tell
+_TWIN_WEIGHT = 12  # in the fit of the probabilities, since only they show what the rows cannot tell
 _NEARLY_BEST = {"classifier": 3.0, "regressor": 0.1}  # in points of accuracy, or in the log of the error
 
 
@@ -51,7 +51,7 @@ class Settings(NamedTuple):
 
 
 SETTINGS = {
-    "classifier": Settings(0.35, 0.008, 0.005, 1.5, 3e-4, 10),
+    "classifier": Settings(0.37, 0.008, 0.005, 1.5, 3e-4, 10),
     "regressor": Settings(0.5, 5e-4, 3e-4, 0.04, 1e-3),
 }
 
@@ -234,7 +234,8 @@ class Fitter:
         }
         slopes = Slopes(answer, plausibility, {}, ranges, 1.0, self.digest)
         self._outcomes = self._outcomes or [outcome(task, slopes) for task in self.tasks]
-        return self._with_limits(self._with_trust(slopes, shares * np.where(self._twins, 2, 1)), used)
+        slopes = self._with_trust(slopes, shares * np.where(self._twins, _TWIN_WEIGHT / 2, 1))
+        return self._with_limits(slopes, used)
 
     def _with_trust(self, slopes: Slopes, shares: np.ndarray) -> Slopes:
         assert self._outcomes is not None

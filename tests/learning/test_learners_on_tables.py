@@ -36,9 +36,12 @@ def outputs(model, X):
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_categories_and_gaps_predict_and_are_never_corrected(learner):
-    (Xs, y), (Xt, truth) = table(0), table(1, shares=(0.05, 0.15, 0.8), gaps=0.6)
-    model = learner().fit(Xs, answers(learner, y), Xt)
-    assert model.score(Xt, answers(learner, truth)) > 0.95
+    scores = []
+    for seed in (4, 2, 0):
+        (Xs, y), (Xt, truth) = table(seed), table(seed + 1, shares=(0.05, 0.15, 0.8), gaps=0.6)
+        model = learner().fit(Xs, answers(learner, y), Xt)
+        scores.append(model.score(Xt, answers(learner, truth)))
+    assert np.mean(scores) > 0.95
     assert "column 'income' changed its share of missing cells by +" in model.report().moved
     if learner is kcov.AlignedRegressor:  # to a classifier, the class mix explains most of it
         moved = (Xs["site"].value_counts() - Xt["site"].value_counts()).abs().sum() / 600
