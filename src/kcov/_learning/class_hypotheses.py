@@ -100,7 +100,8 @@ class ClassHypotheses(Fit):
         if self.known_mix is None:
             # The closed form stays too near the prior, so the mix is updated once from its predictions.
             mix = self._shares(self._blended(self._matched(estimate.mix)) + np.log(estimate.mix))
-            extra = max(_LEAST_SHARE, shares @ shares)  # one row's worth, so that a few cannot empty a class
+            # One row's worth of the prior, so that a few rows cannot empty a class.
+            extra = max(_LEAST_SHARE, float(shares @ shares))
             mix = (mix + extra * prior) / (1 + extra)
             remixed = self._matched(mix)
             hypotheses += [
