@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 import kcov
 
 from . import suite, tables
+from .shift_report import markdown
 
 KINDS = ("natural", "subset", "skewed", "unshifted", "recalibrated")
 SPECTRA = ("corn", "tablet")
@@ -58,11 +59,13 @@ def labelled_sets(folder: Path) -> Iterator[Path]:
 
 
 def frozen(folder: Path, kind: str) -> np.ndarray:
-    """Each method's accuracy, as the mean over the sets of each set's mean."""
+    """Each method's accuracy, and kcov's share of warnings, as the mean over the sets of each set's mean."""
 
     def scores(task: suite.Task) -> list[float]:
-        corrected = (own(task.X_source, task.X_target)(task.X_target) for own in methods(False).values())
-        return [task.score(frozen_model(task).predict(rows)) for rows in corrected]
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            corrected = [own(task.X_source, task.X_target)(task.X_target) for own in methods(False).values()]
+        warned = any(issubclass(own.category, kcov.KcovWarning) for own in caught)
+        return [*(task.score(frozen_model(task).predict(rows)) for rows in corrected), 100 * warned]
 
     found = [list(map(scores, suite.tasks(path, kind))) for path in labelled_sets(folder)]
     return np.mean([np.mean(own, axis=0) for own in found if own], axis=0)
@@ -95,15 +98,9 @@ def changed_units(path: Path) -> Iterator[list[str]]:
         yield [column, ", ".join(kcov.compare(task.X_source, changed).moved), *scores]
 
 
-def _markdown(head: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
-
-
 def _by_method(title: str, figures: dict[str, np.ndarray], digits: int) -> str:
-    cells = [[f"{own[place]:.{digits}f}" for own in figures.values()] for place in range(len(BASELINES) + 1)]
-    return _markdown(
-        [title, *figures], [[name, *row] for name, row in zip(methods(False), cells, strict=True)]
-    )
+    rows = zip([*methods(False), "kcov warns, %"], np.transpose(list(figures.values())), strict=False)
+    return markdown([title, *figures], [[name, *(f"{own:.{digits}f}" for own in row)] for name, row in rows])
 
 
 def table(folder: Path | str) -> str:
@@ -115,7 +112,7 @@ def table(folder: Path | str) -> str:
             _by_method(
                 "error with ten standards", {name: standards(folder / f"{name}.npz") for name in SPECTRA}, 3
             ),
-            _markdown(
+            markdown(
                 ["multiplied by 60", "`compare` lists", "before", "after", "corrected"],
                 list(changed_units(folder / "large/flights_month.npz")),
             ),

@@ -27,7 +27,8 @@ from . import suite
 from .corrections import KINDS, frozen_model, labelled_sets
 
 SLOPES = Path(__file__).parents[1] / "src/kcov/_correcting/slopes.json"
-MADE_TASKS = 400
+MADE_TASKS = 800
+SELECTED_TASKS = 200  # of those, whose target is selected by its features
 POINTS = 20  # of accuracy, that an error of one deviation in corrected rows costs where the truth is known
 RIDGE = 0.01
 DOUBT_LIMIT = 0.3
@@ -70,7 +71,7 @@ def real_trial(name: str, kind: str, task: suite.Task) -> Trial:
 
 
 def made_trial(seed: int) -> Trial:
-    """Normal rows in one to five clumps. Their shares may change, and none, a few or all of the columns."""
+    """Normal rows in one to five clumps. The population may change, and none, a few or all columns."""
     random = np.random.default_rng(seed)
     width, clumps = random.choice([1, 2, 3, 5, 8, 12, 20, 40]), random.choice([1, 1, 2, 3, 5])
     mixing = np.eye(width) + random.choice([0, 0, 1, 3]) * random.normal(size=(width, width)) / np.sqrt(width)
@@ -81,6 +82,12 @@ def made_trial(seed: int) -> Trial:
         for count, own in ((random.choice([150, 400, 1000]), None), (random.choice([60, 300, 1000]), mix))
     )
     shares = [0, 0, 0.01, 0.25, 1] if clumps > 1 and mix is not None else [0.01, 0.25, 1]
+    if seed >= MADE_TASKS - SELECTED_TASKS:
+        leaning = truth @ random.normal(size=width)
+        leaning = (leaning - leaning.mean()) / leaning.std() + random.normal(
+            size=len(truth)
+        ) * random.random()
+        truth, shares = truth[leaning > np.quantile(leaning, random.uniform(0.3, 0.7))], [0, 0, 0, 0.01, 1]
     moved = random.permutation(width) < width * random.choice(shares)
     gain = np.exp(random.choice([0, 0.4, 2]) * random.normal(size=width))
     offset = random.choice([0.7, 1.5, 4]) * random.normal(size=random.choice([1, width])) * source.std(axis=0)

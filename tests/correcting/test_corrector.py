@@ -68,7 +68,7 @@ def test_a_drift_of_plain_normal_rows_is_undone_in_full(seed, width):
     assert error(kcov.Corrector().fit(source, 2 * truth + 3).transform(2 * truth + 3), truth) < 0.2
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.xfail(reason="it reaches 0.6")), 2])
+@each_seed
 @pytest.mark.filterwarnings("ignore::kcov.KcovWarning")
 def test_a_drift_beside_a_new_mix_ends_nearer_than_by_standardising(seed):
     source, truth = clumps(seed, [0.7, 0.1, 0.1, 0.1], width=30)
@@ -81,10 +81,30 @@ def test_a_drift_beside_a_new_mix_ends_nearer_than_by_standardising(seed):
     )
 
 
+@each_seed
+def test_it_warns_of_a_moved_clump_that_may_be_either_of_two(seed):
+    random = np.random.default_rng(seed)
+    centres = 4 * random.normal(size=(2, 5))
+    source = random.normal(size=(600, 5)) + centres[random.integers(2, size=600)]
+    with pytest.warns(kcov.KcovWarning, match="the rows alone cannot tell.*paired=True"):
+        kcov.Corrector().fit(source, random.normal(size=(300, 5)) + centres[0] + 2)
+
+
+def selection(seed):
+    source, target = np.random.default_rng(seed).normal(size=(2, 1000, 2))
+    return source, target[target[:, 0] + target[:, 1] + np.random.default_rng(9).normal(size=1000) > 0.5]
+
+
+@each_seed
+@pytest.mark.filterwarnings("ignore::kcov.KcovWarning")
+def test_rows_selected_by_their_features_are_left_alone(seed):
+    source, selected = selection(seed)
+    assert np.array_equal(kcov.Corrector().fit(source, selected).transform(selected), selected)
+
+
 @pytest.mark.xfail(reason="the doubt is too low for a selection from one normal clump")
 def test_it_warns_where_two_readings_fit():
-    source, target = np.random.default_rng(0).normal(size=(2, 1000, 2))
-    selected = target[target[:, 0] + target[:, 1] + np.random.default_rng(1).normal(size=1000) > 0.5]
+    source, selected = selection(0)
     with pytest.warns(kcov.KcovWarning, match="cannot tell whether.*paired=True"):
         assert kcov.Corrector().fit(source, selected).report().doubt > 0.2
 
