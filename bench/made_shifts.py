@@ -261,7 +261,7 @@ def grades_with_an_offset() -> Iterator[Made]:
     The mixes differ by chance, so the source's fits badly, and a far other one may fit by accident.
     """
     random = np.random.default_rng(8)
-    for _ in range(150):
+    for _ in range(400):
         width, classes = random.integers(3, 8), random.integers(3, 5)
         count, places = classes * random.integers(15, 40), random.uniform(2.5, 10, classes).cumsum()
         mixes, direction = (

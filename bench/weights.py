@@ -29,10 +29,9 @@ _KIND_WEIGHTS = {
     "natural": 2,
     "regression": 2,
     "unshifted": 2,
-    "table": 4,
     "paper": 30,
     "paper-skewed": 25,
-    "Reuters": 200,
+    "Reuters": 170,
 }
 _MOST_WARNINGS = 0.19  # of the tasks with no labels
 _CLEAR_REGRET = 0.165  # which gets a warning however many do
@@ -43,6 +42,7 @@ _NEARLY_BEST = {"classifier": 3.0, "regressor": 0.1}  # in points of accuracy, o
 
 class Settings(NamedTuple):
     made_share: float  # of the weight, for the made shifts
+    table_weight: float  # of each large table's tasks, which stand for most users' data
     ridge: float
     lasso: float
     truth: float  # on the log probability of a correction that the made shift calls for
@@ -51,8 +51,8 @@ class Settings(NamedTuple):
 
 
 SETTINGS = {
-    "classifier": Settings(0.37, 0.008, 0.005, 1.5, 3e-4, 10),
-    "regressor": Settings(0.5, 5e-4, 3e-4, 0.04, 1e-3),
+    "classifier": Settings(0.39, 22, 0.008, 0.005, 1.5, 3e-4, 10),
+    "regressor": Settings(0.5, 4, 5e-4, 3e-4, 0.04, 1e-3),
 }
 
 
@@ -161,11 +161,10 @@ class Fitter:
             Counter(task[:2] for task in self.tasks),
             np.array([task.kind == "made" for task in self.tasks]),
         )
+        weights = _KIND_WEIGHTS | {"table": self._settings.table_weight}
         shares = used * np.array(
             [
-                _KIND_WEIGHTS.get(
-                    task.data if task.kind == "paper" else task.kind, _KIND_WEIGHTS.get(task.kind, 1)
-                )
+                weights.get(task.data if task.kind == "paper" else task.kind, weights.get(task.kind, 1))
                 / counts[task[:2]]
                 for task in self.tasks
             ]
