@@ -51,12 +51,17 @@ def _by_hypotheses(folder: Path, cache: Path, learner: str, results: Results) ->
 
 
 def _with_labels(task: Task, random: np.random.Generator) -> Figures:
-    model = suite.fitted_kcov(task)
-    figures = {"kcov": task.score(model.predict(task.X_target))}
-    if task.regression:
-        low, high = model.predict_interval(task.X_target, COVERAGE)
-        figures["coverage"] = 100 * float(np.mean((low <= task.y_target) & (task.y_target <= high)))
-    return figures
+    return {"kcov": task.score(suite.with_kcov(task))}
+
+
+def _coverage(task: Task, random: np.random.Generator) -> Figures:
+    """The share of true values within the intervals, over four draws of ten labelled rows."""
+    covered = []
+    for _ in range(4):
+        drawn = suite.labelling(task, random.permutation(len(task.y_target))[:10])
+        low, high = suite.fitted_kcov(drawn).predict_interval(drawn.X_target, COVERAGE)
+        covered.append(np.mean((low <= drawn.y_target) & (drawn.y_target <= high)))
+    return {"coverage": 100 * float(np.mean(covered))}
 
 
 def _novelty(task: Task, random: np.random.Generator) -> Figures:
@@ -109,8 +114,12 @@ def main(arguments: list[str] | None = None) -> None:
     cache = options.cache or candidates.cache_for(folder)
     for learner in weights.SETTINGS if "unlabelled" in options.parts else ():
         _by_hypotheses(folder, cache, learner, results)
-    runs = [("labelled", _with_labels, _LABELLED), ("novelty", _novelty, ["natural"])]
-    for part, measure, kinds in (*runs, ("baselines", _baselines, suite.CLASSIFICATION + suite.REGRESSION)):
+    for part, measure, kinds in (
+        ("labelled", _with_labels, _LABELLED),
+        ("labelled", _coverage, ["regression"]),
+        ("novelty", _novelty, ["natural"]),
+        ("baselines", _baselines, suite.CLASSIFICATION + suite.REGRESSION),
+    ):
         for kind in kinds if part in options.parts else ():
             _add(results, folder, cache / _slopes_name(), measure, kind)
     if results:

@@ -69,7 +69,7 @@ def _other_figures(results: Results, fit: str) -> Iterator[tuple[str, str]]:
             yield f"rank correlation of `trust` with the result on `{kind}`", f"{correlation:.2f}"
     for what, name, kind, form in (
         ("AUC of `novelty` for a class left out of the source", "novelty", "natural", ".3f"),
-        ("coverage of `predict_interval` at 0.9 on `regression-few`, %", "coverage", "regression-few", ".1f"),
+        ("coverage of `predict_interval` at 0.9, from ten random rows, %", "coverage", "regression", ".1f"),
     ):
         if len(values := column(name, kind)):
             yield what, format(values.mean(), form) * (fit == "kcov")

@@ -24,6 +24,7 @@ from .priors import softmax
 from .ridge import ridge_path, targets_of
 from .sampling import labels_of, stratified, subset
 from .steps import Steps, stepped
+from .weights import Slopes
 
 _WRONG_LABEL = 0.05  # added to each probability, so that one wrong label decides nothing
 _FACTORS = np.array([0.05, 0.3, 0.6, 1.2, 2.4])  # on the logits, which the labelled rows weigh
@@ -31,6 +32,7 @@ _MIX, _AXES, _LOCAL = 1.0, 5.0, 2.0  # prior variances of the logits' change: a 
 _FOLDS = 5
 _CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in units of y's variance
 _LEAST_NOISE = 1e-6
+_WEIGHING_ROWS = 128  # the most labelled rows that weigh the candidates
 
 
 def class_likelihoods(candidates: list[Candidate], known: Rows, indices: Array, job: Job) -> Array:
@@ -114,6 +116,7 @@ class _Update(NamedTuple):
     coefficients: Array
     errors: Array  # of each row, had it been left out
     evidence: float  # the log likelihood
+    evidences_without: Array  # that of the other rows, for each row
 
 
 def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _Update:
@@ -137,7 +140,8 @@ def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _U
 
     # A row that is left out has no say in the trials' weights either.
     own_evidences = (np.log(precisions) - solutions**2 / precisions) / 2
-    left_out = scipy.special.softmax(evidences[:, None] - own_evidences, axis=0)
+    without = evidences[:, None] - own_evidences
+    left_out = scipy.special.softmax(without, axis=0)
     weights = scipy.special.softmax(evidences)
     solution = weights @ solutions
     slope = _SLOPE * solution @ (predicted - middle)
@@ -147,6 +151,7 @@ def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _U
         weights * trials[:, 0] @ solutions,
         np.sum(left_out * solutions / precisions, axis=0),
         float(scipy.special.logsumexp(evidences) - np.log(len(trials))),
+        scipy.special.logsumexp(without, axis=0) - np.log(len(trials)),
     )
 
 
@@ -170,9 +175,23 @@ class ResidualProcess:
         parts = zip(function.values(rows, fit.job).T, labels_of(rows).T, self._noise, strict=True)
         return [_update(gram, *part) for part in parts]
 
-    def log_likelihood(self, candidate: Candidate) -> float:
-        rows = subset(self.rows, np.arange(0, self.rows.count, 1 + self.rows.count // 128))
-        return sum(part.evidence for part in self._updates(candidate.function, candidate.correction, rows))
+    def weigh(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Array, Array, Array]:
+        """The candidates' weights and probabilities, and what leaving each row out of them adds to its error.
+
+        A row that helped to choose among the candidates would otherwise make the intervals too narrow.
+        """
+        indices = np.arange(0, self.rows.count, 1 + self.rows.count // _WEIGHING_ROWS)
+        rows, figures = subset(self.rows, indices), [candidate.figures for candidate in candidates]
+        updates = [self._updates(candidate.function, candidate.correction, rows) for candidate in candidates]
+        errors, evidences, without = (
+            np.array([[getattr(output, name) for output in outputs] for outputs in updates])
+            for name in ("errors", "evidence", "evidences_without")
+        )
+        weights, odds = slopes.weigh(figures, evidences.sum(axis=1))
+        changes = [slopes.weigh(figures, others)[0] - weights for others in without.sum(axis=1).T]
+        optimism = np.zeros((self.rows.count, len(self._noise)))
+        optimism[indices] = np.einsum("rc,cor->ro", changes, errors)
+        return weights, odds, optimism
 
     def recentred(self, candidate: Candidate) -> Candidate:
         """The candidate with its mean error on the labelled rows taken out, as the process will."""
@@ -188,7 +207,7 @@ class ResidualProcess:
             )
         ) is not None:
             function = blend([(1.0, function), (1.0, rest)])
-        constants, slopes, coefficients, errors, _ = map(
+        constants, slopes, coefficients, errors, *_ = map(
             np.array, zip(*self._updates(function, correction, self.rows), strict=True)
         )
         function = scaled(function, 1 + slopes, constants)

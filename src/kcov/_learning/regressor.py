@@ -137,12 +137,13 @@ class RegressorFit(Fit):
         return self.base.held.shares() @ self.held_residuals**2
 
     def concluded(self, candidates: list[Candidate], slopes: Slopes) -> tuple[Predictor, str | None]:
-        shares, likelihoods, judged = self.target.sample.shares(), None, candidates
+        shares, judged = self.target.sample.shares(), candidates
         process = None if self.known is None else ResidualProcess(self, self.held)
-        if process is not None:
-            likelihoods = np.array([process.log_likelihood(candidate) for candidate in candidates])
+        if process is None:
+            weights, odds = slopes.weigh([candidate.figures for candidate in candidates])
+        else:
+            weights, odds, optimism = process.weigh(candidates, slopes)
             judged = [process.recentred(candidate) for candidate in candidates]
-        weights, odds = slopes.weigh([candidate.figures for candidate in candidates], likelihoods)
         outlook = of_numbers(judged, weights, odds, shares, self.held)
         answer = blend(zip(weights.tolist(), (candidate.function for candidate in candidates), strict=True))
         undone = sum(
@@ -154,6 +155,7 @@ class RegressorFit(Fit):
         trust, errors = outlook.trust(slopes), np.empty((0, self.outputs))
         if process is not None:
             answer, errors = process.updated(answer, correction)
+            errors += optimism
             predicted = answer.values(self.target.sample, self.job)
             spread = labels_of(process.rows).var(axis=0).mean()
             variance = max(spread, mean_square(predicted - shares @ predicted, shares), _EXACT)
