@@ -29,6 +29,7 @@ def _no_pytorch(monkeypatch):
     monkeypatch.setitem(sys.modules, "kcov._backends.torch_device", None)
 
 
+@pytest.mark.filterwarnings("ignore:trust")  # 40 drifted rows leave the class mix open
 @pytest.mark.parametrize("name", CALLS)
 def test_the_cpu_needs_no_pytorch_and_a_gpu_does(name):
     A, B = domains(40, 40)

@@ -94,7 +94,10 @@ def test_a_forked_child_can_fit_even_while_its_parent_is_fitting():
 
 
 @linux_only
-def test_a_thousand_fits_grow_neither_memory_nor_threads():
+def test_a_thousand_fits_grow_neither_memory_nor_threads(monkeypatch):
+    # Left to itself, glibc keeps megabytes of freed blocks for each thread, which would look like a leak.
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "131072")
     run_python("""
 import re, threading, time
 import numpy as np, scipy.sparse as sp, kcov
@@ -118,5 +121,5 @@ deadline = time.monotonic() + 10  # the system may list a thread for a moment af
 while status("Threads") > threads:
     assert time.monotonic() < deadline, f"{threads} threads grew to {status('Threads')}"
     time.sleep(0.01)
-assert status("VmRSS") - memory < 4000, status("VmRSS") - memory
+assert status("VmRSS") - memory < 1500, status("VmRSS") - memory
 """)

@@ -13,6 +13,11 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs 
 
 
 def longest_stretch(work):
+    """The lesser of two runs: a long step shows in both, and a first touch of memory in only one."""
+    return min(_longest_stretch(work) for _ in range(2))
+
+
+def _longest_stretch(work):
     """As a share of the processor time of the whole call, so that a slow or busy machine changes nothing."""
     times = [time.thread_time()]
     earlier = signal.signal(signal.SIGALRM, lambda *_: times.append(time.thread_time()))
@@ -33,7 +38,7 @@ def test_the_svd_of_a_large_bures_distance_is_not_one_call():
 
 def test_wide_rows_take_a_slow_kernel_in_short_steps():
     X = np.random.default_rng(0).random((480, 20_000), np.float32)
-    assert longest_stretch(lambda: kcov.kernel_matrix(X, None, "chi2", gamma=1e-4, n_threads=1)) < 0.5
+    assert longest_stretch(lambda: kcov.kernel_matrix(X, None, "chi2", gamma=1e-4, n_threads=1)) < 0.25
 
 
 @pytest.mark.usefixtures("interruptible")
