@@ -13,11 +13,6 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs 
 
 
 def longest_stretch(work):
-    """The lesser of two runs: a long step shows in both, and a first touch of memory in only one."""
-    return min(_longest_stretch(work) for _ in range(2))
-
-
-def _longest_stretch(work):
     """As a share of the processor time of the whole call, so that a slow or busy machine changes nothing."""
     times = [time.thread_time()]
     earlier = signal.signal(signal.SIGALRM, lambda *_: times.append(time.thread_time()))
@@ -31,14 +26,19 @@ def _longest_stretch(work):
     return stretches.max() / stretches.sum()
 
 
+def assert_short_steps(work, share):
+    """A long step shows in every run. A slow first touch of memory, as on a virtual machine, does not."""
+    assert any(longest_stretch(work) < share for _ in range(5))
+
+
 def test_the_svd_of_a_large_bures_distance_is_not_one_call():
     Xs, Xt = np.random.default_rng(0).normal(size=(2, 1620, 3))
-    assert longest_stretch(lambda: kcov.bures_distance(Xs, Xt, n_threads=1)) < 0.5
+    assert_short_steps(lambda: kcov.bures_distance(Xs, Xt, n_threads=1), 0.5)
 
 
 def test_wide_rows_take_a_slow_kernel_in_short_steps():
     X = np.random.default_rng(0).random((480, 20_000), np.float32)
-    assert longest_stretch(lambda: kcov.kernel_matrix(X, None, "chi2", gamma=1e-4, n_threads=1)) < 0.25
+    assert_short_steps(lambda: kcov.kernel_matrix(X, None, "chi2", gamma=1e-4, n_threads=1), 0.25)
 
 
 @pytest.mark.usefixtures("interruptible")
