@@ -1,6 +1,8 @@
 """Dask arrays, on a real cluster of two worker processes on loopback."""
 
 import os
+import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -108,6 +110,15 @@ def test_passes_over_some_of_the_rows_leave_out_the_others():
     with Job("1GB", 1) as job:
         assert_close(rows.reduce(lambda part, _: part.weights @ part.read(0, 30), job), weights @ X[chosen])
         assert_close(rows.map(lambda part, _: part.read(0, 30), 4, job).compute(), X[chosen])
+
+
+def test_a_worker_can_send_on_a_function_that_its_tasks_are_using():
+    from kcov._inputs.dask_rows import _Shared
+
+    on_first_worker = pickle.loads(pickle.dumps(_Shared({"function": lambda: 7})))
+    on_first_worker.value["cache"] = threading.Lock()  # which no pickle can hold
+    on_second_worker = pickle.loads(pickle.dumps(on_first_worker))
+    assert {name: call() for name, call in on_second_worker.value.items()} == {"function": 7}
 
 
 def test_wrongly_declared_chunks_are_refused():

@@ -7,6 +7,7 @@ from itertools import pairwise
 from operator import add
 from typing import Any
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -101,7 +102,7 @@ class DaskRows(Rows):
         return replace(Rows(**values), data=BlockReader(self.data, self.name))
 
     def reduce(self, summarise: Callable[[Rows, Job], Result], job: Job) -> Result:
-        shared = dask.delayed(_Opaque((self._part(job.budget), summarise)), traverse=False)
+        shared = dask.delayed(_Shared((self._part(job.budget), summarise)), traverse=False)
         level = [dask.delayed(_summarise)(shared, block, stretch) for block, stretch, _ in self._blocks()]
         while len(level) > 1:
             level = [dask.delayed(_add)(level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
@@ -111,7 +112,7 @@ class DaskRows(Rows):
         return result
 
     def map(self, transform: Callable[[Rows, Job], Array], columns: int, job: Job) -> Data:
-        shared = dask.delayed(_Opaque((self._part(job.budget), transform)), traverse=False)
+        shared = dask.delayed(_Shared((self._part(job.budget), transform)), traverse=False)
         meta = np.empty((0, 0), self.result_dtype)
         blocks = [
             da.from_delayed(dask.delayed(_transform)(shared, block, stretch), (count, columns), meta=meta)
@@ -180,6 +181,24 @@ class _Opaque:
         self.value = value
 
 
+class _Shared(_Opaque):
+    """A value that every task of a pass uses, which a worker sends on as the bytes that it came in.
+
+    Tasks fill the value's caches. Pickling it meanwhile can fail, and Dask then waits for ever.
+    """
+
+    def __init__(self, value: Any, pickled: bytes | None = None) -> None:
+        super().__init__(value)
+        self._pickled = pickled
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "_Shared"], tuple[bytes]]:
+        return _received, (self._pickled or cloudpickle.dumps(self.value),)
+
+
+def _received(pickled: bytes) -> _Shared:
+    return _Shared(cloudpickle.loads(pickled), pickled)
+
+
 def _unwrap(result: Any) -> Any:
     if isinstance(result, _Failure):
         raise result.error
@@ -202,7 +221,7 @@ def _join(pieces: list[Any]) -> Chunk:
     return _first_failure(pieces) or chunks.concatenate(pieces)
 
 
-def _summarise(shared: _Opaque, block: Data, stretch: _Opaque) -> Any:
+def _summarise(shared: _Shared, block: Data, stretch: _Opaque) -> Any:
     part, summarise = shared.value
     try:
         with part.job() as job:
@@ -215,7 +234,7 @@ def _add(results: list[Any]) -> Any:
     return _first_failure(results) or reduce(add, results)
 
 
-def _transform(shared: _Opaque, block: Data, stretch: _Opaque) -> Array:
+def _transform(shared: _Shared, block: Data, stretch: _Opaque) -> Array:
     part, transform = shared.value
     with part.job() as job:
         return transform(part.rows(block, stretch.value), job)
