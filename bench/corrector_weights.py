@@ -15,11 +15,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from kcov._columns.steps import through
 from kcov._correcting import tables
 from kcov._correcting.unpaired import Candidate, Unpaired
 from kcov._correcting.weighing import blended
 from kcov._inputs.opening import open_tables
-from kcov._learning.steps import through
 from kcov._learning.weights import Slopes
 from kcov._runtime.resources import Job
 

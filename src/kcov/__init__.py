@@ -1,5 +1,6 @@
 """Domain adaptation by aligning covariances in a kernel's feature space."""
 
+from ._adapting.report import Report
 from ._api.aligners import KOT, KWC
 from ._api.changes import Changes, compare
 from ._api.classifier import AlignedClassifier
@@ -13,7 +14,6 @@ from ._api.loading import load
 from ._api.matrix_functions import optimal_transport_map, top_eigenpairs, whitening_coloring_map
 from ._api.regressor import AlignedRegressor
 from ._io import format1 as _format1
-from ._learning.report import Report
 from ._runtime.errors import BudgetError, KcovWarning, NotConvergedError, NotFittedError
 
 __all__ = [

@@ -43,7 +43,7 @@ def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
         assert (type(other), repr(other)) == (type(model), repr(model))
         assert_identical(other, model)
     with np.load(path, allow_pickle=False) as archive:
-        assert dict(archive)["kcov_format"] == 4
+        assert dict(archive)["kcov_format"] == 5
 
 
 def test_every_kind_has_a_fixture_of_the_current_format():

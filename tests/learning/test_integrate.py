@@ -9,7 +9,7 @@ from support import assert_close, budget_that_would_do
 from tensors import cuda, home
 
 import kcov
-from kcov._learning import batches as method
+from kcov._batches import batches as method
 
 EVEN = [[100, 100, 100], [100, 100, 100]]
 

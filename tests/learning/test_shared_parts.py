@@ -15,16 +15,16 @@ from support import assert_close, domains
 
 import kcov
 from kcov._api.settings import validate_request
+from kcov._columns.sampling import stratified
+from kcov._columns.steps import HOST, Affine, Interpolation, Winsorise
 from kcov._inputs.opening import open_together
 from kcov._learning import ridge
 from kcov._learning.corrections import quantile_knots
-from kcov._learning.heads import NeighbourMean
-from kcov._learning.predictor import NearestRows
 from kcov._learning.priors import mix_beside_drift
-from kcov._learning.sampling import stratified
 from kcov._learning.sources import source_weights
-from kcov._learning.steps import HOST, Affine, Interpolation, Winsorise
 from kcov._linalg.cholesky import cholesky_in_place
+from kcov._ridge.function import NearestRows
+from kcov._ridge.heads import NeighbourMean
 from kcov._runtime.resources import Job
 
 X, NEW = domains(60, 20, 5)

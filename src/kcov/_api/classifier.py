@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._adapting.predictor import Classes, Domain
 from .._inputs import foreign, tensors
 from .._inputs.labels import accuracy, indices_among, read_classes
 from .._inputs.opening import with_weights
 from .._inputs.rows import Rows
 from .._learning.classifier import ClassifierFit
-from .._learning.heads import log_softmax
-from .._learning.predictor import Classes, Domain
 from .._operators.ops import Ops
+from .._ridge.heads import log_softmax
 from .._runtime import checks
 from .._solvers.request import Request
 from .._typing import Array, Data

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._adapting.report import Report
 from .._correcting.fitting import fitted_groups
 from .._correcting.reporting import group_report, joined_report
 from .._correcting.stored import ByGroup, Correction, Group
@@ -18,7 +19,6 @@ from .._inputs.labels import with_groups
 from .._inputs.opening import open_tables
 from .._inputs.rows import Layout, Rows
 from .._io.files import for_pickle, from_pickle, write_model
-from .._learning.report import Report
 from .._runtime import checks
 from .._runtime.errors import NotFittedError, warn
 from .._runtime.memory import MemoryEstimate

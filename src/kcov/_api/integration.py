@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._batches.merging import merged
 from .._inputs.labels import with_groups
 from .._inputs.opening import open_tables
 from .._inputs.rows import Rows
-from .._learning.merging import merged
 from .._runtime import checks
 from .._typing import Data, Progress
 from .settings import DEFAULT_MEMORY, job_for

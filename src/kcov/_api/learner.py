@@ -6,17 +6,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from .._adapting.predictor import Domain, Predictor
+from .._adapting.report import Report
 from .._inputs.labels import with_groups
 from .._inputs.opening import open_like, open_tables
 from .._inputs.rows import Rows
 from .._learning.fitting import Fit
 from .._learning.hypotheses import CORRECTIONS
-from .._learning.predictor import Domain, Function, Predictor
-from .._learning.report import Report
 from .._learning.ridge import EXACT_ROWS, landmarks_for
 from .._learning.weights import slopes_of
 from .._methods.recipe import plain_name
 from .._operators.validation import require_two_rows
+from .._ridge.function import Function
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._solvers.request import Request

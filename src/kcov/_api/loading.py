@@ -3,11 +3,11 @@
 import os
 from typing import Any
 
+from .._adapting.predictor import Predictor
 from .._correcting.stored import Correction
 from .._io import format1
 from .._io.codec import Fitted
 from .._io.files import read_model
-from .._learning.predictor import Predictor
 from .._typing import KernelFunction
 from .aligners import KOT, KWC
 from .classifier import AlignedClassifier

@@ -13,10 +13,10 @@ from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import read_targets
 from .._inputs.opening import is_sparse, with_weights
 from .._inputs.rows import Rows
-from .._learning.predictor import Function
 from .._learning.regressor import RegressorFit
 from .._operators.ops import Ops
 from .._operators.rowwise import RowInfo, sum_rows
+from .._ridge.function import Function
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._solvers.request import Request

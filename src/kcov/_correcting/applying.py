@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from .._columns.steps import Steps, stepped, through
 from .._inputs import chunks
 from .._inputs.rows import Rows
-from .._learning.predictor import steps_memory
-from .._learning.steps import Steps, stepped, through
 from .._operators.rowwise import map_rows
+from .._ridge.function import steps_memory
 from .._runtime.memory import MemoryEstimate
 from .._runtime.planner import READ_AHEAD
 from .._runtime.resources import Job

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._columns.steps import block_of, through
 from .._inputs.rows import Rows, rows_of
-from .._learning.steps import block_of, through
 from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._adapting.report import LOW_TRUST, Diagnostics
+from .._columns.steps import block_of, through
 from .._inputs.rows import Rows
 from .._learning.changes import largest_changes
 from .._learning.columns import Columns
 from .._learning.corrections import Gaps
 from .._learning.hypotheses import NOTHING, Hypothesis
-from .._learning.report import LOW_TRUST, Diagnostics
-from .._learning.steps import block_of, through
 from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array

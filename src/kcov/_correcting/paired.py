@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from .._learning.steps import Affine
+from .._columns.steps import Affine
 from .._typing import Array
 from .lines import discoveries
 from .stored import Mixing

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._learning.report import Report, column_name, listed
-from .._learning.steps import Affine
+from .._adapting.report import Report, column_name, listed
+from .._columns.steps import Affine
 from .stored import Group, Mixing
 
 

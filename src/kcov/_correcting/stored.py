@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._adapting.report import Diagnostics
+from .._columns.steps import HOST, Affine, OnColumns
 from .._inputs import chunks
-from .._learning.report import Diagnostics
-from .._learning.steps import HOST, Affine, OnColumns
 from .._operators.ops import Ops
+from .._runtime.records import stored_as
 from .._solvers.request import Setup
 from .._typing import Array, Chunk, Data
 
 
+@stored_as("Mixing")
 @dataclass(frozen=True, eq=False)
 class Mixing(OnColumns):
     """A step that adds (x - centre) @ left @ right to its `outputs` columns. A missing cell adds nothing."""
@@ -34,6 +36,7 @@ class Mixing(OnColumns):
         return shaped and self.right.ndim == 2 and bool(np.isin(self.outputs, self.columns).all())
 
 
+@stored_as("CorrectionGroup")
 @dataclass(frozen=True, eq=False)
 class Group:
     """The steps and the diagnostics of one site or instrument."""
@@ -53,6 +56,7 @@ class Group:
         return chunk
 
 
+@stored_as("Correction")
 @dataclass(frozen=True, eq=False)
 class Correction:
     setup: Setup

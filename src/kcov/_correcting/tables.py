@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._columns.sampling import in_memory, stratified, subset
 from .._inputs.rows import Rows
 from .._learning.columns import Columns, is_mostly_zero
-from .._learning.sampling import in_memory, stratified, subset
 from .._operators.kernels import Kernel
 from .._operators.rowwise import row_plan, sum_rows
 from .._runtime import planner

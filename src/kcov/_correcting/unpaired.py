@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._columns.steps import Affine, appended, block_of, through
 from .._inputs.rows import Layout, Rows, rows_of
 from .._learning.columns import Columns
 from .._learning.corrections import ColumnMoments, Gaps
@@ -14,7 +15,6 @@ from .._learning.distances import Metric
 from .._learning.evidence import Placement, Reference
 from .._learning.hypotheses import FEW_COLUMNS, GAINS, NOTHING, Hypothesis
 from .._learning.priors import total_variation
-from .._learning.steps import Affine, appended, block_of, through
 from .._runtime.resources import Job
 from .._typing import Array
 from .clusters import Clusters, projection

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from .._learning.steps import Affine
+from .._columns.steps import Affine
 from .._learning.weights import Slopes
 from .._typing import Array
 

@@ -14,7 +14,7 @@ from typing import Any, Protocol, Union, cast, get_args, get_origin, get_type_hi
 from .._solvers.request import Setup
 from .tags import CLASSES, TAGS
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 class Fitted(Protocol):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._learning.heads import Discriminant, Largest, Linear, MultiScale, NeighbourMean
-from .._learning.predictor import Classes, Domain, Function, NearestRows, Predictor, Term
-from .._learning.report import Diagnostics
-from .._learning.steps import Affine, Interpolation, Steps, Winsorise
+from .._adapting.predictor import Classes, Domain, Predictor
+from .._adapting.report import Diagnostics
+from .._columns.steps import Affine, Interpolation, Steps, Winsorise
+from .._ridge.function import Function, NearestRows, Term
+from .._ridge.heads import Discriminant, Largest, Linear, MultiScale, NeighbourMean
 from .._typing import Array
 from .tags import CLASSES
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._inputs import chunks
 from .._inputs.rows import Layout
-from .._learning.steps import appended
 from .._methods.offsets import Place
 from .._methods.stream import Stream
 from .._operators.bandwidth import checked_kernel
@@ -17,7 +16,6 @@ from .._operators.maps import KernelMap
 from .._operators.reservoir import Reservoir
 from .._typing import Array
 from .codec import alternatives, saved_fields
-from .learner_checks import is_valid_part
 from .tags import TAGS
 
 
@@ -31,7 +29,7 @@ def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:
         _require(hint is not Any, name)
         for key, annotation in saved_fields(cast(Any, type(value))).items():
             # A term's body sees the columns that its steps append.
-            width = layout.width + (appended(value.steps) if key == "body" else 0)
+            width = layout.width + (value.appended if key == "body" else 0)
             verify(getattr(value, key), annotation, replace(layout, width=width, columns=None), key)
         _require(_fits(value, layout), name)
     elif name == "translation" and value is not None:
@@ -109,7 +107,9 @@ def _fits(record: Any, layout: Layout) -> bool:
                     for term in terms
                 )
             )
-    return record.is_valid() if hasattr(record, "is_valid") else is_valid_part(record, layout)
+    if hasattr(record, "fits"):
+        return record.fits(layout)
+    return not hasattr(record, "is_valid") or record.is_valid()
 
 
 def _is_table(rows: Any, layout: Layout) -> bool:

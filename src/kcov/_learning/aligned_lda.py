@@ -6,16 +6,16 @@ from typing import cast
 
 import numpy as np
 
+from .._columns.steps import HOST
 from .._linalg.lapack import all_pairs
 from .._linalg.moments import Moments, moments_of
 from .._linalg.operator_functions import OperatorFunction
 from .._methods.formulas import METHODS
+from .._ridge.heads import Discriminant, Linear, MultiScale, unit_rows
 from .._solvers.covariance import Axes, Coordinates, Covariance, Directions
 from .._typing import Array
 from .corrections import class_sums
-from .heads import Discriminant, Linear, MultiScale, unit_rows
 from .priors import shrunk, softmax
-from .steps import HOST
 
 ROUNDS = 10  # of self-training
 _FORMULAS = {"kot": "kot mle", "kwc": "kwc"}

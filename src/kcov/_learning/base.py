@@ -5,6 +5,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from .._columns.sampling import labels_of, stratified, subset
+from .._columns.steps import Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.kernels import UNIT_DIAGONAL, Kernel
 from .._operators.maps import KernelMap
@@ -15,9 +17,7 @@ from .columns import Columns, has_columns
 from .refinement import Choice, Refinement
 from .ridge import Ridge, hill_climb, ridge_path, targets_of
 from .samples import Sampled
-from .sampling import labels_of, stratified, subset
 from .search import PENALTY_GAIN, Preferences, Search, mean_diagonal, squared_error
-from .steps import Steps, stepped
 
 
 class Member(NamedTuple):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from .._adapting.report import ColumnNote
+from .._columns.steps import block_of
 from .._typing import Array
 from .columns import Columns
 from .corrections import Gaps, under_mix
-from .report import ColumnNote
-from .steps import block_of
 
 _LISTED = 5  # the most changes that a report names
 _SURE = 4.5  # standard errors, which chance seldom gives even among hundreds of columns

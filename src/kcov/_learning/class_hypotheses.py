@@ -7,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._columns.sampling import labels_of
+from .._columns.steps import HOST, Steps, block_of, stepped, through
 from .._operators.validation import validation_pass
+from .._ridge.function import Function, Term
 from .._solvers.choice import solve
 from .._typing import Array
 from .aligned_lda import ROUNDS, AlignedLDA, TargetEmbedding
@@ -27,7 +30,6 @@ from .hypotheses import (
     with_context,
 )
 from .plan import axes_request
-from .predictor import Function, Term
 from .priors import (
     HeldOut,
     calibrated,
@@ -36,10 +38,8 @@ from .priors import (
     softmax,
     total_variation,
 )
-from .sampling import labels_of
 from .score_evidence import score_figures
 from .search import Preferences, squared_error
-from .steps import HOST, Steps, block_of, stepped, through
 
 _LEAST_SHARE = 0.01  # the fraction of its share of the source that a class keeps in any mix
 _OF_DISTANCES = (

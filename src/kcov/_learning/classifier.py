@@ -4,28 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._adapting.predictor import NEVER, Classes, Domain, Predictor
+from .._columns.sampling import labels_of
+from .._columns.steps import Steps, stepped
 from .._inputs.rows import joined
 from .._operators.products import matrix_of
 from .._operators.validation import validation_pass
+from .._ridge.function import Function, Term, blend
+from .._ridge.heads import Linear
 from .._typing import Array
 from .class_hypotheses import ClassHypotheses
 from .few_shot import class_likelihoods, few_shot_classes
-from .heads import Linear
-from .hypotheses import (
-    Candidate,
-    blend,
-)
+from .hypotheses import Candidate
 from .novelty import unclaimed
 from .outlook import of_classes, reconciled, skill
-from .predictor import NEVER, Classes, Domain, Function, Predictor, Term
 from .priors import (
     softmax,
     temperature,
     total_variation,
 )
-from .sampling import labels_of
 from .shift_test import LEVEL, mixture_test
-from .steps import Steps, stepped
 from .weights import Slopes
 
 _LABELLED_ROWS = 10  # with this many, their accuracy counts as much as all the other evidence

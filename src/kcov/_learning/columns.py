@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from .._adapting.report import ColumnNote
+from .._columns.steps import Affine, Encode, Interpolation, Steps, Winsorise, block_of, through
 from .._inputs import chunks
 from .._inputs.rows import Rows
 from .._operators.kernels import Kernel
 from .._typing import Array, Chunk
 from .corrections import ColumnMoments, quantile_knots
-from .report import ColumnNote
-from .steps import Affine, Encode, Interpolation, Steps, Winsorise, block_of, through
 
 _NARROW = 256  # rows of up to this many columns count as dense, whatever their zeros
 _MOSTLY_ZERO = 0.9  # the share of zeros above which wider rows count as sparse

@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 import scipy.sparse as sp
 
+from .._columns.steps import Affine, Interpolation
 from .._inputs.rows import Rows
 from .._typing import Array
-from .steps import Affine, Interpolation
 
 _KNOTS = 32  # quantiles of each column
 _EVEN = np.linspace(1, -1, _KNOTS)

@@ -8,22 +8,22 @@ import numpy as np
 import scipy
 from scipy.linalg import cho_factor, cho_solve
 
+from .._columns.sampling import labels_of, stratified, subset
+from .._columns.steps import Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.copies import gather
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
+from .._ridge.function import Function, Term, blend, scaled
+from .._ridge.heads import Linear
 from .._runtime.resources import Job
 from .._solvers.covariance import Axes
 from .._typing import Array
 from .fitting import Fit
-from .heads import Linear
-from .hypotheses import Candidate, blend, scaled
-from .predictor import Function, Term
+from .hypotheses import Candidate
 from .priors import softmax
 from .ridge import ridge_path, targets_of
-from .sampling import labels_of, stratified, subset
-from .steps import Steps, stepped
 from .weights import Slopes
 
 _WRONG_LABEL = 0.05  # added to each probability, so that one wrong label decides nothing

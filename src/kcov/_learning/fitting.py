@@ -6,8 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._adapting.predictor import Predictor
+from .._adapting.report import Diagnostics
+from .._columns.sampling import in_memory
+from .._columns.steps import Affine, Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.copies import gather
+from .._ridge.function import Function, NearestRows, Term
 from .._runtime.memory import MemoryEstimate
 from .._solvers.request import Request, Setup
 from .._typing import Array
@@ -20,13 +25,9 @@ from .evidence import Placement, Reference
 from .hypotheses import Candidate
 from .outlook import Outlook
 from .plan import require_room
-from .predictor import Function, NearestRows, Predictor, Term
-from .report import Diagnostics
 from .samples import Sampled, sampled, stored_alike
-from .sampling import in_memory
 from .search import Preferences
 from .sources import Joined, join_sources, source_shares
-from .steps import Affine, Steps, stepped
 from .weights import Slopes, by_hypothesis
 
 _NOVELTY_ROWS = 5  # the nearest source rows, over which novelty averages the distance

@@ -3,16 +3,12 @@
 To add one, list it here, give it a `Candidate` in the learner's fit, and refit the weights (`make weights`).
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from .._operators.maps import KernelMap
+from .._columns.steps import Steps
+from .._ridge.function import Function
 from .._typing import Array
-from .predictor import Function, Term
-from .steps import Steps
 
 CORRECTIONS = ("auto", "none", "centre", "standardise")
 
@@ -85,28 +81,3 @@ def with_context(
         f"{name}, for {trait}": value for name, value in shift.items() for trait, has in traits.items() if has
     }
     return {hypothesis.name: 1.0, **figures, **context}
-
-
-def blend(parts: Iterable[tuple[float, Function]]) -> Function:
-    """The weighted sum of functions, in which a term that several share is computed once."""
-    weights: dict[Term, float] = {}
-    bias: Array | float = 0.0
-    for weight, function in parts:
-        bias = bias + weight * function.bias
-        for term in function.terms if weight else ():
-            weights[term] = weights.get(term, 0.0) + weight
-    return Function(
-        tuple(replace(t, weight=float(w * t.weight)) for t, w in weights.items()), np.asarray(bias)
-    )
-
-
-def scaled(function: Function, factors: Array, shifts: Array) -> Function:
-    """A sum of kernel maps with each output multiplied by its factor, and then moved by its shift."""
-    terms = []
-    for term in function.terms:
-        assert isinstance(term.body, KernelMap)
-        if len(factors) == 1:  # the domains then still share the map
-            terms.append(replace(term, weight=term.weight * float(factors[0])))
-        else:
-            terms.append(replace(term, body=term.body.then(lambda values: values * factors)))
-    return Function(tuple(terms), function.bias * factors + shifts)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._ridge.function import Function, Term
+from .._ridge.heads import Largest, NeighbourMean
 from .._typing import Array
 from .aligned_lda import AlignedLDA
-from .heads import Largest, NeighbourMean
-from .predictor import Function, Term
 
 _CLAIM_WEIGHT = 2  # of a weak best class, where the distance has 1; each is in deviations over the target
 _SURPLUS_WEIGHT = 2  # of a surplus of target rows, on the same scale

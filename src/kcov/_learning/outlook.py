@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._adapting.report import LOW_TRUST
 from .._typing import Array
 from .hypotheses import Candidate, Hypothesis
 from .priors import HeldOut, softmax
-from .report import LOW_TRUST
 from .weights import Slopes
 
 _PLAUSIBLE = 0.4  # a reading with this probability counts in full towards doubt

@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 
 from .._linalg.symmetric import power
+from .._ridge.heads import Linear
 from .._typing import Array
 from .corrections import class_sums
-from .heads import Linear
 
 _SHRINKAGE = 0.1  # times the mean diagonal, wherever a covariance is inverted
 _PRIOR_ROWS = 2  # of the source's mix, so that a few rows cannot empty a class

@@ -8,6 +8,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from .._columns.sampling import in_memory, stratified, subset
+from .._columns.steps import Steps, stepped
 from .._operators.copies import gather
 from .._operators.kernels import Kernel
 from .._operators.products import matrix_of
@@ -15,9 +17,7 @@ from .._solvers.request import Request
 from .._typing import Array
 from .ridge import LandmarkMoments
 from .samples import Sampled
-from .sampling import in_memory, stratified, subset
 from .search import Search, relevance, typical_slopes
-from .steps import Steps, stepped
 
 _LANDMARKS = 384  # of each quick fit
 _RELEVANCE_POWER = 0.5  # as in recursive feature machines (Radhakrishnan et al., 2024)

@@ -6,26 +6,17 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from .._adapting.predictor import Domain, Predictor
+from .._columns.sampling import labels_of
+from .._columns.steps import Steps, block_of, through
+from .._ridge.function import Function, blend, scaled
 from .._typing import Array
 from .base import stacking_evidence
 from .few_shot import ResidualProcess
 from .fitting import Fit
-from .hypotheses import (
-    FEW_COLUMNS,
-    GAINS,
-    NOTHING,
-    OFFSETS,
-    Candidate,
-    Hypothesis,
-    blend,
-    scaled,
-    with_context,
-)
+from .hypotheses import FEW_COLUMNS, GAINS, NOTHING, OFFSETS, Candidate, Hypothesis, with_context
 from .outlook import mean_square, of_numbers
-from .predictor import Domain, Function, Predictor
-from .sampling import labels_of
 from .search import Preferences
-from .steps import Steps, block_of, through
 from .weights import Slopes, by_hypothesis
 
 _ONE_CLASS = np.ones(1)

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
+from .._columns.sampling import in_memory, labels_of, subset
 from .._inputs import chunks
 from .._inputs.rows import Rows, rows_of
 from .._linalg.cholesky import cholesky_in_place
@@ -27,7 +28,6 @@ from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._solvers.spectrum import Spectrum
 from .._typing import Array
-from .sampling import in_memory, labels_of, subset
 
 EXACT_ROWS = 2048  # solver="auto" is exact up to here, then takes as many landmarks: accuracy has no step
 DIRECT_ROWS = 8192  # beyond these the exact solver iterates, and holds no kernel matrix

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from .._columns.sampling import in_memory, merged_copies, merged_replicates, stratified, subset
+from .._columns.steps import Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.rowwise import sum_rows
 from .._operators.validation import validation_pass
@@ -13,8 +15,6 @@ from .._solvers.request import Request
 from .._typing import Array
 from .columns import Columns, has_columns, is_mostly_zero
 from .distances import Metric
-from .sampling import in_memory, merged_copies, merged_replicates, stratified, subset
-from .steps import Steps, stepped
 
 SAMPLE_ROWS = 2048  # of a domain, for the columns' moments, the held-out scores and the aligned hypothesis
 SUBSAMPLE_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._columns.sampling import in_memory, labels_of
+from .._columns.steps import Affine, Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.kernels import UNIT_DIAGONAL, Kernel
 from .._operators.products import matrix_of
@@ -13,8 +15,6 @@ from .._solvers.request import Request
 from .._typing import Array
 from .columns import Columns
 from .ridge import DualSolution, hill_climb, targets_of
-from .sampling import in_memory, labels_of
-from .steps import Affine, Steps, stepped
 
 _UNLIKE_UNITS = 10  # columns whose deviations span this factor are taken to have different units
 _UNITS_MARGIN = 0.015  # the error by which raw columns must then win, and may otherwise lose

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from .._columns.sampling import in_memory, labels_of, subset
+from .._columns.steps import Affine, Steps, block_of, stepped, through
 from .._inputs.rows import Rows
 from .._operators.kernels import Kernel
 from .._solvers.request import Request
@@ -14,9 +16,7 @@ from .columns import has_columns
 from .corrections import ColumnMoments, Gaps, classes_of
 from .ridge import targets_of
 from .samples import Samples
-from .sampling import in_memory, labels_of, subset
 from .search import Preferences, Search, squared_error
-from .steps import Affine, Steps, block_of, stepped, through
 
 _LEAST_ROWS = 5  # the mean of fewer is mostly those rows' own signal
 _PRIOR_LOG_ODDS = 2.0  # that a source is valid, so that a few rows alone cannot condemn it

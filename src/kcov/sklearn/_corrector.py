@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._adapting.report import Report
 from .._api import corrector
 from .._api.settings import DEFAULT_MEMORY
 from .._inputs.holding import as_table, unwrap
-from .._learning.report import Report
 from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.resources import reserving

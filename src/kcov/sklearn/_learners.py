@@ -9,10 +9,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from .._adapting.report import Report
 from .._api import classifier, regressor
 from .._inputs import foreign
 from .._inputs.labels import accuracy, read_targets, require_given
-from .._learning.report import Report
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
 from .._typing import Array, Data

@@ -11,10 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .._columns.steps import HOST
 from .._linalg.symmetric import power, transport
 from .._operators.ops import Ops
 from .._typing import Array, Data
-from .steps import HOST
 
 MOST_CLUSTERS = 50
 MOST_AXES = 64  # principal axes, along which distances and covariances are taken

@@ -12,8 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._inputs import chunks
-from .._inputs.rows import Rows
+from .._inputs.rows import Layout, Rows
 from .._operators.ops import Ops
+from .._runtime.records import stored_as
 from .._typing import Array, Chunk, Data
 
 HOST = Ops()
@@ -41,6 +42,7 @@ class OnColumns:
         return out
 
 
+@stored_as("Affine")
 @dataclass(frozen=True, eq=False)
 class Affine(OnColumns):
     """The step x -> x * scale + shift. Its arrays have one row, or during a fit one for each source."""
@@ -62,7 +64,11 @@ class Affine(OnColumns):
         values += ops.constant(self.shift)[row]
         return values
 
+    def is_valid(self) -> bool:
+        return self.scale.shape == self.shift.shape == (1, *self.columns.shape)
 
+
+@stored_as("Interpolation")
 @dataclass(frozen=True, eq=False)
 class Interpolation(OnColumns):
     """For each column, the broken line through (knots, values), which is level beyond the knots."""
@@ -78,6 +84,11 @@ class Interpolation(OnColumns):
             out[:, part] = _interpolated(values[:, part], knots[part], heights[part], ops)
         return out
 
+    def is_valid(self) -> bool:
+        knots, count = self.knots, self.knots.shape[-1]
+        shaped = knots.shape == self.values.shape and knots.shape[:-1] == self.columns.shape
+        return shaped and count > 1 and count.bit_count() == 1 and bool((np.diff(knots) >= 0).all())
+
 
 def _interpolated(x: Data, knots: Data, heights: Data, ops: Ops) -> Data:
     """Each column's broken line at `x`, (rows, columns), by a binary search of all the cells at once."""
@@ -90,6 +101,7 @@ def _interpolated(x: Data, knots: Data, heights: Data, ops: Ops) -> Data:
     return first + way * (heights[1:].take(below) - first)
 
 
+@stored_as("Winsorise")
 @dataclass(frozen=True, eq=False)
 class Winsorise(OnColumns):
     """The step that pulls outliers back to the `ends` of their column's trimmed range.
@@ -110,7 +122,13 @@ class Winsorise(OnColumns):
         way = ops.xp.minimum(abs(values - near), fade) / fade
         return near + way * (values.clip(low, high) - near)
 
+    def is_valid(self) -> bool:
+        shape = self.columns.shape
+        shaped = self.ends.shape == (2, *shape) and self.reach.shape == self.fade.shape == shape
+        return shaped and bool((self.fade > 0).all())
 
+
+@stored_as("Encode")
 @dataclass(frozen=True, eq=False)
 class Encode:
     """The step that appends indicators of categories and missing cells, and fills the missing cells.
@@ -152,6 +170,10 @@ class Encode:
         out[:, edge:] = missing[:, ops.constant(self.gaps)]
         return out
 
+    def fits(self, layout: Layout) -> bool:
+        shaped = self.levels.shape == self.columns.shape and self.fill.shape == self.filled.shape
+        return shaped and (layout.storage == "dense" or not self.appended)
+
 
 ColumnStep: TypeAlias = Affine | Interpolation | Winsorise | Encode
 Steps: TypeAlias = tuple[ColumnStep, ...]
@@ -167,6 +189,25 @@ def through(steps: Iterable[ColumnStep], chunk: Chunk, ops: Ops = HOST, groups: 
 def appended(steps: Steps) -> int:
     """The number of columns that the steps add."""
     return sum(step.appended for step in steps if isinstance(step, Encode))
+
+
+def within(steps: Steps, width: int) -> bool:
+    """Whether steps that were read from a file name only columns that rows of this width have."""
+    for step in steps:
+        lists = (
+            [step.columns, step.gaps, step.filled, step.dropped]
+            if isinstance(step, Encode)
+            else [step.columns]
+        )
+        if not all(
+            columns.ndim == 1 and columns.dtype.kind == "i" and ((columns >= 0) & (columns < width)).all()
+            for columns in lists
+        ):
+            return False
+        if not isinstance(step, Encode) and (np.diff(step.columns) <= 0).any():
+            return False
+        width += appended((step,))
+    return True
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from .._columns.sampling import in_memory, stratified
+from .._columns.steps import HOST, Steps, through
 from .._inputs.rows import Rows
+from .._learning.columns import MOST_LEVELS, Columns
 from .._operators.kernels import Kernel
 from .._operators.ops import Ops
 from .._operators.rowwise import map_rows, row_plan
@@ -14,9 +17,6 @@ from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 from .batches import MOST_AXES, MOST_CLUSTERS, Merge, fit_merge
-from .columns import MOST_LEVELS, Columns
-from .sampling import in_memory, stratified
-from .steps import HOST, Steps, through
 
 _FEWEST_SAMPLED = 2_000  # rows, however wide, before those for each batch
 _MOST_SAMPLED = 10_000  # rows, however narrow, before those for each batch

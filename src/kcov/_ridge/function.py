@@ -1,36 +1,36 @@
-"""A fitted learner and its one evaluator. It says what to compute, and nothing of how that was found."""
+"""A stored function of rows: a sum of terms, each of column steps, a kernel map and heads."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from .._columns.steps import HOST, Steps, appended, through, within
 from .._inputs import chunks
-from .._inputs.rows import Rows
+from .._inputs.rows import Layout, Rows
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
 from .._operators.ops import Ops
 from .._operators.rowwise import map_rows
 from .._runtime.memory import MemoryEstimate
+from .._runtime.records import stored_as
 from .._runtime.resources import Job
 from .._runtime.tiling import SPARSE_ENTRY
-from .._solvers.request import Setup
 from .._typing import Array, Chunk, Data
 from .heads import Head, NeighbourMean
-from .report import Diagnostics
-from .steps import HOST, Steps, appended, through
-
-NEVER = -1e4  # the logit of a class that cannot occur
 
 
+@stored_as("NearestRows")
 @dataclass(frozen=True, eq=False)
 class NearestRows:
     """The mean distance in feature space to the `count` nearest rows of a sample, as one column."""
 
     sample: Batch
     count: int
+
+    columns = 1
 
     @cached_property
     def _lengths(self) -> Array:
@@ -42,13 +42,17 @@ class NearestRows:
         nearest = ops.smallest(squares, min(self.count, self.sample.count)) + batch.diagonal()[:, None]
         return (nearest.clip(0, None) ** 0.5).mean(1)[:, None]
 
+    def is_valid(self) -> bool:
+        return self.count > 0
 
+
+@stored_as("FunctionTerm")
 @dataclass(frozen=True, eq=False)
 class Term:
     """One term of a function: x -> weight * heads(body(steps(x)))."""
 
     steps: Steps
-    body: KernelMap | NearestRows
+    body: "KernelMap | NearestRows | Function"
     heads: tuple[Head, ...] = ()
     weight: float = 1.0
 
@@ -61,13 +65,41 @@ class Term:
             values = head(values, ops)
         return self.weight * values
 
+    def fits(self, layout: Layout) -> bool:
+        return within(self.steps, layout.width)
 
+    @property
+    def appended(self) -> int:
+        return appended(self.steps)
+
+    @property
+    def outputs(self) -> int:
+        return self.finish(np.ones((1, self.body.columns))).shape[1]
+
+
+@stored_as("Function")
 @dataclass(frozen=True, eq=False)
 class Function:
     """A function of rows: x -> bias + the sum of the terms."""
 
     terms: tuple[Term, ...]
     bias: Array
+
+    @property
+    def columns(self) -> int:
+        return len(self.bias)
+
+    def then(self, *heads: Head, after: Steps = ()) -> "Function":
+        """The function x -> heads(self(after(x)))."""
+        term = Term(after, self, heads)
+        return Function((term,), np.zeros(term.outputs))
+
+    def nested_terms(self) -> Iterator[Term]:
+        """Its terms, and those of the functions within them."""
+        for term in self.terms:
+            yield term
+            if isinstance(term.body, Function):
+                yield from term.body.nested_terms()
 
     def evaluate(self, chunk: Chunk, ops: Ops) -> Data:
         total = ops.zeros((chunks.length(chunk), len(self.bias))) + ops.constant(self.bias)
@@ -77,7 +109,7 @@ class Function:
 
     def cost(self, rows: Rows) -> tuple[MemoryEstimate, dict[str, Any]]:
         """The memory for one row, and the other arguments that `map_rows` and `sum_rows` plan by."""
-        terms = self.terms
+        terms = list(self.nested_terms())
         maps = [term.body for term in terms if isinstance(term.body, KernelMap)]
         samples = [term.body.sample for term in terms if isinstance(term.body, NearestRows)]
         points = [
@@ -107,6 +139,9 @@ class Function:
         """Its values for local rows, (rows, outputs), in float64 on the host."""
         return self.apply(rows, job, out=np.empty((rows.count, len(self.bias))))
 
+    def is_valid(self) -> bool:
+        return self.bias.size > 0 and all(self.bias.shape == (term.outputs,) for term in self.terms)
+
 
 def _evaluated(function: Function, last: Callable[[Data, Ops], Data] | None, chunk: Chunk, ops: Ops) -> Data:
     values = function.evaluate(chunk, ops)
@@ -123,35 +158,26 @@ def steps_memory(rows: Rows, *chains: Steps) -> MemoryEstimate:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Domain:
-    """All that a learner computes for the rows of one domain."""
-
-    scores: Function  # logits, or the predicted numbers
-    novelty: Function | None = None
-    coordinates: Function | None = None  # the classifier's `transform`
-    correction: Steps = ()  # the regressor's
-    errors: Array | None = None  # the sizes of the regressor's held-out errors, ascending for each output
-
-
-@dataclass(frozen=True, eq=False)
-class Classes:
-    """The classifier's labels, and its attributes that describe the target."""
-
-    labels: Data
-    target_mix: Array
-    adapted: bool
-    shift_pvalue: float
-    shift_ratios: Array
+def blend(parts: Iterable[tuple[float, Function]]) -> Function:
+    """The weighted sum of functions, in which a term that several share is computed once."""
+    weights: dict[Term, float] = {}
+    bias: Array | float = 0.0
+    for weight, function in parts:
+        bias = bias + weight * function.bias
+        for term in function.terms if weight else ():
+            weights[term] = weights.get(term, 0.0) + weight
+    return Function(
+        tuple(replace(t, weight=float(w * t.weight)) for t, w in weights.items()), np.asarray(bias)
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class Predictor:
-    """A fitted learner: its functions for each domain, and the numbers behind its report."""
-
-    setup: Setup
-    names: Data  # of the sources, as a tuple; empty without source_groups
-    domains: tuple[Domain, ...]  # the sources, then the target
-    diagnostics: Diagnostics | None  # format 1 has none
-    classes: Classes | None = None  # None for a regression
-    flat: bool = False  # whether a regression's y_source had one dimension
+def scaled(function: Function, factors: Array, shifts: Array) -> Function:
+    """A sum of kernel maps with each output multiplied by its factor, and then moved by its shift."""
+    terms = []
+    for term in function.terms:
+        assert isinstance(term.body, KernelMap)
+        if len(factors) == 1:  # the domains then still share the map
+            terms.append(replace(term, weight=term.weight * float(factors[0])))
+        else:
+            terms.append(replace(term, body=term.body.then(lambda values: values * factors)))
+    return Function(tuple(terms), function.bias * factors + shifts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .._operators.ops import Ops
+from .._runtime.records import stored_as
 from .._typing import Array, Data
 
 
@@ -18,6 +19,7 @@ def log_softmax(logits: Data, ops: Ops) -> Data:
     return logits - ops.xp.log(ops.xp.exp(logits).sum(1))[:, None]
 
 
+@stored_as("Linear")
 @dataclass(frozen=True, eq=False)
 class Linear:
     """The affine head z -> z @ weights + intercepts."""
@@ -28,7 +30,11 @@ class Linear:
     def __call__(self, values: Data, ops: Ops) -> Data:
         return values @ ops.constant(self.weights) + ops.constant(self.intercepts)
 
+    def is_valid(self) -> bool:
+        return self.weights.ndim == 2 and self.intercepts.shape == self.weights.shape[1:]
 
+
+@stored_as("Discriminant")
 @dataclass(frozen=True, eq=False)
 class Discriminant:
     """A linear head on the direction of z's first columns, each multiplied by its `stretch`."""
@@ -39,7 +45,11 @@ class Discriminant:
     def __call__(self, values: Data, ops: Ops) -> Data:
         return self.linear(unit_rows(values[:, : len(self.stretch)] * ops.constant(self.stretch)), ops)
 
+    def is_valid(self) -> bool:
+        return self.stretch.shape == self.linear.weights.shape[:1]
 
+
+@stored_as("MultiScale")
 @dataclass(frozen=True, eq=False)
 class MultiScale:
     """The mean of discriminants on nested numbers of columns."""
@@ -50,6 +60,7 @@ class MultiScale:
         return sum(scale(values, ops) for scale in self.scales) / len(self.scales)
 
 
+@stored_as("Largest")
 @dataclass(frozen=True, eq=False)
 class Largest:
     """Each row's largest value, as one column."""
@@ -58,6 +69,7 @@ class Largest:
         return ops.xp.amax(values, 1)[:, None]
 
 
+@stored_as("NeighbourMean")
 @dataclass(frozen=True, eq=False)
 class NeighbourMean:
     """The mean of `scores` over the `count` unit `points` nearest in angle to z * stretch, as one column.
@@ -78,5 +90,28 @@ class NeighbourMean:
         weights = (weights + self.fading).clip(0, self.fading)
         return (weights @ ops.constant(self.scores) / weights.sum(1))[:, None]
 
+    def is_valid(self) -> bool:
+        points = self.points
+        shaped = points.shape == (*self.scores.shape, *self.stretch.shape) and points.ndim == 2
+        return shaped and points.size > 0 and abs(points).max() < 1.001 and min(self.count, self.fading) > 0
 
-Head: TypeAlias = Linear | MultiScale | Largest | NeighbourMean
+
+@stored_as("Softmax")
+@dataclass(frozen=True, eq=False)
+class Softmax:
+    """The probabilities of logits."""
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        return ops.xp.exp(log_softmax(values, ops))
+
+
+@stored_as("Log")
+@dataclass(frozen=True, eq=False)
+class Log:
+    """The logarithms of probabilities, which stay finite for a probability of 0."""
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        return ops.xp.log(values + 1e-300)
+
+
+Head: TypeAlias = Linear | MultiScale | Largest | NeighbourMean | Softmax | Log

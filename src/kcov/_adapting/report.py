@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from .._inputs.rows import Layout
+from .._runtime.records import stored_as
 from .._typing import Array
 
 LOW_TRUST = 0.5  # under this, a fit warns
@@ -92,6 +94,7 @@ class Report:
         )
 
 
+@stored_as("ColumnNote")
 @dataclass(frozen=True)
 class ColumnNote:
     """One way in which one of the user's columns differs between the domains."""
@@ -100,7 +103,11 @@ class ColumnNote:
     kind: Kind
     size: float = 0.0
 
+    def fits(self, layout: Layout) -> bool:
+        return 0 <= self.column < layout.width
 
+
+@stored_as("Diagnostics")
 @dataclass(frozen=True, eq=False)
 class Diagnostics:
     """The numbers behind a report."""
@@ -157,6 +164,10 @@ class Diagnostics:
             out = [column_name(note.column, names) for note in self.columns if note.kind == kind]
             done[f"Left out, as {reason}: {listed(out)}."] = len(out)
         return " ".join(sentence for sentence, was in done.items() if was) or "Nothing."
+
+    def is_valid(self) -> bool:
+        weighed = self.weights is None or self.weights.shape == (len(self.hypotheses),)
+        return weighed and 0 <= self.trust <= 1 and self.source_shares.ndim == 1 and len(self.text) in (0, 2)
 
 
 def column_name(column: int, names: Sequence[str] | None) -> str:

@@ -1,0 +1,1 @@
+"""From a fitted source and a target to an answer: hypotheses, evidence, weights and the report."""

@@ -1,0 +1,1 @@
+"""Merging batches, and corrections from standards that two instruments measured."""
