@@ -1,6 +1,6 @@
 project(
   'kcov', 'c', 'cython',
-  version: '0.2.0',
+  version: '0.3.0',
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'c_std=c11'],
 )

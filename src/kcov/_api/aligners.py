@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from .._inputs.labels import read_groups
-from .._io import format1
 from .._methods.fitting import Groups, fit_alignment
 from .._methods.formulas import COVARIANCES
 from .._methods.recipe import Recipe, plain_name
@@ -21,13 +20,21 @@ from .invariant import InvariantKernel
 from .locks import lock_of
 from .settings import recipe_of, validate_request
 
+FORMAT1_SETTINGS = {"center": False}  # what KWC and KOT did before they had the setting
+
 
 @dataclass(eq=False, repr=False)
 class Aligner(AxesModel):
     center: bool | None = field(default=None, kw_only=True)
 
+    _aligns = True
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(format1.ALIGNER_SETTINGS | state)
+        super().__setstate__(FORMAT1_SETTINGS | state)
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], state: Any) -> Self:
+        return super()._restored(FORMAT1_SETTINGS | settings, state)
 
     @property
     def captured_variance_(self) -> dict[Any, float]:

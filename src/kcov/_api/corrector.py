@@ -1,6 +1,5 @@
 """Giving a target's rows back as the source would have measured them."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,15 +17,13 @@ from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import with_groups
 from .._inputs.opening import open_tables
 from .._inputs.rows import Layout, Rows
-from .._io.files import for_pickle, from_pickle, write_model
 from .._runtime import checks
-from .._runtime.errors import NotFittedError, warn
+from .._runtime.errors import warn
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._solvers.request import Setup
 from .._typing import Array, Data, Progress
-from .model import Model
-from .portable import savable_settings
+from .model import Savable
 from .same_container import like
 from .settings import DEFAULT_MEMORY
 
@@ -35,7 +32,7 @@ _STEPS = MemoryEstimate(corrected_chunks=2**23)  # a few copies of a chunk, whic
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Corrector:
+class Corrector(Savable[Correction]):
     """A correction that gives target rows as the source would have measured them, for a frozen model.
 
     It needs no labels. It weighs whether the columns drifted or the population changed, and gives a gain
@@ -69,16 +66,6 @@ class Corrector:
     progress: Progress = False
 
     _state_type = Correction
-    __repr__ = Model.__repr__
-
-    def __post_init__(self) -> None:
-        self._state: Correction | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_state": for_pickle(self._state)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _state=from_pickle(state["_state"]))
 
     def fit(
         self, X_source: Data, X_target: Data, *, target_groups: Data = None, paired: bool = False
@@ -167,29 +154,14 @@ class Corrector:
             return joined_report({name: self.report(name) for name in fitted.names})
         return group_report(self._group(domain), columns)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted correction as one ``.npz`` file, for `kcov.load`.
-
-        Parameters
-        ----------
-        path : str or path
-            Used as given. A file that is there already stays whole if the save fails.
-        """
-        self._job()  # settings that load would refuse
-        settings = savable_settings(self, Corrector)
-        settings["columns"] = None if self.columns is None else _listed(self.columns)
-        write_model(path, "Corrector", settings, self._fitted)
+    def _saved_settings(self) -> dict[str, Any]:
+        columns = None if self.columns is None else _listed(self.columns)
+        return super()._saved_settings() | {"columns": columns}
 
     def _with(self, state: Correction) -> Self:
         self._job()
         self._state = state
         return self
-
-    @property
-    def _fitted(self) -> Correction:
-        if self._state is None:
-            raise NotFittedError("this Corrector is not fitted yet: call fit first")
-        return self._state
 
     def _job(self) -> Job:
         return Job(self.max_memory, self.n_threads, self.progress)

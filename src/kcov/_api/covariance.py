@@ -26,6 +26,11 @@ class AxesModel(Model[Alignment]):
     rho: float | None = field(default=None, kw_only=True)
 
     _state_type = Alignment | Stream
+    _aligns = False
+
+    @classmethod
+    def _can_hold(cls, state: Alignment | Stream) -> bool:
+        return (len(state.parts if isinstance(state, Stream) else state.domains) > 1) == cls._aligns
 
     @property
     def n_components_(self) -> int:

@@ -12,7 +12,6 @@ from .._inputs.labels import read_groups
 from .._inputs.rows import Layout, Rows, rows_of
 from .._inputs.tensors import blank, delivered
 from .._io.files import for_pickle, from_pickle
-from .._io.format1 import plain_blocks
 from .._methods.alignment import Alignment, Domain
 from .._methods.formulas import untruncated_kwc
 from .._methods.recipe import index_of_name, plain_name
@@ -93,7 +92,10 @@ class InvariantKernel:
         return portable_settings(vars(self), fitted=True) | plain | state | {"_device_name": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = plain_blocks(state)
+        if not isinstance(state["_idle_job"], tuple):
+            from .._io import format1
+
+            state = format1.plain_blocks(state)
         fitted = from_pickle(state["_fitted"])
         vars(self).update(state, _fitted=fitted)
         for side in _SIDES:

@@ -57,6 +57,10 @@ class Learner(Model[Predictor]):
         cls.__doc__ = with_settings(cls.__doc__, LEARNER_DOC)
         super().__init_subclass__()
 
+    @classmethod
+    def _can_hold(cls, state: Predictor) -> bool:
+        return (state.classes is not None) == hasattr(cls, "predict_proba")
+
     def fit(
         self,
         X_source: Data,

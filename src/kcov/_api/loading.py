@@ -1,24 +1,12 @@
 """Opening a saved model."""
 
 import os
+import sys
 from typing import Any
 
-from .._adapting.predictor import Predictor
-from .._correcting.stored import Correction
-from .._io import format1
-from .._io.codec import Fitted
 from .._io.files import read_model
 from .._typing import KernelFunction
-from .aligners import KOT, KWC
-from .classifier import AlignedClassifier
-from .corrector import Corrector
-from .covariance import KernelCovariance
-from .model import Model
-from .regressor import AlignedRegressor
-
-_CLASSES: dict[str, Any] = {
-    cls.__name__: cls for cls in (KWC, KOT, KernelCovariance, AlignedClassifier, AlignedRegressor, Corrector)
-}
+from .model import Savable
 
 
 def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) -> Any:
@@ -32,7 +20,7 @@ def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) 
 
     Returns
     -------
-    KWC, KOT, KernelCovariance, AlignedClassifier, AlignedRegressor or Corrector
+    An object of the class that was saved, such as `KOT`, `AlignedClassifier` or `Monitor`.
 
     Raises
     ------
@@ -48,26 +36,13 @@ def load(path: str | os.PathLike[str], *, kernel: KernelFunction | None = None) 
     >>> np.array_equal(kcov.load("model.npz").transform(X_target), model.transform(X_target))
     True
     """
-    return read_model(path, kernel, {name: cls._state_type for name, cls in _CLASSES.items()}, _restore)
+    return read_model(path, kernel, _savable_class)
 
 
-def _restore(name: str, settings: dict[str, Any], state: Fitted) -> Any:
-    if isinstance(state, Correction):
-        return Corrector(**settings)._with(state)
-    settings["kernel"] = settings["kernel"] or state.setup.kernel.function
-    if settings["landmarks"] is None:
-        given = state.setup.given_landmarks
-        settings["landmarks"] = Model.landmarks if given is None else given
-    if isinstance(state, Predictor):
-        matches = (state.classes is not None) == (name == "AlignedClassifier")
-    else:
-        domains = getattr(state, "domains", None) or getattr(state, "parts", ())
-        matches = (len(domains) > 1) == (name in ("KWC", "KOT"))
-    if not matches:
-        raise ValueError("its state does not match its class")
-    if name in ("KWC", "KOT"):
-        settings = format1.ALIGNER_SETTINGS | settings
-    model = _CLASSES[name](**settings)
-    model._job(model.kernel)
-    model._state = state
-    return model
+def _savable_class(name: str) -> Any:
+    """The public class of that name. Asking for it imports it, with the records of its state."""
+    kcov = sys.modules["kcov"]
+    found = getattr(kcov, name) if name in kcov.__all__ else None
+    if not (isinstance(found, type) and issubclass(found, Savable)):
+        raise ValueError(f"{name!r} is no class that can be saved")
+    return found

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from importlib import import_module
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from .._inputs.rows import Rows
 from .._io.codec import Fitted
@@ -19,40 +19,26 @@ from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
 from .locks import lock_of
-from .portable import KeepsDeviceInCopies, portable_settings, savable_settings
+from .portable import KeepsDeviceInCopies, portable_settings
 from .settings import DEFAULT_MEMORY, SETTINGS_DOC, job_for, with_settings
 
 State = TypeVar("State", bound=Fitted)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Model(KeepsDeviceInCopies, Generic[State]):
-    kernel: str | KernelFunction = "rbf"
-    gamma: float | None = None
-    degree: int = 3
-    coef0: float = 1.0
-    solver: str = "auto"
-    landmarks: Data = 1024
-    max_memory: int | str = DEFAULT_MEMORY
-    n_threads: int | None = None
-    tol: float | None = None
-    random_state: Any = 0
-    progress: Progress = False
-    device: Any = None
+class Savable(Generic[State]):
+    """The base of a dataclass of settings with one fitted state. It gives `save`, `load`, pickles and repr.
+
+    A subclass names the record that `fit` puts in `_state`, and has the settings `max_memory`, `n_threads`,
+    `random_state` and `progress`.
+    """
 
     _state_type: ClassVar[Any]
-    _output = "default"
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls.__doc__ = with_settings(cls.__doc__, SETTINGS_DOC)
-
-    def __post_init__(self) -> None:
-        self._state: Any = None
+    _unsaved: ClassVar[tuple[str, ...]] = ("device",)  # the settings that a file leaves out
+    _state: Any = None
 
     def __repr__(self) -> str:
         changed = []
-        for item in sorted(fields(self), key=lambda item: bool(item.kw_only)):
+        for item in sorted(fields(cast(Any, self)), key=lambda item: bool(item.kw_only)):
             value = getattr(self, item.name)
             if type(value) is not type(item.default) or value != item.default:
                 changed.append(f"{item.name}={repr(value) if getattr(value, 'shape', ()) == () else '...'}")
@@ -68,8 +54,76 @@ class Model(KeepsDeviceInCopies, Generic[State]):
     def _fitted(self) -> State:
         if self._state is None:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        return self._state
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as one ``.npz`` file, for `kcov.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            Used as given. A file that is there already stays whole if the save fails.
+        """
+        state = self._state or self._fitted  # a stream is saved unsolved
+        self._check_settings()
+        write_model(path, self._public_class().__name__, self._saved_settings(), state)
+
+    def _public_class(self) -> Any:
+        """kcov's own class, of which a user's may be a subclass."""
+        return next(cls for cls in type(self).__mro__ if cls.__module__.partition(".")[0] == "kcov")
+
+    def _saved_settings(self) -> dict[str, Any]:
+        """The settings as a file keeps them: without a random generator or a progress callback."""
+        names = [item.name for item in fields(self._public_class()) if item.name not in self._unsaved]
+        settings = {name: getattr(self, name) for name in names}
+        seed = settings["random_state"] if isinstance(settings["random_state"], numbers.Integral) else None
+        return settings | {"random_state": seed, "progress": settings["progress"] is True}
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], state: State) -> Self:
+        """The model that `load` makes of a file's settings and its verified state."""
+        if not cls._can_hold(state):
+            raise ValueError("its state does not match its class")
+        model = cls(**settings)
+        model._check_settings()
+        model._state = state
+        return model
+
+    @classmethod
+    def _can_hold(cls, state: State) -> bool:
+        """Whether the state is this class's, where several share a `_state_type`."""
+        return True
+
+    def _check_settings(self: Any) -> None:
+        """Raise for settings that no call would accept, so that `save` writes no file that `load` refuses."""
+        Job(self.max_memory, self.n_threads, self.progress)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Model(KeepsDeviceInCopies, Savable[State]):
+    kernel: str | KernelFunction = "rbf"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1.0
+    solver: str = "auto"
+    landmarks: Data = 1024
+    max_memory: int | str = DEFAULT_MEMORY
+    n_threads: int | None = None
+    tol: float | None = None
+    random_state: Any = 0
+    progress: Progress = False
+    device: Any = None
+
+    _output = "default"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__doc__ = with_settings(cls.__doc__, SETTINGS_DOC)
+
+    @property
+    def _fitted(self) -> State:
         # Solved on first use, so that a batch costs only its pass.
-        if not isinstance(state := self._state, Stream):
+        if not isinstance(state := super()._fitted, Stream):
             return state
         with lock_of(self):
             if isinstance(stream := self._state, Stream):
@@ -111,22 +165,23 @@ class Model(KeepsDeviceInCopies, Generic[State]):
             self._output = transform
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model as one ``.npz`` file, for `kcov.load`.
-
-        Parameters
-        ----------
-        path : str or path
-            Used as given. A file that is there already stays whole if the save fails.
-        """
-        fitted = self._state or self._fitted
-        public = next(cls for cls in type(self).__mro__ if cls.__module__ == "kcov")
-        self._job(self.kernel)  # settings that load would refuse
-        settings = savable_settings(self, public)
+    def _saved_settings(self) -> dict[str, Any]:
+        settings = super()._saved_settings()
         settings["kernel"] = None if callable(self.kernel) else self.kernel  # a function is not data
         if not isinstance(self.landmarks, numbers.Integral | str):
             settings["landmarks"] = None  # the state has them as they were at the fit
-        write_model(path, public.__name__, settings, fitted)
+        return settings
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], state: State) -> Self:
+        settings["kernel"] = settings["kernel"] or state.setup.kernel.function
+        if settings["landmarks"] is None:
+            given = state.setup.given_landmarks
+            settings["landmarks"] = Model.landmarks if given is None else given
+        return super()._restored(settings, state)
+
+    def _check_settings(self) -> None:
+        self._job(self.kernel)
 
     def _job(self, kernel: object, *inputs: Rows) -> Job:
         """A job for passes over the `inputs`, which decide the device unless that is set."""

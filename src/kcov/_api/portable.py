@@ -1,18 +1,9 @@
 """Settings as files and pickles keep them, so that they open on a machine with no GPU and no PyTorch."""
 
 import copy
-import numbers
-from dataclasses import fields
 from typing import Any, Self
 
 from .._inputs import foreign
-
-
-def savable_settings(model: Any, cls: Any) -> dict[str, Any]:
-    """The settings of `cls` that a file keeps: no device, no random generator and no progress callback."""
-    settings = {item.name: getattr(model, item.name) for item in fields(cls) if item.name != "device"}
-    seed = model.random_state if isinstance(model.random_state, numbers.Integral) else None
-    return settings | {"random_state": seed, "progress": model.progress is True}
 
 
 def portable_settings(values: dict[str, Any], fitted: bool) -> dict[str, Any]:

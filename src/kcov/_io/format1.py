@@ -1,7 +1,9 @@
 """All that files and pickles of format 1 need. They keep the state as dictionaries, on one joined support."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -29,7 +31,6 @@ _MODULES = {
     "_rows": "Layout Rows",
     "_saving": "load",
 }
-ALIGNER_SETTINGS = {"center": False}  # what KWC and KOT did before they had the setting
 _RUNG = "source_mean", "source_map", "stretch", "weights", "intercepts"
 
 
@@ -40,10 +41,15 @@ class _Record(SimpleNamespace):
         super().__init__(**dict(zip(("kernel", "rows"), arguments, strict=False)), **attributes)
 
 
-def restore_old_names(public: Mapping[str, Any]) -> None:
-    for module, names in _MODULES.items():
-        stand_in = sys.modules.setdefault(f"kcov.{module}", ModuleType(f"kcov.{module}"))
-        vars(stand_in).update({name: public.get(name, _Record) for name in names.split()})
+class _StandIn(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        for name in _MODULES[module.__name__.removeprefix("kcov.")].split():
+            setattr(module, name, getattr(sys.modules["kcov"], name, _Record))
+
+
+def old_module(name: str) -> ModuleSpec | None:
+    """The spec of a stand-in for a module of that release, or None if it had none of that name."""
+    return ModuleSpec(name, _StandIn()) if name.removeprefix("kcov.") in _MODULES else None
 
 
 def from_file(header: dict[str, Any], landmarks: Any, get: Callable[[Any], Any]) -> Any:
@@ -106,8 +112,7 @@ def from_record(old: Any) -> Any:
 
 def plain_blocks(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a pickled `InvariantKernel`, as it writes them today."""
-    if not isinstance(job := state["_idle_job"], _Record):
-        return state
+    job = state["_idle_job"]
     sides = {side: (state[side].data, state[side].single) for side in ("_source", "_target")}
     kept = {key: value for key, value in state.items() if key not in ("_tiles", "_dtype")}
     return kept | sides | {"_idle_job": (job.budget, job._asked_threads, job._progress)}

@@ -121,9 +121,9 @@ def _diagnostics(findings: Any) -> Diagnostics:
 
 
 _PARTS = "ColumnMap Findings Insight Member Neighbours Novelty Predictor Ranks Rung Surroundings Vote"
-BUILDERS: dict[str, Callable[..., Any]] = {
-    **CLASSES,
-    **dict.fromkeys(_PARTS.split(), SimpleNamespace),
-    "Classification": classifier,
-    "Regression": regressor,
-}
+
+
+def builders() -> dict[str, Callable[..., Any]]:
+    """What builds each record of those formats, by its tag."""
+    parts = dict.fromkeys(_PARTS.split(), SimpleNamespace)
+    return {**CLASSES, **parts, "Classification": classifier, "Regression": regressor}

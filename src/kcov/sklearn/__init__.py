@@ -3,6 +3,7 @@
 Both domains come in one ``X``. ``sample_domain >= 0`` marks source rows, and a negative value target rows.
 """
 
+from .. import _publish
 from ._adapters import KOTAdapter, KWCAdapter
 from ._corrector import Corrector
 from ._learners import AlignedClassifier, AlignedRegressor
@@ -17,5 +18,6 @@ __all__ = [
     "make_domain_scorer",
 ]
 
+_publish()  # the tools that these wrap
 for _name in __all__:
     globals()[_name].__module__ = __name__  # the path that pickles record

@@ -8,7 +8,6 @@ from sklearn.utils.validation import check_is_fitted
 from .._api import aligners
 from .._api.growing import resumed
 from .._api.locks import lock_of
-from .._io import format1
 from .._runtime import checks
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
@@ -38,7 +37,7 @@ class _Adapter(Estimator):
     __metadata_request__fit = __metadata_request__partial_fit = FITTING
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(format1.ALIGNER_SETTINGS | state)
+        super().__setstate__(aligners.FORMAT1_SETTINGS | state)
 
     @property
     def _n_features_out(self) -> int:
