@@ -70,3 +70,13 @@ def test_each_group_is_drawn_under_its_own_map():
     assert_close(aligned, [aligned[2]] * 3, 0.01)
     with pytest.raises(ValueError, match="source_groups"):
         kcov.plot.spectra(model, Xs, Xt)
+
+
+@pytest.mark.parametrize("count", [2, 8, 10, 19, 30])
+def test_no_class_shares_a_colour_with_another_or_with_the_unlabelled_target(count):
+    Xs, Xt = domains()
+    ax = kcov.plot.joint_embedding(kcov.KOT(3).fit(Xs, Xt), Xs, Xt, np.arange(len(Xs)) % count)[1]
+    *classes, target = (tuple(line.get_color()) for line in ax.lines)
+    assert len(set(classes)) == count
+    assert np.ptp(target) == 0
+    assert np.ptp(classes, axis=1).min() > 0.1

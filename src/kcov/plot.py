@@ -286,19 +286,26 @@ def _groups(
     sides = zip(labels, domains, samples, _DOMAINS, strict=True)
     names = np.concatenate([_as_text(y, rows, sample, f"y_{side}") for y, rows, sample, side in sides])
     classes = sorted(set(names) - {None}, key=_numbers_first)
-    palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
+    palette = _palette(len(classes))
     origins = np.array([*map(str, sources), *["target"] * samples[1].count])
     ordered = [*sorted(set(map(str, sources)), key=_numbers_first), "target"]
 
     groups = []
     for index, origin in enumerate(ordered):
-        colours = {None: "grey" if classes else palette(index % palette.N)}
-        colours |= {name: palette(number % palette.N) for number, name in enumerate(classes)}
+        colours = {None: "black" if classes else palette[index % len(palette)]}
+        colours |= dict(zip(classes, palette, strict=False))
         for name, colour in colours.items():
             if (indices := np.flatnonzero((origins == origin) & (names == name))).size:
                 style = _style(None if origin == "target" else index, colour)
                 groups.append((origin if name is None else f"{origin}: {name}", indices, style))
     return groups
+
+
+def _palette(count: int) -> list[Any]:
+    """At least `count` different colours. None is grey or black, which stand for rows without labels."""
+    colours = [*plt.get_cmap("tab10")(range(10)), *plt.get_cmap("tab20b")(range(0, 20, 2))]
+    colours = [colour for colour in colours if np.ptp(colour[:3])]
+    return colours if count <= len(colours) else list(plt.get_cmap("hsv")(np.arange(count) / count))
 
 
 def _as_text(y: Data, rows: Rows, sample: Rows, name: str) -> Array:
