@@ -18,6 +18,7 @@ from .._runtime.records import stored_as
 from .._typing import Array, Chunk, Data
 
 HOST = Ops()
+LARGEST = float(np.finfo(np.float64).max)  # stands for no value and no bound, since stored arrays are finite
 _CACHED_CELLS = 2**14  # interpolated at once, so that they stay in the processor's cache
 
 
@@ -101,6 +102,49 @@ def _interpolated(x: Data, knots: Data, heights: Data, ops: Ops) -> Data:
     return first + way * (heights[1:].take(below) - first)
 
 
+@stored_as("Clip")
+@dataclass(frozen=True, eq=False)
+class Clip(OnColumns):
+    """The step that stops each column's cells at two bounds."""
+
+    low: Array
+    high: Array
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        values = ops.xp.maximum(values, ops.constant(self.low))
+        return ops.xp.minimum(values, ops.constant(self.high), out=values)
+
+    def is_valid(self) -> bool:
+        return self.low.shape == self.high.shape == self.columns.shape
+
+
+@stored_as("Blank")
+@dataclass(frozen=True, eq=False)
+class Blank(OnColumns):
+    """The step that makes codes for missing into NaN."""
+
+    codes: Array  # (k, columns); a column with fewer repeats one
+
+    @staticmethod
+    def of(columns: Array, codes: Array) -> "Steps":
+        """The step, if any is needed, for the codes of each column, (columns, k), padded with NaN."""
+        coded = ~np.isnan(codes).all(axis=1)
+        return (Blank(columns[coded], packed(codes[coded])),) if coded.any() else ()
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        return ops.xp.where((values[:, None] == ops.constant(self.codes)).any(1), np.nan, values)
+
+    def is_valid(self) -> bool:
+        return self.codes.shape[1:] == self.columns.shape
+
+
+def packed(listed: Array) -> Array:
+    """Lists of values for each column, (columns, k) and padded with NaN, as finite rows, (fewer, columns)."""
+    listed = np.sort(listed, axis=1).T
+    listed = listed[~np.isnan(listed).all(axis=1)]
+    return np.nan_to_num(np.where(np.isnan(listed), listed[:1], listed), nan=LARGEST)
+
+
 @stored_as("Winsorise")
 @dataclass(frozen=True, eq=False)
 class Winsorise(OnColumns):
@@ -175,7 +219,7 @@ class Encode:
         return shaped and (layout.storage == "dense" or not self.appended)
 
 
-ColumnStep: TypeAlias = Affine | Interpolation | Winsorise | Encode
+ColumnStep: TypeAlias = Affine | Interpolation | Clip | Blank | Winsorise | Encode
 Steps: TypeAlias = tuple[ColumnStep, ...]
 
 
