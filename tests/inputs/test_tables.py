@@ -3,6 +3,7 @@
 import datetime
 import enum
 import json
+import re
 import sys
 from dataclasses import asdict, replace
 from decimal import Decimal
@@ -346,3 +347,58 @@ def test_a_parquet_file_with_ids_is_never_held_whole(tmp_path):
     total, peak = run_python(STREAMED.format(path=path, tests=str(Path(__file__).parents[1]))).split()
     assert float(total) == 20 * codes.sum()
     assert int(peak) < 20 * codes.nbytes / 2
+
+
+@each_maker
+def test_levels_match_whatever_their_case_spaces_and_compatibility_forms(make):
+    source = {"a": ["Male", "Female", "Straße", "ﬁne", "x", "X"]}
+    target = {"a": ["male", " Female ", "STRASSE", "\uff26ine\xa0", "X", "x", " x", "Other"]}
+    first, second = opened(make(source), make(target))
+    levels = (" x", "Female", "Male", "Other", "Straße", "X", "x", "ﬁne")
+    assert first.layout.categories == (levels,)
+    meant = ["Male", "Female", "Straße", "ﬁne", "X", "x", " x", "Other"]
+    assert_array_equal(read(second).ravel(), list(map(levels.index, meant)))
+    later = make({"a": ["MALE\t", "other", "X ", "mal"]})  # "X " could be either
+    assert_array_equal(read(open_like(first.layout, later, "X")).ravel(), [2, 3, -1, -1])
+
+
+@pytest.mark.parametrize("make", NAMED.values(), ids=list(NAMED))
+def test_many_rows_with_new_levels_are_named(make):
+    def towns(new):
+        return make({"town": ["oslo"] * (30 - new) + ["Rome"] * new + [None] * 20, "a": [1.0] * 50})
+
+    source = pd.DataFrame({"a": 1.0, "town": ["Oslo", "Bern"] * 9})
+    first, few, many = open_tables({"X_source": source, "few": towns(9), "many": towns(10)}, "rbf")
+    layout = opened(source)[0].layout
+    later_few, later_many = (open_like(layout, towns(new), "X") for new in (9, 10))
+    for rows in (first, few, many, later_few, later_many):
+        read(rows)
+    encoding.warn_of_new_levels(few, first)
+    encoding.warn_of_new_levels(later_few)
+    for arguments in ((many, first), (later_many,)):
+        with pytest.warns(kcov.KcovWarning, match=r"column 'town' in 20%, such as 'Rome'$"):
+            encoding.warn_of_new_levels(*arguments)
+
+
+@pytest.mark.parametrize("digits", [1, 9])
+@pytest.mark.parametrize("odd", ["?", "", "<0.5"])
+def test_an_odd_cell_among_decimals_is_named(odd, digits):
+    numbers = pd.DataFrame({"a": 1.0, "kg": np.random.default_rng(0).normal(70, 10, 500).round(digits)})
+    text = numbers.assign(kg=numbers.kg.astype(str).mask(numbers.index % 50 == 9, odd))
+    for tables in ((text, text), (numbers, text), (text, numbers), (text.astype(object), text[:5])):
+        with pytest.raises(ValueError, match=f"column 'kg' .*'{re.escape(odd)}'"):
+            opened(*tables)
+    with pytest.raises(ValueError, match=rf"'kg' of X holds text \('{re.escape(odd)}'\) in row 9"):
+        read(open_like(opened(numbers)[0].layout, text, "X"))
+    if digits == 1:
+        assert odd in opened(text.astype({"kg": "category"}), text)[0].layout.categories[1]
+
+
+def test_text_that_may_be_numbers_or_codes():
+    ages = [str(age) for age in range(20, 60)] * 3
+    for cells in ([*ages, "?"], [f"{age}.5" for age in ages]):
+        with pytest.warns(kcov.KcovWarning, match="'a' holds numbers as text.* read as categories"):
+            opened(pd.DataFrame({"a": cells}))
+    diagnoses = [f"{age}.1" for age in ages] + [f"V{age}" for age in ages]
+    for cells in (ages, diagnoses, ["0" + age for age in ages] + ["none"], ["1.0", "1.1", "beta"] * 9):
+        assert set(opened(pd.DataFrame({"a": cells}))[0].layout.categories[0]) == set(cells)

@@ -10,11 +10,10 @@ from .._inputs import foreign, tensors
 from .._inputs.labels import warn_if_reordered
 from .._inputs.opening import open_together, open_vectors
 from .._inputs.rows import Rows
-from .._operators.bandwidth import checked_kernel, resolve
+from .._operators.bandwidth import checked_kernel, resolve, summary_for
 from .._operators.kernels import Kernel
 from .._operators.outputs import prepare_out
 from .._operators.products import fill_matrix, multiply
-from .._operators.summary import summarise
 from .._runtime import planner
 from .._runtime.memory import MemoryEstimate, together
 from .._runtime.resources import Job
@@ -152,7 +151,7 @@ def _at_hand(arguments: list[Rows], tiles: MemoryEstimate, job: Job) -> Iterator
 def _resolved(kernel: Kernel, sides: list[Rows], single: bool, job: Job) -> Kernel:
     if callable(kernel.function):
         return kernel
-    kernel = resolve(kernel, sides, [summarise(rows, job) for rows in sides], 0, job)
+    kernel = resolve(kernel, sides, [summary_for(kernel, rows, job) for rows in sides], 0, job)
     if kernel.function == "linear":
         kernel = replace(kernel, centre=None, centre_columns=None)
     return kernel if single else kernel.in_double()

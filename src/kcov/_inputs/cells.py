@@ -1,5 +1,7 @@
 """The values in one column of any library: which occur, and whether they are numbers, text or dates."""
 
+import re
+import unicodedata
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
@@ -11,6 +13,7 @@ from .._typing import Array, Data
 from . import chunks, foreign
 
 NUMBERS, TEXT, DATES = "numbers", "text", "dates"
+_NUMERAL = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def factorize(column: Data) -> tuple[Array, Array]:
@@ -78,6 +81,18 @@ def as_levels(values: Array) -> list[Any]:
     """Text or numbers as the Python values that stand for them whatever their container: 2.0 gives 2."""
     listed = values.tolist()
     return listed if set(map(type, listed)) in ({str}, {int}) else list(map(_level, listed))
+
+
+def is_numeral(level: Any) -> bool:
+    """Whether a level is text that spells a number."""
+    return isinstance(level, str) and _NUMERAL.fullmatch(level) is not None
+
+
+def plain_spelling(level: Any) -> Any:
+    """A level without its case, its outer spaces and Unicode's compatibility forms."""
+    if not isinstance(level, str):
+        return level
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", level).casefold()).strip()
 
 
 def _level(value: Any) -> str | int | float:

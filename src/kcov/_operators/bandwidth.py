@@ -11,10 +11,12 @@ from scipy.linalg import block_diag
 
 from .._inputs.rows import Rows, call_beside, joined
 from .._runtime import checks
+from .._runtime.planner import PROBE_ROWS
 from .._runtime.resources import Job
 from .kernels import NAMES, Kernel
+from .ops import Ops
 from .products import multiply
-from .summary import Summary
+from .summary import Bulk, Summary, summarise, tame_summary
 
 _DISTANCE_SAMPLE = 512
 # |a|^2 + |b|^2 - 2ab errs by about epsilon x gamma x the rows' squared distance from the centre.
@@ -40,6 +42,12 @@ def checked_kernel(kernel: object, gamma: object, degree: object, coef0: object)
     )
 
 
+def summary_for(kernel: Kernel, rows: Rows, job: Job) -> Summary:
+    """The rows' summary. It leaves out wild rows if the kernel fades with distance, and so ignores them."""
+    fades = kernel.function in ("rbf", "exponential", "laplacian")
+    return tame_summary(rows, job) if fades else rows.reduce(summarise, job)
+
+
 def resolve(
     kernel: Kernel, domains: Sequence[Rows], summaries: Sequence[Summary], seed: int, job: Job
 ) -> Kernel:
@@ -54,7 +62,7 @@ def resolve(
     centred = name in ("linear", "rbf", "exponential") or (name == "laplacian" and sparse)
     with np.errstate(over="ignore"):
         uncentred = pooled.mean[~pooled.filled] if centred else pooled.mean
-        radius = pooled.variance + float(uncentred @ uncentred)
+        radius = pooled.variance + pooled.wild / (pooled.weight or 1) + float(uncentred @ uncentred)
     if pooled.varies and not (pooled.variance > 1e-280 and radius < 1e280):
         names = " and ".join(rows.name for rows in domains)
         raise ValueError(f"the squares of the values in {names} are beyond float64's range: rescale them")
@@ -71,7 +79,7 @@ def resolve(
     if gamma is None and name != "linear":
         typical = radius if name == "poly" else 2 * pooled.variance
         if name in ("laplacian", "chi2"):
-            typical = _mean_distance(kernel, domains, seed, job) or math.sqrt(typical)
+            typical = _mean_distance(kernel, domains, summaries, seed, job) or math.sqrt(typical)
         elif name == "exponential":
             typical = math.sqrt(typical)
         gamma = 1 / (typical or 1)
@@ -92,13 +100,26 @@ def resolve(
     return replace(kernel, gamma=gamma, single=single, mode="direct" if direct else "plain")
 
 
-def _mean_distance(kernel: Kernel, domains: Sequence[Rows], seed: int, job: Job) -> float:
+def _mean_distance(
+    kernel: Kernel, domains: Sequence[Rows], summaries: Sequence[Summary], seed: int, job: Job
+) -> float:
     """The mean of the kernel's own distance over ordered pairs of the pooled rows, from samples."""
     portions = np.array([rows.total_weight for rows in domains])
     samples = [rows.sample(max(16, 2 * _DISTANCE_SAMPLE // max(2, len(domains))), seed) for rows in domains]
+    samples = [
+        _tame(rows) if summary.wild else rows for rows, summary in zip(samples, summaries, strict=True)
+    ]
     means = call_beside(samples, partial(_mean_exponents, replace(kernel, gamma=1.0, mode="exponent")), job)
     portions /= portions.sum()
     return max(0.0, -float(portions @ means @ portions))
+
+
+def _tame(sample: Rows) -> Rows:
+    """A sample without its wild rows."""
+    sample = sample.local()
+    bulk = Bulk.of(sample.sample(PROBE_ROWS, 0).read(0, PROBE_ROWS))
+    squares = np.concatenate([bulk.squares(chunk, Ops()) for chunk in sample.chunks(PROBE_ROWS)])
+    return sample.take(kept := np.flatnonzero(squares <= bulk.limit), sample.shares()[kept])
 
 
 def _mean_exponents(kernel: Kernel, *samples: Rows, job: Job) -> list[list[float]]:

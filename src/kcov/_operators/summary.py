@@ -1,19 +1,23 @@
 """The sums of the validation pass, which checks every row of a domain and finds its mean and variance."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .._inputs import chunks
 from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
 from .ops import Ops
 from .passes import Pass
+
+_WILD = 20  # times as far from a typical row as 95% of the rows are
+_SUSPECT = 25  # a squared distance over the variance, which a few rows must pass to make up most of it
 
 
 class Located(Protocol):
@@ -66,6 +70,8 @@ class Summary:
     filled: Array  # marks the columns that every row stores
     entries: float  # stored in a row, on average
     columns: Array | None = None  # see Located; they hold for `filled` too
+    farthest: float = 0.0  # about the largest squared distance between two rows
+    wild: float = 0.0  # the further scatter of wild rows, which the other fields leave out
 
     def __add__(self, other: "Summary") -> "Summary":
         if not (self.weight and other.weight):
@@ -83,6 +89,8 @@ class Summary:
                 _widened(self.filled, self, other) & _widened(other.filled, other, self),
                 self.entries + (other.entries - self.entries) * (other.weight / weight),
                 columns,
+                max(self.farthest, other.farthest, between),
+                self.wild + other.wild,
             )
 
     @property
@@ -90,18 +98,63 @@ class Summary:
         return self.scatter / self.weight
 
 
-def summarise(rows: Rows, job: Job) -> Summary:
-    """The weight, mean and scatter of local rows, from one pass that also checks them.
+class Bulk(NamedTuple):
+    """Where the rows lie that hold no wild cell."""
+
+    typical: Chunk  # one row
+    limit: float  # of the squared distance to it
+
+    @staticmethod
+    def of(sample: Chunk) -> "Bulk":
+        sample = sample.astype(np.float64)
+        middle = np.argsort(_squared_norms(sample, Ops()))[[chunks.length(sample) // 2]]
+        typical = chunks.pick(sample, middle)
+        squares = Bulk(typical, 0).squares(sample, Ops())
+        return Bulk(typical, _WILD**2 * float(np.quantile(squares, 0.95, method="lower")) or np.inf)
+
+    def squares(self, chunk: Chunk, ops: Ops) -> Array:
+        """Each row's squared distance to the typical one, (rows,)."""
+        if chunks.is_sparse(chunk):
+            return _squared_norms(chunks.translated(chunk, self.typical.indices, -self.typical.data), ops)
+        return _squared_norms(chunk - ops.put(self.typical), ops)
+
+
+def _squared_norms(chunk: Chunk, ops: Ops) -> Array:
+    if chunks.is_sparse(chunk):
+        return np.asarray(chunks.with_values(chunk, chunk.data**2).sum(axis=1))
+    return ops.get(ops.squared_norms(chunk))
+
+
+def tame_summary(rows: Rows, job: Job) -> Summary:
+    """The summary of any rows, less a few wild ones if those make up most of the variance.
+
+    One cell of 9,999 would else set the bandwidth, and move the mean away from all the other rows.
+    """
+    whole = rows.reduce(summarise, job)
+    if not _SUSPECT * whole.variance < whole.farthest < np.inf:
+        return whole
+    sample = rows.sample(planner.PROBE_ROWS, 0).local()
+    bulk = Bulk.of(sample.read(0, sample.count))
+    if 4 * whole.farthest < bulk.limit:
+        return whole
+    tame = rows.reduce(partial(summarise, bulk=bulk), job)
+    if not tame.varies or 2 * tame.variance > whole.variance:
+        return whole
+    return replace(tame, wild=whole.scatter - tame.scatter)
+
+
+def summarise(rows: Rows, job: Job, bulk: Bulk | None = None) -> Summary:
+    """The weight, mean and scatter of local rows, or those in the `bulk`, from one pass that checks them.
 
     Sums are taken of the differences to one row, so offsets cancel first and equal rows give exactly 0.
     """
     width, sparse = rows.layout.width, rows.layout.storage == "sparse"
     run = Pass(planner.summary_plan(rows), job, 0 if sparse else 32 * width)
     heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
-    row = run.rows.read(heaviest, heaviest + 1)
+    row = run.rows.read(heaviest, heaviest + 1) if bulk is None else bulk.typical
     columns = None
     if planner.leaves_most_columns_empty(rows):
-        columns = _union(*(chunk.indices for _, chunk in run.chunks()))
+        columns = _union(row.indices, *(chunk.indices for _, chunk in run.chunks()))
     parts = [
         _SparseSums(row, columns) if sparse else _Sums(row[0].astype(np.float64), width, run.ops)
         for _ in range(run.tiling.workers)
@@ -109,6 +162,8 @@ def summarise(rows: Rows, job: Job) -> Summary:
 
     def step(sums: _Sums, part: slice, chunk: Chunk) -> Iterator[int]:
         weights, count = rows.weights_of(part.start, part.stop), chunk.shape[0]
+        if bulk is not None:
+            weights = (bulk.squares(chunk, run.ops) <= bulk.limit) * (1.0 if weights is None else weights)
         if weights is not None and not weights.all():
             chunk, weights = chunk[run.ops.put(np.flatnonzero(weights))], weights[weights > 0]
         with np.errstate(over="ignore", invalid="ignore"):  # reported by the caller
@@ -123,21 +178,23 @@ def summarise(rows: Rows, job: Job) -> Summary:
 class _Sums:
     def __init__(self, origin: Array, width: int, ops: Ops) -> None:
         self.origin, self.first, self._ops = origin, ops.zeros((width,)), ops
-        self.weight = self.second = 0.0
+        self.weight = self.second = self.farthest = 0.0
         self.varies = False
 
     def add(self, chunk: Chunk, weights: Array) -> None:
         self.weight += float(weights.sum())
         gaps, weights = chunk - self._ops.constant(self.origin), self._ops.put(weights)
         self.first += weights @ gaps
-        self.second += float(weights @ self._ops.squared_norms(gaps))
+        squares = self._ops.squared_norms(gaps)
+        self.second += float(weights @ squares)
+        self.farthest = max(self.farthest, float(squares.max()) if len(squares) else 0)
         self.varies = self.varies or bool(gaps.any())
 
     def summary(self) -> Summary:
         shift = self._ops.get(self.first) / (self.weight or 1)
         scatter = self.second - self.weight * float(shift @ shift)
-        filled = np.ones(len(shift), bool)
-        return Summary(self.weight, self.origin + shift, abs(scatter), self.varies, filled, float(len(shift)))
+        mean, filled, entries = self.origin + shift, np.ones(len(shift), bool), float(len(shift))
+        return Summary(self.weight, mean, abs(scatter), self.varies, filled, entries, None, self.farthest)
 
 
 class _SparseSums(_Sums):
@@ -167,6 +224,7 @@ class _SparseSums(_Sums):
         self.weight += float(weights.sum())
         self.stored_total += float(entry_weights.sum())
         self.second += float(weighted @ gaps)
+        self.farthest = max(self.farthest, gaps.max(initial=0) ** 2, gaps.min(initial=0) ** 2)
         self.varies = self.varies or bool(gaps.any())
         np.add.at(self.first, indices, weighted)
         np.add.at(self.stored_weight, anchors, entry_weights[shared])
@@ -183,4 +241,5 @@ class _SparseSums(_Sums):
         mean[self.anchors] += self.origin
         varies = self.varies or bool(self.origin[~full].any())
         entries = self.stored_total / (self.weight or 1)
-        return Summary(self.weight, mean, abs(scatter), varies, filled, entries, self.columns)
+        farthest = float((self.origin[~full] ** 2).max(initial=self.farthest))
+        return Summary(self.weight, mean, abs(scatter), varies, filled, entries, self.columns, farthest)

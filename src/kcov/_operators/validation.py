@@ -13,12 +13,12 @@ from .._inputs.rows import Rows, call_beside, joined
 from .._runtime.errors import warn
 from .._runtime.planner import PROBE_ROWS
 from .._runtime.resources import Job
-from .bandwidth import resolve
+from .bandwidth import resolve, summary_for
 from .callables import evaluate
 from .kernels import UNIT_DIAGONAL, Kernel
 from .maps import KernelMap
 from .products import matrix_of, multiply
-from .summary import Summary, squared_gap, summarise
+from .summary import Summary, squared_gap
 from .translation import moved_onto
 
 _NEIGHBOUR_SAMPLE = 512
@@ -57,7 +57,7 @@ def validation_pass(
     """
     domains = list(domains)
     tabular = domains[0].layout.storage != "samples"
-    summaries = [rows.reduce(summarise, job) for rows in domains] if tabular else []
+    summaries = [summary_for(kernel, rows, job) for rows in domains] if tabular else []
     for index, rows in enumerate(domains if must_vary else []):
         if not (summaries[index].varies if tabular else _kernel_varies(kernel, rows, job)):
             raise ValueError(f"all rows of {_title(rows)} are equal, so it has no covariance")
@@ -66,7 +66,8 @@ def validation_pass(
         # No covariance under the linear kernel can tell such a move.
         if move or (kernel.function == "linear" and _no_common_centre(summary, summaries[-1])):
             moved = (move or moved_onto)(domains[index], summary, summaries[-1])
-            domains[index], summaries[index] = moved, _summary_after_move(domains[index], moved, summary, job)
+            summaries[index] = _summary_after_move(kernel, domains[index], moved, summary, job)
+            domains[index] = moved
 
     gamma_given = kernel.gamma is not None
     if callable(kernel.function):
@@ -81,12 +82,12 @@ def validation_pass(
     return ValidationResult(kernel, domains, summaries)
 
 
-def _summary_after_move(given: Rows, rows: Rows, before: Summary, job: Job) -> Summary:
+def _summary_after_move(kernel: Kernel, given: Rows, rows: Rows, before: Summary, job: Job) -> Summary:
     """The summary of the moved `rows`. Dense ones as they were given need no further pass for it."""
     if rows is given:
         return before
     if rows.layout.storage == "sparse" or given.step or given.translation is not None:
-        return rows.reduce(summarise, job)
+        return summary_for(kernel, rows, job)
     assert rows.translation is not None
     return replace(before, mean=before.mean + rows.translation[1])
 
