@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._adapting.report import Report
+from .._batches.standards import Regrid
 from .._correcting.fitting import fitted_groups
 from .._correcting.reporting import group_report, joined_report
 from .._correcting.stored import ByGroup, Correction, Group
@@ -26,6 +27,7 @@ from .._typing import Array, Data, Progress
 from .model import Savable
 from .same_container import like
 from .settings import DEFAULT_MEMORY
+from .standards import on_source_channels, open_standards
 
 _LEAST_ROWS, _LEAST_PAIRS = 5, 3
 _STEPS = MemoryEstimate(corrected_chunks=2**23)  # a few copies of a chunk, which takes up to 1 MB
@@ -80,10 +82,14 @@ class Corrector(Savable[Correction]):
             The site or instrument of each target row. Each of up to 1,000 gets a correction of its own, and
             needs 5 rows or 3 pairs.
         paired : bool, default False
-            Whether row i of both tables is the same item. A column may then draw on the others too.
+            Whether row i of both tables is the same item. A column may then draw on the others too,
+            the two instruments may have different channels, and a pair that disagrees is left out.
         """
         paired, seed, job = checks.flag(paired, "paired"), checks.seed(self.random_state), self._job()
-        source, target = open_tables({"X_source": X_source, "X_target": X_target}, LINEAR.function)
+        given = {"X_source": X_source, "X_target": X_target}
+        source, target = (
+            open_standards(given, self.columns) if paired else open_tables(given, LINEAR.function)
+        )
         if paired and source.count != target.count:
             raise ValueError(
                 f"paired=True says that row i of both tables is the same item, but X_source has "
@@ -99,7 +105,7 @@ class Corrector(Savable[Correction]):
         if doubtful := [index for index, caution in enumerate(cautions) if caution]:
             which = f" of {', '.join(repr(names[index]) for index in doubtful)}" if names else ""
             warn(f"the correction{which} is in doubt (see report()): {cautions[doubtful[0]]}")
-        self._state = Correction(Setup(source.layout, LINEAR, "exact", None), names, groups)
+        self._state = Correction(Setup(target.layout, LINEAR, "exact", None), names, groups)
         return self
 
     def transform(self, X: Data, domain: Data = None) -> Data:
@@ -107,6 +113,7 @@ class Corrector(Savable[Correction]):
 
         A column that did not move comes back bit for bit. One of integers that moved becomes float64. Lists,
         files, sparse tensors and an AnnData's `raw` come back as NumPy or CSR arrays. Lazy rows stay lazy.
+        Where the instruments have different channels, the result is an array or a frame on the source's.
 
         Parameters
         ----------
@@ -130,7 +137,10 @@ class Corrector(Savable[Correction]):
         moved = np.unique(np.concatenate([group.moved for group in groups]))
         row_numbers = MemoryEstimate(row_numbers=10 * rows.count * (rows.groups is not None))
         with job, job.holding(_STEPS + row_numbers):
-            return like(X, table, replace(rows, step=ByGroup(groups)), moved, job)
+            rows = replace(rows, step=ByGroup(groups))
+            if groups[0].steps and isinstance(regrid := groups[0].steps[0], Regrid):
+                return on_source_channels(X, rows, regrid, job)
+            return like(X, table, rows, moved, job)
 
     def _lazily(self, query: Data, domain: Data) -> Data:
         correct = partial(replace(self, progress=False)._with(self._fitted).transform, domain=domain)

@@ -33,7 +33,8 @@ def cluster_means(points: Array, labels: Array) -> Array:
 def k_means(points: Array, count: int, random: np.random.Generator, turns: int = 3) -> tuple[Array, Array]:
     """Each point's cluster, (points,), and the centres, (at most `count`, columns). None is empty.
 
-    The seeds are those of k-means++ (Arthur and Vassilvitskii, 2007). SciPy's `kmeans2` would keep empty clusters.
+    The seeds are those of k-means++ (Arthur and Vassilvitskii, 2007).
+    SciPy's `kmeans2` would keep empty clusters.
     """
     centres, lengths = np.empty((count, points.shape[1])), (points**2).sum(axis=1)
     nearest = np.full(len(points), 4 * lengths.max())

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._adapting.report import LOW_TRUST, Diagnostics
-from .._columns.steps import block_of, through
+from .._adapting.report import ColumnNote, Diagnostics
+from .._batches.standards import standards_memory, transfer
 from .._inputs.rows import Rows
 from .._learning.changes import largest_changes
 from .._learning.columns import Columns
@@ -16,7 +16,6 @@ from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array
 from . import tables
-from .paired import transfer
 from .stored import Group
 from .unpaired import SUBSAMPLE_ROWS, Unpaired
 from .weighing import blended, disagreements, fitted_slopes
@@ -34,19 +33,22 @@ def fitted_groups(
     size = min(map(tables.sample_size, domains))
     samples, sampling = tables.sampling_memory(domains, size)
     held = samples + MemoryEstimate(row_numbers=26 * target.count * (target.groups is not None))
-    job.require(held + in_turn(sampling, _working_memory(domains, size)), "the fit")
+    widest = max(map(tables.filled_width, domains))
+    working = standards_memory(min(size, source.count), widest) if paired else _working_memory(domains, size)
+    job.require(held + in_turn(sampling, working), "the fit")
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
         for drawn in _group_indices(target, size, seed):
-            indices = [drawn if paired else tables.sample_indices(source, size, seed), drawn]
-            # Standards often come in ascending order, which must not make a column a counter of the rows.
-            numbers = [0 * drawn] * 2 if paired else indices
-            columns = tables.typed(list(map(tables.sample_at, domains, indices)), numbers)
+            if paired:
+                yield _from_pairs([tables.sample_at(rows, drawn) for rows in domains], drawn, allowed)
+                continue
+            indices = [tables.sample_indices(source, size, seed), drawn]
+            columns = tables.typed(list(map(tables.sample_at, domains, indices)), indices)
             free = columns.movable if allowed is None else np.intersect1d(columns.movable, allowed)
             if not len(free):
                 yield Group((), _diagnostics(columns, {NOTHING.name: 1.0}, 1.0, 0.0)), ""
             else:
-                yield _from_pairs(columns, free) if paired else _from_clusters(columns, free, seed, job)
+                yield _from_clusters(columns, free, seed, job)
 
 
 def _group_indices(target: Rows, size: int, seed: int) -> Iterator[Array]:
@@ -70,18 +72,14 @@ def _working_memory(domains: list[Rows], size: int) -> MemoryEstimate:
     )
 
 
-def _from_pairs(columns: Columns, allowed: Array) -> tuple[Group, str]:
-    source, target = (
-        block_of(through(columns.winsorise, rows.data), columns.movable)
-        for rows in (columns.source, columns.target)
+def _from_pairs(samples: list[Rows], numbers: Array, allowed: Array | None) -> tuple[Group, str]:
+    found = transfer(samples[0], samples[1], numbers, allowed, "auto")
+    name = "the columns moved, as the pairs show" if found.steps else NOTHING.name
+    notes = tuple(ColumnNote(column, "offset", gap) for column, gap in found.gaps.items())
+    diagnostics = Diagnostics(
+        found.agreement, np.empty(0), (name,), np.ones(1), 0.0, shifted=bool(found.steps), columns=notes
     )
-    steps, agreement = transfer(source, target, columns.movable, allowed)
-    name = "the columns moved, as the pairs show" if len(steps[0].columns) else NOTHING.name
-    caution = (
-        f"the corrected rows explain only {agreement:.0%} of a typical column's variance in the source: "
-        "check that row i of both tables is the same item"
-    )
-    return Group(steps, _diagnostics(columns, {name: 1.0}, agreement, 0.0)), caution * (agreement < LOW_TRUST)
+    return Group(found.steps, diagnostics), found.caution
 
 
 def _from_clusters(columns: Columns, allowed: Array, seed: int, job: Job) -> tuple[Group, str]:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from .._adapting.report import Report, column_name, listed
+from .._batches.standards import Mixing, Regrid
 from .._columns.steps import Affine
-from .stored import Group, Mixing
+from .stored import Group
 
 
 def formula(gain: float, offset: float) -> str:
@@ -28,6 +29,8 @@ def group_report(group: Group, names: Sequence[str] | None) -> Report:
             sentences.append(f"It takes {listed(changes)}.")
         elif isinstance(step, Mixing):
             sentences.append("Each of those also takes a share of the other columns.")
+        elif isinstance(step, Regrid):
+            sentences.append(f"It takes the {len(step.columns)} channels to the source's {len(step.way)}.")
     if not sentences or report.corrected != "Nothing.":  # it names the columns that are left out
         sentences.append(report.corrected)
     return replace(report, corrected=" ".join(sentences))

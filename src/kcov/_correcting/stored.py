@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._adapting.report import Diagnostics
-from .._columns.steps import HOST, Affine, OnColumns
+from .._batches.standards import Mixing, Regrid
+from .._columns.steps import HOST, Affine
 from .._inputs import chunks
 from .._operators.ops import Ops
 from .._runtime.records import stored_as
@@ -13,35 +14,12 @@ from .._solvers.request import Setup
 from .._typing import Array, Chunk, Data
 
 
-@stored_as("Mixing")
-@dataclass(frozen=True, eq=False)
-class Mixing(OnColumns):
-    """A step that adds (x - centre) @ left @ right to its `outputs` columns. A missing cell adds nothing."""
-
-    centre: Array
-    left: Array  # (columns, rank)
-    right: Array  # (rank, outputs)
-    outputs: Array
-
-    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
-        out = values.copy()
-        out[:, self.columns.searchsorted(self.outputs)] += (
-            np.nan_to_num(values - self.centre) @ self.left @ self.right
-        )
-        return out
-
-    def is_valid(self) -> bool:
-        shaped = self.centre.shape == self.columns.shape == self.left.shape[:-1]
-        shaped = shaped and self.right.shape == (*self.left.shape[1:], *self.outputs.shape)
-        return shaped and self.right.ndim == 2 and bool(np.isin(self.outputs, self.columns).all())
-
-
 @stored_as("CorrectionGroup")
 @dataclass(frozen=True, eq=False)
 class Group:
     """The steps and the diagnostics of one site or instrument."""
 
-    steps: tuple[Affine | Mixing, ...]
+    steps: tuple[Affine | Mixing | Regrid, ...]
     diagnostics: Diagnostics
 
     @property
