@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tomllib
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -37,8 +38,43 @@ assert not slow, slow
 
 
 def test_only_the_promised_names_are_public():
-    assert {name for name in vars(kcov) if name[0] != "_"} - {"plot", "sklearn"} == set(kcov.__all__)
+    assert {name for name in dir(kcov) if name[0] != "_"} - {"plot", "sklearn"} == set(kcov.__all__)
     assert (Path(kcov.__file__).parent / "py.typed").exists()
+
+
+def test_the_version_is_that_of_the_build():
+    root = Path(__file__).parents[2]
+    assert kcov.__version__ == tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
+    assert f"version: '{kcov.__version__}'" in (root / "meson.build").read_text()
+
+
+def test_the_core_loads_none_of_the_tools(tmp_path):
+    run_python(f"""
+import pickle, sys
+import numpy as np, kcov
+
+X, path = np.random.default_rng(0).normal(size=(200, 4)), {str(tmp_path / "model.npz")!r}
+for model in kcov.KOT(3), kcov.KWC(3, solver="landmarks", landmarks=40):
+    model.fit(X, 2 * X).save(path)
+    pickle.loads(pickle.dumps(kcov.load(path))).invariant_kernel(X, X).ss
+loaded = {{name for name in sys.modules if name.split(".")[0] == "kcov"}}
+assert len(loaded) <= 100, len(loaded)
+core = "api backends core inputs io linalg methods operators runtime solvers typing".split()
+assert {{name.split(".")[1][1:] for name in loaded - {{"kcov"}}}} == set(core)
+assert not loaded & set(kcov._TOOLS.values())
+""")
+
+
+@pytest.mark.parametrize("way", ["kcov.AlignedRegressor", "kcov.sklearn", "kcov.load(path)"])
+def test_a_tool_has_its_public_path_however_it_was_loaded(way):
+    path = Path(__file__).parents[1] / "fixtures/v4/regressor.npz"
+    run_python(f"""
+import sys, kcov
+path = {str(path)!r}
+{way}
+assert sys.modules["kcov._api.regressor"].AlignedRegressor.__module__ == "kcov"
+assert sys.modules["kcov._adapting.report"].Report.__module__ == "kcov"
+""")
 
 
 def blas_threads():

@@ -1,17 +1,18 @@
 """BLAS limits and the default thread count. CI also runs this on an OpenMP build of OpenBLAS."""
 
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from support import domains
+from support import domains, run_python
 from threadpoolctl import ThreadpoolController
 
 import kcov
-from kcov._runtime import cores
+from kcov._runtime import blas_threads, cores
 from kcov._runtime.resources import Job
 
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -123,6 +124,31 @@ def test_blas_starts_no_thread_under_any_of_a_jobs_threads(before):
     assert [len(threads - earlier) for threads, _ in seen] == [3, 3, 3]
     if all(getattr(library, "threading_layer", "") == "pthreads" for library in BLAS.lib_controllers):
         assert {limit for _, own in seen for limit in own} == {1}
+
+
+def test_another_packages_blas_is_no_limit(tmp_path):
+    """scs and cvxopt bundle a serial OpenBLAS. A copy of SciPy's, set to one thread, stands for theirs."""
+    bundled = [library.filepath for library in BLAS.lib_controllers if ".libs" in library.filepath]
+    if not bundled or os.name == "nt" or min(*limits(), cores.usable_cores()) == 1:
+        pytest.skip("needs a wheel's OpenBLAS, on several threads")
+    copy = shutil.copy(bundled[0], tmp_path / "libopenblas.so")
+    run_python(f"""
+import ctypes, threadpoolctl, kcov
+ctypes.CDLL({str(copy)!r})
+(other,) = threadpoolctl.ThreadpoolController().select(filepath={str(copy.resolve())!r}).lib_controllers
+other.set_num_threads(1)
+with kcov._runtime.resources.Job("1GB") as job:
+    assert job.threads > 1
+""")
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("3", 3), ("2,4", 2), ("", 8), ("0", 8), ("many", 8)])
+def test_without_a_blas_limit_the_environment_decides(setting, expected, monkeypatch):
+    monkeypatch.setattr(blas_threads, "_limits", list)
+    monkeypatch.setattr(blas_threads, "usable_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    with Job("1GB") as job:
+        assert job.threads == expected
 
 
 @pytest.mark.parametrize(

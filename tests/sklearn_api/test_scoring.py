@@ -1,6 +1,8 @@
 """Cross-validation in which source rows fall in the test fold."""
 
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from kcov.sklearn import AlignedClassifier, AlignedRegressor, KOTAdapter, make_domain_scorer
 
@@ -61,6 +64,40 @@ def test_in_a_search():
     model, grid = make_pipeline(KOTAdapter(), LogisticRegression()), {"kotadapter__n_components": [1, 2]}
     search = GridSearchCV(model, grid, scoring=make_domain_scorer("accuracy"), cv=FOLDS, error_score="raise")
     assert search.fit(X, y, sample_domain=domain).best_score_ > 0.97
+
+
+def test_a_fitted_search_is_scored_by_its_best_estimator():
+    X, y, domain = stacked(0)
+    model, scorer = make_pipeline(KOTAdapter(), LogisticRegression()), make_domain_scorer("accuracy")
+    search = GridSearchCV(model, {"kotadapter__n_components": [2]}, scoring=scorer, cv=FOLDS)
+    assert scorer(search.fit(X, y, sample_domain=domain), X, y, sample_domain=domain) > 0.97
+
+
+@pytest.mark.parametrize("routed", [True, False])
+def test_an_estimator_that_knows_no_domains_is_scored_too(routed):
+    X, y, domain = stacked(0)
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[:120], y[:120])
+    with sklearn.config_context(enable_metadata_routing=routed):
+        assert make_domain_scorer("accuracy")(model, X, y, sample_domain=domain) == model.score(X, y) < 0.9
+
+
+@pytest.mark.usefixtures("gpu")
+def test_predictions_on_a_gpu_are_scored():
+    torch, (X, y, domain) = pytest.importorskip("torch"), stacked(0)
+    model = AlignedClassifier().fit(X, y, sample_domain=domain)
+    on_gpu = [torch.from_numpy(values).to("cuda") for values in (X, y, domain)]
+    assert make_domain_scorer("accuracy")(model, *on_gpu) > 0.97
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_manuals_predictions_for_held_out_rows_use_each_rows_map(seed):
+    """`cross_val_predict` routes nothing to `predict`."""
+    X, y, sample_domain = stacked(seed)
+    page = (Path(__file__).parents[2] / "docs/sklearn.md").read_text()
+    names = {"np": np, "sklearn": sklearn, "X": X, "y": y, "sample_domain": sample_domain, "folds": FOLDS}
+    names["plain"] = make_pipeline(KOTAdapter(2), LogisticRegression())
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names)
+    assert np.mean(names["predicted"] == y) > 0.97
 
 
 def test_a_clone_keeps_its_kind_of_output():

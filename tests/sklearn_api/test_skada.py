@@ -106,3 +106,21 @@ def test_labelled_rows_need_skadas_masking_off(skada, shuffled):
     assert pipeline.score(X[domain < 0], y[domain < 0]) > 0.95
     with pytest.raises(ValueError, match="mask_target_labels=False"):
         skada.make_da_pipeline(AlignedRegressor()).fit(X, y, sample_domain=domain, labelled=known)
+
+
+@pytest.mark.filterwarnings("error::UserWarning:sklearn")  # as of names that the next step had not seen
+def test_the_corrector_on_a_frame(skada):
+    pd, random = pytest.importorskip("pandas"), np.random.default_rng(0)
+    X, domain = pd.DataFrame(random.normal(10, 1, (800, 3)), columns=list("abc")), np.repeat([1, -1], 400)
+    y = (X.a > 10).to_numpy(int)
+    X.loc[400:, "a"] *= 60
+    pipeline = skada.make_da_pipeline(kcov.sklearn.Corrector(), LogisticRegression())
+    assert pipeline.fit(X, y.copy(), sample_domain=domain).score(X[400:], y[400:]) > 0.9
+    assert isinstance(kcov.sklearn.Corrector().fit_transform(X, sample_domain=domain), pd.DataFrame)
+
+
+def test_the_domain_scorer_takes_skadas_pipelines(skada, shuffled):
+    X, y, domain = shuffled
+    pipeline = skada.make_da_pipeline(KOTAdapter(2), LogisticRegression())
+    pipeline.fit(X, y.copy(), sample_domain=domain)
+    assert kcov.sklearn.make_domain_scorer("accuracy")(pipeline, X, y, sample_domain=domain) > 0.95

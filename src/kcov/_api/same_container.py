@@ -1,5 +1,7 @@
 """A user's table with new values in some columns, as the kind of container that it came in."""
 
+import copy
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +22,10 @@ from .._runtime.resources import Job
 from .._typing import Array, Data
 
 _EXACT_INTEGERS = 2**53
+# xarray's and netCDF's names.
+_PACKING = {"dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "filters"}
+_PACKING |= {"least_significant_digit", "significant_digits", "quantize_mode", "serializer", "fill_value"}
+_RANGES = {"valid_range", "valid_min", "valid_max", "actual_range"}
 
 
 def like(X: Data, table: Held, rows: Rows, moved: Array, job: Job) -> Data:
@@ -61,7 +67,7 @@ def like(X: Data, table: Held, rows: Rows, moved: Array, job: Job) -> Data:
     )
     if rows.column_order is not None:
         values = chunks.with_columns(values, np.argsort(rows.column_order))
-    return _holding(X, values, keeps_type=not len(moved) or table.data.dtype.kind == "f")
+    return _holding(X, values, changed=len(moved) > 0, was_float=table.data.dtype.kind == "f")
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ def _pandas(X: Data, indices: list[int], write: Callable[[list[Array]], None]) -
         for index in range(X.shape[1])
     }
     out = pd.DataFrame(columns, copy=False)
-    out.index, out.columns, out.attrs = X.index, X.columns, X.attrs
+    out.index, out.columns, out.attrs = X.index, X.columns, copy.deepcopy(X.attrs)
     return out
 
 
@@ -126,17 +132,31 @@ def _frame(X: Data, table: Held, indices: list[int], write: Callable[[list[Array
         for column, cells in zip(old, new, strict=True)
     ]
     out = (frame.with_columns(new) if new else frame).to_native()
+    if is_arrow and (notes := X.schema.pandas_metadata):
+        out = out.replace_schema_metadata(X.schema.metadata | {b"pandas": _as_floats(notes, old)})
     if foreign.is_instance(X, "pyarrow", "RecordBatch"):
         return type(X).from_arrays([column.combine_chunks() for column in out.columns], schema=out.schema)
     return out
 
 
-def _holding(X: Data, values: Data, keeps_type: bool) -> Data:
+def _as_floats(notes: dict[str, Any], columns: list[Any]) -> str:
+    """Arrow's notes for `to_pandas`, with the `columns` that held no floats before described as floats."""
+    widened = {column.name for column in columns if not column.dtype.is_float()}
+    for entry in notes["columns"]:
+        if entry.get("field_name", entry["name"]) in widened:
+            nullable = entry["numpy_type"].startswith(("Int", "UInt"))
+            entry |= {"pandas_type": "float64", "numpy_type": "Float64" if nullable else "float64"}
+    return json.dumps(notes)
+
+
+def _holding(X: Data, values: Data, changed: bool, was_float: bool) -> Data:
     """The values in a container like `X`. Those of a file stay a NumPy or CSR array."""
+    keeps_type = was_float or not changed
     if foreign.is_instance(X, "anndata", "AnnData"):
         notes = {name: dict(getattr(X, name)) for name in ("uns", "obsm", "varm", "obsp", "varp", "layers")}
         notes["layers"].pop(None, None)  # newer versions of anndata list X itself there
-        return type(X)(values, X.obs.copy(), X.var.copy(), raw=X.raw, **notes)
+        raw = X.raw if X.raw is None or X.isbacked else X.raw.copy()
+        return type(X)(values, X.obs.copy(), X.var.copy(), raw=raw, **copy.deepcopy(notes))
     if foreign.is_tensor(X) and not chunks.is_sparse(values):
         import torch
 
@@ -144,5 +164,9 @@ def _holding(X: Data, values: Data, keeps_type: bool) -> Data:
     if keeps_type and isinstance(getattr(X, "dtype", None), np.dtype):
         values = values.astype(X.dtype, copy=False)
     if foreign.is_instance(X, "xarray", "DataArray"):
-        return X.copy(deep=False, data=values)
+        out = X.copy(data=values)
+        if changed:  # a file would wrap or mask the new values by the old ones' packing and range
+            out.encoding = {key: value for key, value in out.encoding.items() if key not in _PACKING}
+            out.attrs = {key: value for key, value in out.attrs.items() if key not in _RANGES}
+        return out
     return type(X)(values) if chunks.is_sparse(X) else values

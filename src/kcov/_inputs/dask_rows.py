@@ -11,6 +11,7 @@ import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data, Result
@@ -19,6 +20,7 @@ from .readers import Reader
 from .rows import Layout, Rows, Step
 
 _FAN_IN = 4
+_SHARED_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class BlockReader(Reader):
     def __init__(self, array: Data, name: str) -> None:
         self.shape, self.dtype, self.grain = array.shape, array.dtype, max(1, *array.chunks[0])
         self._edges = np.cumsum([0, *array.chunks[0]])
-        self._blocks = list(array.to_delayed(optimize_graph=False)[:, 0])
+        self._blocks = list(_with_shared_results(array).to_delayed(optimize_graph=False)[:, 0])
         entries = self.grain * self.shape[1]
         if chunks.is_sparse(foreign.empty_block(array)):
             self._blocks = [dask.delayed(chunks.checked_csr)(block, name) for block in self._blocks]
@@ -156,6 +158,37 @@ class BlockReader(Reader):
             if len(wanted)
         ]
         return pieces[0] if len(pieces) == 1 else chunks.concatenate(pieces)
+
+
+def _with_shared_results(array: Data) -> Data:
+    """The array with the small results that many of its blocks need, such as its mean, computed now.
+
+    Otherwise computing each block by itself would repeat those reductions, and read all blocks each time.
+    """
+    graph = dict(array.__dask_graph__())
+    dependencies, dependents = dask.core.get_deps(graph)
+    owners: dict[Any, int | None] = {}  # for each task, the one block that needs it, or None if several do
+    for block, (output,) in enumerate(array.__dask_keys__()):
+        waiting = [output]
+        while waiting:
+            if (key := waiting.pop()) not in owners or owners[key] not in (block, None):
+                owners[key] = None if key in owners else block
+                waiting += dependencies.get(key, ())
+    shared = [
+        key
+        for key, owner in owners.items()
+        if owner is None and dependencies.get(key) and len({*map(owners.get, dependents[key])} - {None}) > 2
+    ]
+    if not shared:
+        return array
+    tasks = (dask.delayed(_if_small)(Delayed(key, graph), _SHARED_BYTES // len(shared)) for key in shared)
+    results = zip(shared, dask.compute(*tasks), strict=True)
+    graph |= {key: result for key, result in results if result is not None}
+    return da.Array(graph, array.name, array.chunks, meta=foreign.empty_block(array))
+
+
+def _if_small(result: Any, most: int) -> Any:
+    return result if isinstance(result, np.ndarray | np.generic) and result.nbytes <= most else None
 
 
 def as_declared(array: Data, name: str) -> Data:

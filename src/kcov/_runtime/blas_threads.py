@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from .cores import usable_cores
@@ -18,6 +19,7 @@ from .cores import usable_cores
 # Once its own setter has been called, an OpenMP build of OpenBLAS 0.3.34 ignores OpenMP's limit for good, and
 # can deadlock under several threads. So kcov uses that setter only if someone else already has.
 _OVERRIDDEN = "blas_is_num_threads_set_explicitly"
+_CALLERS = "numpy.linalg.lapack_lite", "scipy.linalg.cython_blas"
 
 
 class _Limit(NamedTuple):
@@ -26,6 +28,7 @@ class _Limit(NamedTuple):
     per_thread: bool = False
     # MKL's setter returns the thread's former limit, which is 0 while it follows that of the process.
     swaps: bool = False
+    binding: bool = True  # whether it limits kcov's own threads too
 
 
 def _limits_of(library: Any) -> list[_Limit]:
@@ -45,6 +48,24 @@ def _limits_of(library: Any) -> list[_Limit]:
     return [per_thread, shared._replace(get=lambda: shared.get() if overridden.value else None)]
 
 
+def _is_binding(library: Any) -> bool:
+    """Whether its thread count is the caller's limit: it is threaded, and NumPy or SciPy calls it.
+
+    Other wheels bundle a BLAS of their own, often a serial one, which says nothing of the caller's wishes.
+    """
+    if getattr(library, "threading_layer", None) in ("disabled", "sequential"):
+        return False
+    if os.name == "nt":  # there, a look-up does not search a module's dependencies
+        return True
+
+    def addresses(native: ctypes.CDLL) -> set[int | None]:
+        found = (native[name] for name in library.check_symbols if hasattr(native, name))
+        return {ctypes.cast(function, ctypes.c_void_p).value for function in found}
+
+    callers = (ctypes.CDLL(import_module(name).__file__) for name in _CALLERS)
+    return any(addresses(caller) & addresses(library.dynlib) for caller in callers)
+
+
 @cache
 def _limits() -> list[_Limit]:
     # Imported here because its import sets an environment variable. Its scan takes milliseconds.
@@ -54,7 +75,7 @@ def _limits() -> list[_Limit]:
         for hold in (_PROCESS, _THREAD):
             os.register_at_fork(after_in_child=hold.forget)
     libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [limit for library in libraries for limit in _limits_of(library)]
+    return [limit._replace(binding=_is_binding(one)) for one in libraries for limit in _limits_of(one)]
 
 
 class _Hold:
@@ -69,7 +90,7 @@ class _Hold:
         self.settings: dict[int, int] = {}  # and what brings that back
 
     def take(self, holder: object) -> list[int]:
-        """Each library's limit from before the hold, which `holder` now joins."""
+        """Each binding limit from before the hold, which `holder` now joins."""
         with self.lock:
             self.holders.add(holder)
             for index, limit in enumerate(_limits()):
@@ -80,7 +101,7 @@ class _Hold:
                     elif count > 1:
                         self.settings.setdefault(index, count)
                         limit.set(1)
-            return list(self.found.values())
+            return [count for index, count in self.found.items() if _limits()[index].binding]
 
     def give_back(self, holder: object) -> None:
         with self.lock:
@@ -104,13 +125,20 @@ class _ThreadHold(_Hold, threading.local):
 _PROCESS, _THREAD = _Hold(), _ThreadHold()
 
 
+def _limit_in_environment() -> list[int]:
+    """OMP_NUM_THREADS, if it is set. joblib and job schedulers limit their workers by it."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return [int(outermost)] if outermost.isdecimal() and int(outermost) else []
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[int]:
     """Yields the number of threads that the caller's BLAS limit, CPU affinity and CPU quota allow."""
     holder = object()
     try:
         # The thread's comes first and goes last, as FlexiBLAS's setter also moves its back end's limit.
-        yield min([*_THREAD.take(holder), *_PROCESS.take(holder), usable_cores()])
+        limits = [*_THREAD.take(holder), *_PROCESS.take(holder)] or _limit_in_environment()
+        yield min([*limits, usable_cores()])
     finally:
         try:
             _PROCESS.give_back(holder)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
+from inspect import currentframe
+from traceback import walk_stack
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +22,7 @@ from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.memory import MemoryEstimate
 from .._typing import Array, Data, Result
-from ._stack import Stack, marked
+from ._stack import Stack, computed, marked
 
 FITTING = {"sample_domain": True, "sample_weight": True}
 APPLYING = {"sample_domain": True, "allow_source": True}
@@ -46,13 +48,32 @@ def wrapping(core: Any) -> Callable[[type[Result]], type[Result]]:
     return decorate
 
 
-class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A transformer whose results scikit-learn's `set_output` can take, whatever their container."""
+
+    _output: str | None = None  # the choice of `set_output`, which scikit-learn does not give back
+
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_output(transform=self._output)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """The estimator, set to return arrays or frames, as for any of scikit-learn's transformers."""
+        if transform is not None:
+            self._output = transform
+        return super().set_output(transform=transform)
+
+    def _for_output(self, values: Data) -> Data:
+        """The values, in memory and on the host if `set_output` is about to make a frame of them."""
+        library = self._output or get_config()["transform_output"]
+        return values if library == "default" else in_memory(values, library)
+
+
+class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
     _core: ClassVar[Any]
     _takes_tables: ClassVar[bool] = False  # whether the core opens its rows with `open_tables`
     model_: Any
     _separate = False  # as it was at the fit
     _further: tuple[Any, ...] = ()  # the ids of the targets beside the largest, each of which has its own map
-    _output: str | None = None  # the choice of `set_output`, which scikit-learn does not give back
 
     __metadata_request__transform = APPLYING
 
@@ -72,15 +93,6 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
     def __getstate__(self) -> dict[str, Any]:
         return portable_settings(super().__getstate__(), fitted=hasattr(self, "model_"))
 
-    def __sklearn_clone__(self) -> Self:
-        return super().__sklearn_clone__().set_output(transform=self._output)
-
-    def set_output(self, *, transform: str | None = None) -> Self:
-        """The estimator, set to return arrays or frames, as for any of scikit-learn's transformers."""
-        if transform is not None:
-            self._output = transform
-        return super().set_output(transform=transform)
-
     def transform(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
         """The aligned coordinates, (rows, components), in the rows' order.
 
@@ -93,11 +105,6 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
             skada passes it. Source rows are taken either way.
         """
         return self._for_output(self._by_domain("transform", X, sample_domain))
-
-    def _for_output(self, values: Data) -> Data:
-        """The values, on the host if `set_output` is about to make a frame of them."""
-        framed = (self._output or get_config()["transform_output"]) != "default"
-        return foreign.as_numpy(values) if framed and foreign.is_tensor(values) else values
 
     @contextmanager
     def _whole_or_not_at_all(self) -> Iterator[None]:
@@ -172,6 +179,26 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
     def _model_of(self, name: Any) -> tuple[Any, Any]:
         """The core model that serves a domain, and its name for that domain."""
         return self.model_, name
+
+
+def in_memory(values: Data, library: str | None = None) -> Data:
+    """A table as a NumPy or sparse array. With a `library`, a frame becomes one of its, keeping its types."""
+    import narwhals.stable.v2 as nw
+
+    values = values.X if foreign.is_instance(values, "anndata", "AnnData") else values
+    values = values.collect() if foreign.is_instance(values, "polars", "LazyFrame") else computed(values)
+    if chunks.is_sparse(values) or foreign.is_instance(values, library or "", "DataFrame"):
+        return values
+    if library and isinstance(frame := nw.from_native(values, pass_through=True), nw.DataFrame):
+        return frame.to_pandas() if library == "pandas" else frame.to_polars()
+    return foreign.as_numpy(values)
+
+
+def called_by_skada() -> bool:
+    """Whether a step of skada's pipelines is the caller. Those refuse any result but a NumPy array."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    outside = (name for name in modules if not name.startswith(("kcov.", "sklearn.utils.")))
+    return next(outside, "").startswith("skada.")
 
 
 def record_features(estimator: Any, table: Held) -> None:

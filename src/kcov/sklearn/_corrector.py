@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._adapting.report import Report
@@ -15,12 +15,12 @@ from .._runtime import checks
 from .._runtime.errors import warn
 from .._runtime.resources import reserving
 from .._typing import Array, Data, Progress
-from ._base import APPLYING, as_scikit_learn_takes, record_features
+from ._base import APPLYING, Transformer, as_scikit_learn_takes, called_by_skada, in_memory, record_features
 from ._stack import Stack, marked
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Corrector(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
     """The rows as `kcov.Corrector` corrects them, (rows, columns), as a scikit-learn transformer.
 
     It takes the parameters of `kcov.Corrector` too, and the fitted one is ``model_``.
@@ -54,6 +54,8 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
     n_threads: int | None = None
     random_state: Any = 0
     progress: Progress = False
+
+    _in_skada = False
 
     __metadata_request__fit = {"sample_domain": True}  # noqa: RUF012
     __metadata_request__transform = APPLYING
@@ -94,10 +96,13 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
                 stack.part(parts[0]), stack.part(parts[1]), target_groups=groups, paired=paired
             )
         record_features(self, stack.held)
+        self._in_skada = called_by_skada()
         return self
 
     def transform(self, X: Data, *, sample_domain: Data | None = None, allow_source: bool = False) -> Data:
         """The rows with the target's corrected, (rows, columns), in the container of `X`.
+
+        In skada's pipelines, which pass on nothing else, they are a NumPy array.
 
         Parameters
         ----------
@@ -115,9 +120,11 @@ class Corrector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type:
             # set_output and the next step would take the columns to be in the order of the fit.
             validate_data(self, X, reset=False, skip_check_array=True)
         if sample_domain is None:
-            return model.transform(X)
-        ids = np.minimum(stack.ids, 0) if model._fitted.names else -(stack.ids < 0).astype(np.int8)
-        return _beside_source(model).transform(X, ids)
+            corrected = model.transform(X)
+        else:
+            ids = np.minimum(stack.ids, 0) if model._fitted.names else -(stack.ids < 0).astype(np.int8)
+            corrected = _beside_source(model).transform(X, ids)
+        return in_memory(corrected) if self._in_skada else self._for_output(corrected)
 
     def fit_transform(
         self, X: Data, y: Data = None, *, sample_domain: Data | None = None, allow_source: bool = False

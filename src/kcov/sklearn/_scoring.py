@@ -1,14 +1,17 @@
 """Scoring each row as one of its own domain, in cross-validation and searches."""
 
 from functools import wraps
+from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags
-from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from .._inputs.chunks import is_missing
+from .._inputs.foreign import as_numpy
 from .._typing import Array, Data
 from ._stack import SKADA_MASK, plain, values_of
 
@@ -17,7 +20,7 @@ def make_domain_scorer(scoring: Any) -> Any:
     """A scorer that passes `sample_domain` on to the estimator, which scikit-learn's own do not.
 
     It needs metadata routing. Target rows whose `y` is None or NaN, or is -1 where that is no class, are not
-    scored.
+    scored. It also scores a fitted search, and an estimator that takes no `sample_domain`.
 
     Parameters
     ----------
@@ -58,9 +61,11 @@ class _DomainScorer:
                 "this scorer got no sample_domain: call sklearn.set_config(enable_metadata_routing=True), "
                 'and pass params={"sample_domain": ...}'
             )
-        y, is_target = values_of(y), np.ravel(sample_domain) < 0
+        while hasattr(estimator, "best_estimator_"):  # a search's own `predict` passes nothing on
+            estimator = estimator.best_estimator_
+        y, is_target = values_of(y), as_numpy(sample_domain).ravel() < 0
         scored = ~(is_target & _is_unlabelled(y, getattr(estimator, "classes_", None)))
-        weights = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)[scored]}
+        weights = {} if sample_weight is None else {"sample_weight": as_numpy(sample_weight)[scored]}
         return self.scorer(_WithDomains(estimator, sample_domain, scored), X, plain(y[scored]), **weights)
 
 
@@ -86,4 +91,13 @@ class _WithDomains:
         found = getattr(self.estimator, name)
         if name not in ("predict", "predict_proba", "decision_function"):
             return found
-        return wraps(found)(lambda X: found(X, sample_domain=self.sample_domain)[self.scored])
+
+        @wraps(found)
+        def predict(X: Data) -> Array:
+            offered = {"sample_domain": self.sample_domain, "allow_source": True}
+            with config_context(enable_metadata_routing=True):
+                taken = get_routing_for_object(self.estimator).consumes(name, list(offered))
+                taken |= offered.keys() & signature(found).parameters.keys()
+                return as_numpy(found(X, **{key: offered[key] for key in taken}))[self.scored]
+
+        return predict
