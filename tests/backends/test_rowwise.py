@@ -13,9 +13,9 @@ from support import assert_close, budget_that_would_do, domains, traced_peak
 from tensors import cuda, home
 
 from kcov._inputs.opening import open_together
+from kcov._operators.device_ops import chosen_device
 from kcov._operators.kernels import Kernel
 from kcov._operators.maps import KernelMap
-from kcov._operators.placement import chosen_device
 from kcov._operators.rowwise import map_rows, sum_rows
 from kcov._runtime import checks
 from kcov._runtime.memory import MemoryEstimate

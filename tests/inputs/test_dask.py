@@ -113,9 +113,9 @@ def test_passes_over_some_of_the_rows_leave_out_the_others():
 
 
 def test_a_worker_can_send_on_a_function_that_its_tasks_are_using():
-    from kcov._inputs.dask_rows import _Shared
+    from kcov._inputs.dask_rows import _Broadcast
 
-    on_first_worker = pickle.loads(pickle.dumps(_Shared({"function": lambda: 7})))
+    on_first_worker = pickle.loads(pickle.dumps(_Broadcast({"function": lambda: 7})))
     on_first_worker.value["cache"] = threading.Lock()  # which no pickle can hold
     on_second_worker = pickle.loads(pickle.dumps(on_first_worker))
     assert {name: call() for name, call in on_second_worker.value.items()} == {"function": 7}

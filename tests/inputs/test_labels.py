@@ -17,7 +17,7 @@ def opened(count, X=None):
 @pytest.fixture(autouse=True)
 def _short_pieces(monkeypatch, request):
     if "million" not in request.node.name:
-        monkeypatch.setattr(labels, "_AT_ONCE", 7)
+        monkeypatch.setattr(labels, "_LABELS_AT_ONCE", 7)
 
 
 @pytest.mark.parametrize(("kind", "text"), [(k, False) for k in COLUMNS] + [(k, True) for k in TEXT_COLUMNS])

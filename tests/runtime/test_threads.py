@@ -12,7 +12,7 @@ from support import domains, run_python
 from threadpoolctl import ThreadpoolController
 
 import kcov
-from kcov._runtime import blas_threads, cores
+from kcov._runtime import threads as kcov_threads
 from kcov._runtime.resources import Job
 
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -129,7 +129,7 @@ def test_blas_starts_no_thread_under_any_of_a_jobs_threads(before):
 def test_another_packages_blas_is_no_limit(tmp_path):
     """scs and cvxopt bundle a serial OpenBLAS. A copy of SciPy's, set to one thread, stands for theirs."""
     bundled = [library.filepath for library in BLAS.lib_controllers if ".libs" in library.filepath]
-    if not bundled or os.name == "nt" or min(*limits(), cores.usable_cores()) == 1:
+    if not bundled or os.name == "nt" or min(*limits(), kcov_threads.usable_cores()) == 1:
         pytest.skip("needs a wheel's OpenBLAS, on several threads")
     copy = shutil.copy(bundled[0], tmp_path / "libopenblas.so")
     run_python(f"""
@@ -144,8 +144,8 @@ with kcov._runtime.resources.Job("1GB") as job:
 
 @pytest.mark.parametrize(("setting", "expected"), [("3", 3), ("2,4", 2), ("", 8), ("0", 8), ("many", 8)])
 def test_without_a_blas_limit_the_environment_decides(setting, expected, monkeypatch):
-    monkeypatch.setattr(blas_threads, "_limits", list)
-    monkeypatch.setattr(blas_threads, "usable_cores", lambda: 8)
+    monkeypatch.setattr(kcov_threads, "_limits", list)
+    monkeypatch.setattr(kcov_threads, "usable_cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     with Job("1GB") as job:
         assert job.threads == expected
@@ -168,11 +168,11 @@ def test_the_default_thread_count_follows_a_cpu_quota(own, files, expected, tmp_
     for name, text in (files | ({"own": own} if own else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(cores, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "_GROUP_MOUNT", tmp_path)
-    monkeypatch.setattr(cores, "_quota", cores._quota.__wrapped__)
+    monkeypatch.setattr(kcov_threads, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(kcov_threads, "_GROUP_MOUNT", tmp_path)
+    monkeypatch.setattr(kcov_threads, "_quota", kcov_threads._quota.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert cores.usable_cores() == expected
+    assert kcov_threads.usable_cores() == expected
     with BLAS.limit(limits=2):
         allowed = min([expected, *limits()])
         with Job("1GB") as default, Job("1GB", 5) as asked:

@@ -10,9 +10,9 @@ from support import aligner, assert_close, budget_that_would_do, traced_peak
 from tensors import cuda, home
 
 import kcov
-from kcov._linalg.sketch import sketched_pairs
 from kcov._runtime import checks
 from kcov._solvers import choice
+from kcov._solvers.sketch import sketched_pairs
 
 ROWS, LANDMARKS, AXES, GAMMA, RHO = 5000, 440, 5, 0.05, 1e-5
 

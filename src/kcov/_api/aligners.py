@@ -17,7 +17,7 @@ from .._typing import Data
 from .covariance import AxesModel
 from .growing import with_batch, with_source
 from .invariant import InvariantKernel
-from .locks import lock_of
+from .model import lock_of
 from .settings import recipe_of, validate_request
 
 FORMAT1_SETTINGS = {"center": False}  # what KWC and KOT did before they had the setting
@@ -25,6 +25,8 @@ FORMAT1_SETTINGS = {"center": False}  # what KWC and KOT did before they had the
 
 @dataclass(eq=False, repr=False)
 class Aligner(AxesModel):
+    """What `KWC` and `KOT` share. Each adds only the name of its formula."""
+
     center: bool | None = field(default=None, kw_only=True)
 
     _aligns = True

@@ -5,16 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from .._methods.alignment import Alignment
+from .._methods.alignment import Alignment, Stream
 from .._methods.fitting import fit_alignment
 from .._methods.formulas import COVARIANCES
 from .._methods.recipe import Recipe
-from .._methods.stream import Stream
 from .._runtime import checks
 from .._typing import Array, Data
 from .growing import with_batch
-from .locks import lock_of
-from .model import Model
+from .model import Model, lock_of
 from .settings import recipe_of, validate_request
 
 

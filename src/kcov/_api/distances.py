@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from .._inputs.opening import open_together
 from .._inputs.rows import Rows
+from .._methods.bures import squared_gaps
 from .._methods.discrepancy import mean_discrepancy
-from .._methods.distances import squared_gaps
 from .._operators.bandwidth import checked_kernel
 from .._operators.kernels import Kernel
 from .._operators.validation import require_two_rows

@@ -5,10 +5,9 @@ from typing import Any
 
 from .._inputs.opening import with_weights
 from .._inputs.rows import Rows, rows_of
-from .._methods.adding import with_domain
-from .._methods.alignment import Alignment
+from .._methods.alignment import Alignment, Part, Stream
+from .._methods.fitting import with_domain
 from .._methods.recipe import Recipe, index_of_name, plain_name
-from .._methods.stream import Part, Stream
 from .._methods.streaming import fed
 from .._runtime import checks
 from .._solvers.choice import chosen_solver
@@ -18,6 +17,7 @@ from .settings import validate_request
 
 
 def with_batch(model: Any, recipe: Recipe, X: Data, domain: object, weights: Data | None) -> Stream:
+    """The model's stream, or a new one, with a batch added to one domain."""
     if model.solver == "exact":
         raise ValueError('partial_fit needs the landmark solver, but solver is "exact"')
     if model._state is None:
@@ -42,6 +42,7 @@ def with_batch(model: Any, recipe: Recipe, X: Data, domain: object, weights: Dat
 
 
 def resumed(state: Alignment | Stream) -> Stream:
+    """The stream from which a fitted state can go on. Raises if it has kept no sums."""
     if isinstance(state, Stream):
         return state
     if state.stream is not None and len(state.stream.parts) == len(state.domains):
@@ -58,6 +59,7 @@ def resumed(state: Alignment | Stream) -> Stream:
 
 
 def with_source(model: Any, X: Data, name: object, weights: Data | None) -> Alignment:
+    """The model's alignment with one more source."""
     fitted, name = model._fitted, plain_name(name, "name")
     if fitted.recipe is None:
         raise ValueError("this model is from format 1, which lacks what add_domain needs: refit it")

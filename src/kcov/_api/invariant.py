@@ -12,7 +12,7 @@ from .._inputs.labels import read_groups
 from .._inputs.rows import Layout, Rows, rows_of
 from .._inputs.tensors import blank, delivered
 from .._io.files import for_pickle, from_pickle
-from .._methods.alignment import Alignment, Domain
+from .._methods.alignment import AlignedDomain, Alignment
 from .._methods.formulas import untruncated_kwc
 from .._methods.recipe import index_of_name, plain_name
 from .._operators.copies import snapshot
@@ -24,9 +24,9 @@ from .._runtime import checks, planner
 from .._runtime.errors import BudgetError
 from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
-from .._solvers.stored import StoredCovariance
+from .._solvers.exact import StoredCovariance
 from .._typing import Array, Data
-from .portable import portable_settings
+from .model import portable_settings
 from .settings import job_for
 
 LARGEST_BLOCK = 8 * 10**9  # bytes, unless max_memory is more
@@ -55,7 +55,7 @@ class InvariantKernel:
     References
     ----------
     Zhang, Wang, Huang and Nehorai, "Aligning Infinite-Dimensional Covariance Matrices in Reproducing Kernel
-    Hilbert Spaces for Domain Adaptation", CVPR 2018.
+    Hilbert Spaces for AlignedDomain Adaptation", CVPR 2018.
 
     Examples
     --------
@@ -143,7 +143,7 @@ class InvariantKernel:
             )
         return copy.copy(self._idle_job)
 
-    def _untruncated(self, job: Job, source: Domain) -> KernelMap:
+    def _untruncated(self, job: Job, source: AlignedDomain) -> KernelMap:
         fitted = self._fitted
         if source.mean is None:
             if source.untruncated is None and any(
@@ -162,7 +162,7 @@ class InvariantKernel:
         return untruncated_kwc(_stored(source, job), _stored(fitted.target, job), fitted.rho).base
 
     def _coordinates(
-        self, map_of: Callable[[Domain], KernelMap], beside: int, job: Job
+        self, map_of: Callable[[AlignedDomain], KernelMap], beside: int, job: Job
     ) -> tuple[Array, MemoryEstimate]:
         """The source's coordinates, (rows, columns), and their memory with that of `beside` more rows."""
         out, size = np.empty((0, 1)), MemoryEstimate()
@@ -188,7 +188,7 @@ class InvariantKernel:
         return out, size
 
     def _products(
-        self, map_of: Callable[[Domain], KernelMap], target_map: KernelMap | None, job: Job
+        self, map_of: Callable[[AlignedDomain], KernelMap], target_map: KernelMap | None, job: Job
     ) -> Array:
         right, size = self._coordinates(map_of, 0 if target_map is None else self._target.count, job)
         with job.holding(size):
@@ -212,7 +212,7 @@ class InvariantKernel:
         return delivered(block, self._device_name)
 
 
-def _stored(domain: Domain, job: Job) -> StoredCovariance:
+def _stored(domain: AlignedDomain, job: Job) -> StoredCovariance:
     assert domain.mean is not None
     return StoredCovariance(domain.support.converted(domain.map.kernel.in_double()), domain.mean, job)
 

@@ -1,16 +1,20 @@
 """What all models share: their settings, and holding, saving and pickling their fitted state."""
 
+import copy
 import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from importlib import import_module
+from threading import Lock, RLock
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from weakref import WeakValueDictionary
 
+from .._inputs import foreign
 from .._inputs.rows import Rows
 from .._io.codec import Fitted
 from .._io.files import for_pickle, from_pickle, write_model
-from .._methods.stream import Stream
+from .._methods.alignment import Stream
 from .._methods.streaming import solved
 from .._operators.maps import KernelMap
 from .._operators.outputs import apply_map
@@ -18,11 +22,42 @@ from .._runtime import checks
 from .._runtime.errors import NotFittedError
 from .._runtime.resources import Job
 from .._typing import Data, KernelFunction, Progress
-from .locks import lock_of
-from .portable import KeepsDeviceInCopies, portable_settings
 from .settings import DEFAULT_MEMORY, SETTINGS_DOC, job_for, with_settings
 
 State = TypeVar("State", bound=Fitted)
+# One lock for each model, kept outside it so that copies and pickles need not know of it.
+_in_use = WeakValueDictionary[int, Any]()
+_guard = Lock()
+
+
+def portable_settings(values: dict[str, Any], fitted: bool) -> dict[str, Any]:
+    """A model's attributes for a pickle that opens without PyTorch or a GPU: no tensor and no device.
+
+    An unfitted model keeps its device's name, as it may go to a worker.
+    """
+    changes: dict[str, Any] = {
+        name: foreign.as_numpy(value) for name, value in values.items() if foreign.is_tensor(value)
+    }
+    if values.get("device") is not None:
+        changes["device"] = None if fitted else str(values["device"])
+    return values | changes
+
+
+class KeepsDeviceInCopies:
+    """A mixin that keeps a copy's device, which `copy` would lose by going through the pickled state."""
+
+    device: Any
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin: Any = memo.setdefault(id(self), object.__new__(type(self)))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        twin.device = self.device
+        return twin
 
 
 class Savable(Generic[State]):
@@ -101,6 +136,8 @@ class Savable(Generic[State]):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Model(KeepsDeviceInCopies, Savable[State]):
+    """The base of the models with a kernel: their settings, and the jobs that these describe."""
+
     kernel: str | KernelFunction = "rbf"
     gamma: float | None = None
     degree: int = 3
@@ -202,3 +239,9 @@ class Model(KeepsDeviceInCopies, Savable[State]):
 
         columns = columns or [f"{type(self).__name__.lower()}{column}" for column in range(values.shape[1])]
         return as_frame(values, self._output, columns, rows.index)
+
+
+def lock_of(model: object) -> Any:
+    """The re-entrant lock for calls that read the model's state and then replace it."""
+    with _guard:
+        return _in_use.setdefault(id(model), RLock())

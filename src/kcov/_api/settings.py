@@ -13,7 +13,7 @@ from .._methods.offsets import centres_by_default
 from .._methods.recipe import Recipe
 from .._operators.bandwidth import checked_kernel
 from .._operators.copies import snapshot
-from .._operators.placement import chosen_device
+from .._operators.device_ops import chosen_device
 from .._runtime import checks
 from .._runtime.resources import Job
 from .._solvers.choice import chosen_solver

@@ -5,28 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import Block, Operand, dense_operand, sparse_operand
-from .._core import TileSums as PanelSums
+from .. import _core
+from .._linalg.lapack import multiply_by_upper
 from .._linalg.moments import RunningSums
 from .._typing import Array, Chunk
-from .protocol import Formula, KernelSums
-from .tile_sums import TileSums, rows_per_step
+from .protocol import Block, Formula, KernelSums, Operand
+
+_MOMENT_STEP_COST = 3 * 10**9  # multiplications between two returns to Python, so that Ctrl-C is prompt
 
 
 class CpuOperand:
     def __init__(self, formula: Formula, rows: Chunk) -> None:
         self.count, self.dtype = rows.shape[0], rows.dtype
         if isinstance(rows, np.ndarray):
-            self.core = dense_operand((*formula,), rows)
+            self.core = _core.dense_operand((*formula,), rows)
             self.cost = 16 + rows.shape[1] * {"chi2": 16, "laplacian": 3}.get(str(formula.function), 1)
         else:
             rows.sort_indices()
             indices = rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64, copy=False)
-            self.core = sparse_operand((*formula,), rows.data, *indices, rows.shape[1])
+            self.core = _core.sparse_operand((*formula,), rows.data, *indices, rows.shape[1])
             self.cost = 32 + 2 * rows.nnz // self.count
 
     def block(self, start: int, stop: int) -> "_CpuBlock":
-        return _CpuBlock(Block(self.core, start, stop))
+        return _CpuBlock(_core.Block(self.core, start, stop))
 
     def sums(self, whitening: Array | None, tile_rows: int) -> KernelSums:
         block = self.block(0, self.count)
@@ -36,7 +37,7 @@ class CpuOperand:
 
 
 class _CpuBlock(NamedTuple):
-    core: Block
+    core: _core.Block
 
     def fill(self, right: CpuOperand, start: int, out: Array) -> None:
         self.core.fill(right.core, start, out)
@@ -64,9 +65,9 @@ class _CpuBlock(NamedTuple):
 class _FusedSums(RunningSums):
     """Running moments that the core sums without writing a tile. (operand, first row) stands for one."""
 
-    def __init__(self, landmarks: CpuOperand, block: Block) -> None:
+    def __init__(self, landmarks: CpuOperand, block: _core.Block) -> None:
         super().__init__(landmarks.count)
-        self._block, self._step = block, rows_per_step(landmarks)
+        self._block, self._step = block, _summed_at_once(landmarks)
 
     def add(self, rows: CpuOperand, weights: Array) -> Iterator[int]:
         for first in range(0, rows.count, self._step):
@@ -74,14 +75,36 @@ class _FusedSums(RunningSums):
             self.add_tile((rows.core, first), part)
             yield len(part)
 
-    def _begin(self, tile: tuple[Operand, int], weights: Array, weight: float) -> None:
+    def _begin(self, tile: tuple[_core.Operand, int], weights: Array, weight: float) -> None:
         total = np.zeros((len(self._first), 1), weights.dtype)
         self._block.add_product(*tile, weights[:, None], total)
         self._origin = total[:, 0] / weight
-        self._run = PanelSums(self._block, self._origin.view(np.uint8))
+        self._run = _core.TileSums(self._block, self._origin.view(np.uint8))
 
-    def _add(self, tile: tuple[Operand, int], weights: Array) -> None:
+    def _add(self, tile: tuple[_core.Operand, int], weights: Array) -> None:
         self._run.add(*tile, np.sqrt(weights))
 
     def _flush(self) -> None:
         self._run.drain(self._first, self._second)
+
+
+def _summed_at_once(landmarks: Operand) -> int:
+    return 96 * max(1, _MOMENT_STEP_COST // (96 * landmarks.count * (landmarks.cost + landmarks.count)))
+
+
+class TileSums(RunningSums):
+    """Running moments of tiles that are written out, for any back end on the host."""
+
+    def __init__(self, landmarks: Operand, block: Block, whitening: Array | None, tile_rows: int) -> None:
+        super().__init__(landmarks.count)
+        self._block, self._whitening = block, whitening
+        self._tile = np.empty((min(tile_rows, _summed_at_once(landmarks)), landmarks.count), landmarks.dtype)
+
+    def add(self, rows: Operand, weights: Array) -> Iterator[int]:
+        for first in range(0, rows.count, len(self._tile)):
+            tile = self._tile[: rows.count - first]
+            self._block.fill(rows, first, tile)
+            if self._whitening is not None:
+                multiply_by_upper(tile, self._whitening)
+            self.add_tile(tile, weights[first : first + len(tile)].astype(tile.dtype))
+            yield len(tile)

@@ -11,12 +11,12 @@ import torch
 
 from .._linalg.moments import SINGLE_RUN, Moments
 from .._linalg.symmetric import make_symmetric
-from .._runtime.device import Device
+from .._runtime.resources import Device
 from .._typing import Array, Data, Tensor
 from .protocol import Formula
 
 _CDIST_VALUES = 2**23  # on ROCm, `torch.cdist` fails or is silently wrong from 2**24 outputs
-_CANCELLED = {torch.float64: 2.0**-16, torch.float32: 2.0**-9}  # as in the core's vector.c
+_NEAR_SHARE = {torch.float64: 2.0**-16, torch.float32: 2.0**-9}  # as in the core's vector.c
 
 
 class TorchOperand:
@@ -42,8 +42,8 @@ class TorchOperand:
             return lengths.mul_(gamma).add_(coef0).pow_(degree)
         return lengths if name in ("linear", "cosine") else lengths.fill_(1)
 
-    def sums(self, whitening: Array | None, tile_rows: int) -> "_KernelSums":
-        return _KernelSums(self, whitening, tile_rows)
+    def sums(self, whitening: Array | None, tile_rows: int) -> "_LandmarkSums":
+        return _LandmarkSums(self, whitening, tile_rows)
 
 
 class _TorchBlock(NamedTuple):
@@ -60,7 +60,7 @@ class _TorchBlock(NamedTuple):
         if name == "exponential":
             squares = (right.terms[part, None] + self.left.terms[self.part]).addmm_(a, b.T, alpha=-2)
             # The root magnifies what cancels, so rows with a near neighbour sum their differences instead.
-            near = squares.amin(1) < 2 * _CANCELLED[a.dtype] * right.terms[part]
+            near = squares.amin(1) < 2 * _NEAR_SHARE[a.dtype] * right.terms[part]
             squares[near] = _distances("rbf", a[near], b)
             exponent = squares.sqrt_().mul_(-gamma)
         elif self.left.expands:  # -gamma |a - b|^2 = -gamma |a|^2 - gamma |b|^2 + 2 gamma ab
@@ -164,7 +164,7 @@ class TensorSums:
         return Moments(self._weight, self._device.get(shift + self._origin), covariance)
 
 
-class _KernelSums(TensorSums):
+class _LandmarkSums(TensorSums):
     def __init__(self, landmarks: TorchOperand, whitening: Array | None, tile_rows: int) -> None:
         super().__init__(landmarks.count, landmarks.device)
         self._block, self._tile_rows = landmarks.block(0, landmarks.count), min(tile_rows, SINGLE_RUN)

@@ -24,7 +24,7 @@ _SHARED_BYTES = 2**22
 
 
 @dataclass(frozen=True)
-class _Part:
+class _BlockContext:
     """What a task needs to know to treat its block as rows."""
 
     name: str
@@ -68,9 +68,9 @@ class DaskRows(Rows):
     def is_remote(self) -> bool:
         return True
 
-    def _part(self, budget: int) -> _Part:
+    def _part(self, budget: int) -> _BlockContext:
         name = self.part_of or self.name
-        return _Part(name, self.layout, self.single, budget, self.translation, self.step)
+        return _BlockContext(name, self.layout, self.single, budget, self.translation, self.step)
 
     def _blocks(self) -> Iterator[tuple[Any, "_Opaque", int]]:
         """Each delayed block that has selected rows, with its `_Stretch` and the number of those rows."""
@@ -104,7 +104,7 @@ class DaskRows(Rows):
         return replace(Rows(**values), data=BlockReader(self.data, self.name))
 
     def reduce(self, summarise: Callable[[Rows, Job], Result], job: Job) -> Result:
-        shared = dask.delayed(_Shared((self._part(job.budget), summarise)), traverse=False)
+        shared = dask.delayed(_Broadcast((self._part(job.budget), summarise)), traverse=False)
         level = [dask.delayed(_summarise)(shared, block, stretch) for block, stretch, _ in self._blocks()]
         while len(level) > 1:
             level = [dask.delayed(_add)(level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
@@ -114,7 +114,7 @@ class DaskRows(Rows):
         return result
 
     def map(self, transform: Callable[[Rows, Job], Array], columns: int, job: Job) -> Data:
-        shared = dask.delayed(_Shared((self._part(job.budget), transform)), traverse=False)
+        shared = dask.delayed(_Broadcast((self._part(job.budget), transform)), traverse=False)
         meta = np.empty((0, 0), self.result_dtype)
         blocks = [
             da.from_delayed(dask.delayed(_transform)(shared, block, stretch), (count, columns), meta=meta)
@@ -127,7 +127,9 @@ class DaskRows(Rows):
             rows._delayed_chunk() if isinstance(rows, DaskRows) else _Opaque(rows.read(0, rows.count))
             for rows in samples
         ]
-        parts = [(_Part(rows.name, rows.layout, rows.single, job.budget), rows.weights) for rows in samples]
+        parts = [
+            (_BlockContext(rows.name, rows.layout, rows.single, job.budget), rows.weights) for rows in samples
+        ]
         return _unwrap(dask.delayed(_call)(_Opaque((function, parts)), pieces).compute())
 
 
@@ -214,7 +216,7 @@ class _Opaque:
         self.value = value
 
 
-class _Shared(_Opaque):
+class _Broadcast(_Opaque):
     """A value that every task of a pass uses, which a worker sends on as the bytes that it came in.
 
     Tasks fill the value's caches. Pickling it meanwhile can fail, and Dask then waits for ever.
@@ -224,12 +226,12 @@ class _Shared(_Opaque):
         super().__init__(value)
         self._pickled = pickled
 
-    def __reduce__(self) -> tuple[Callable[[bytes], "_Shared"], tuple[bytes]]:
+    def __reduce__(self) -> tuple[Callable[[bytes], "_Broadcast"], tuple[bytes]]:
         return _received, (self._pickled or cloudpickle.dumps(self.value),)
 
 
-def _received(pickled: bytes) -> _Shared:
-    return _Shared(cloudpickle.loads(pickled), pickled)
+def _received(pickled: bytes) -> _Broadcast:
+    return _Broadcast(cloudpickle.loads(pickled), pickled)
 
 
 def _unwrap(result: Any) -> Any:
@@ -254,7 +256,7 @@ def _join(pieces: list[Any]) -> Chunk:
     return _first_failure(pieces) or chunks.concatenate(pieces)
 
 
-def _summarise(shared: _Shared, block: Data, stretch: _Opaque) -> Any:
+def _summarise(shared: _Broadcast, block: Data, stretch: _Opaque) -> Any:
     part, summarise = shared.value
     try:
         with part.job() as job:
@@ -267,7 +269,7 @@ def _add(results: list[Any]) -> Any:
     return _first_failure(results) or reduce(add, results)
 
 
-def _transform(shared: _Shared, block: Data, stretch: _Opaque) -> Array:
+def _transform(shared: _Broadcast, block: Data, stretch: _Opaque) -> Array:
     part, transform = shared.value
     with part.job() as job:
         return transform(part.rows(block, stretch.value), job)

@@ -24,6 +24,8 @@ _NAN_FILL = (
 
 
 class FrameReader(ColumnsReader):
+    """A reader of a pandas, Polars or Arrow frame, through Narwhals."""
+
     in_memory = True
 
     def __init__(self, frame: Any, names: tuple[Any, ...], name: str) -> None:

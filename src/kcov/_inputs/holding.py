@@ -38,6 +38,7 @@ class Held:
 
 
 def unwrap(data: Data, name: str) -> Held:
+    """The values and names in a container. No cell is converted or checked yet."""
     if isinstance(data, Held):
         return data
     if isinstance(data, np.ndarray | list | tuple | range) or chunks.is_sparse(data):
@@ -71,7 +72,7 @@ def unwrap(data: Data, name: str) -> Held:
 
 
 def _cells(data: Data, name: str) -> Data:
-    """The `X` of an AnnData or of its `raw`. A view's is a copy: what it views is private."""
+    """The `X` of an AnnData or of its `raw`. A view gives a copy, as AnnData hides its parent."""
     if getattr(data, "is_view", False) and data.isbacked and data.n_obs * data.n_vars > _LARGEST_BACKED_VIEW:
         raise ValueError(
             f"{name} is a view of a backed AnnData with over {_LARGEST_BACKED_VIEW:,} cells, which cannot be "

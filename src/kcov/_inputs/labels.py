@@ -13,7 +13,7 @@ from . import chunks, foreign
 from .rows import Rows
 
 MOST_GROUPS = 1000
-_AT_ONCE = 2**13  # a million text labels as one array would take hundreds of megabytes
+_LABELS_AT_ONCE = 2**13  # a million text labels as one array would take hundreds of megabytes
 
 
 def read_classes(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
@@ -54,8 +54,8 @@ def _factorized(y: Data, rows: Rows, name: str) -> tuple[Array, Array]:
     except TypeError as error:
         raise ValueError(f"{name} mixes labels of different kinds: {_kinds(values)}") from error
     ranks = np.argsort(order)
-    for start in range(0, rows.count, _AT_ONCE):
-        labels[start : start + _AT_ONCE] = ranks[labels[start : start + _AT_ONCE]]
+    for start in range(0, rows.count, _LABELS_AT_ONCE):
+        labels[start : start + _LABELS_AT_ONCE] = ranks[labels[start : start + _LABELS_AT_ONCE]]
     names = np.fromiter(values, np.result_type(*dtypes or [float]), len(values))[order]
     is_listed_text = isinstance(y, list | tuple) and all(isinstance(value, str) for value in values)
     return names.astype(str) if is_listed_text else names, labels
@@ -144,7 +144,7 @@ def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Ar
     """Each stretch of rows as a slice, with its distinct labels and each row's index among them."""
     y = paired(y, rows, name)
     stored = (foreign.stored_chunk(y) or (1,))[0]
-    step = stored * max(1, _AT_ONCE // stored)
+    step = stored * max(1, _LABELS_AT_ONCE // stored)
     for start in range(0, rows.count, step):
         piece = _piece(foreign.sliced(y, start, start + step))
         if piece.shape[1:] not in ((), (1,)):

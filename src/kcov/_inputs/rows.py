@@ -10,17 +10,18 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 import scipy.sparse as sp
 
+from .._runtime.records import stored_as
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data, Result
 from . import chunks, tensors
-from .bands import Bands, fitted_bands
-from .readers import Reader
+from .readers import Bands, Reader, fitted_bands
 
-_AT_ONCE = 4096  # weights or row lengths
+_TALLIED_AT_ONCE = 4096  # weights or row lengths
 _SEARCHED_AT_ONCE = 2**17  # numbers
 _BAND_ENTRY = 40  # bytes for a stored number while a sparse band is gathered
 
 
+@stored_as("Layout")
 @dataclass(frozen=True)
 class Layout:
     """The columns and storage that a fit saw, which later rows are converted to or must match."""
@@ -56,6 +57,8 @@ class Step(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Rows:
+    """One opened argument. `read` gives any stretch of it as checked floats, whatever its container."""
+
     data: Data  # a NumPy, CSR or Dask array, a `Reader`, or a list of samples
     name: str
     layout: Layout
@@ -144,8 +147,8 @@ class Rows:
         starts, tally = self._starts, Counter[int]()
         assert starts is not None
         assert self.selection is not None
-        for first in range(0, self.count, _AT_ONCE):
-            positions = self.selection[first : first + _AT_ONCE]
+        for first in range(0, self.count, _TALLIED_AT_ONCE):
+            positions = self.selection[first : first + _TALLIED_AT_ONCE]
             tally.update((starts[positions + 1] - starts[positions]).tolist())
         lengths = sorted(tally, reverse=True)
         return np.array(lengths, np.int64), np.array([tally[length] for length in lengths], np.int64)
@@ -289,8 +292,8 @@ class Rows:
         if self.weights is None:
             return np.minimum(marks.astype(np.intp), self.count - 1)
         indices, passed = np.zeros(size, np.intp), 0.0
-        for start in range(0, self.count, _AT_ONCE):
-            ends = passed + np.cumsum(self.weights[start : start + _AT_ONCE])
+        for start in range(0, self.count, _TALLIED_AT_ONCE):
+            ends = passed + np.cumsum(self.weights[start : start + _TALLIED_AT_ONCE])
             indices += np.searchsorted(ends, marks, side="right")
             passed = ends[-1]
         return np.minimum(indices, self.count - 1)

@@ -19,7 +19,7 @@ def sparse_rows(matrix: Data, name: str) -> Chunk | Reader:
     if matrix.format != "csc" or matrix.nnz <= _AT_ONCE:
         return chunks.checked_csr(matrix, name)
     chunks.require_valid(matrix, name)
-    return _ColumnsInMemory(matrix)
+    return _CscInMemory(matrix)
 
 
 def sparse_frame_rows(frame: Data, dtype: np.dtype[Any]) -> Chunk:
@@ -31,7 +31,7 @@ def sparse_frame_rows(frame: Data, dtype: np.dtype[Any]) -> Chunk:
 
 def stored_sparse_rows(dataset: Data, name: str) -> Reader:
     """A reader of AnnData's CSR or CSC dataset, which is three arrays in a file."""
-    return (_StoredRows if dataset.format == "csr" else _StoredColumns)(_File(dataset, name))
+    return (_StoredCsr if dataset.format == "csr" else _StoredCsc)(_File(dataset, name))
 
 
 class _File:
@@ -57,7 +57,7 @@ class _File:
             raise ValueError(f"{self.name} is a malformed {self.format.upper()} matrix: its file is damaged")
 
 
-class _StoredRows(Reader):
+class _StoredCsr(Reader):
     def __init__(self, file: _File) -> None:
         self.file, self.shape, self.dtype, self.starts = file, file.shape, file.dtype, file.starts
 
@@ -67,7 +67,7 @@ class _StoredRows(Reader):
         return sp.csr_array((values, indices, starts - starts[0]), shape=(len(starts) - 1, self.shape[1]))
 
 
-class _Columns(Reader):
+class _CscReader(Reader):
     """A reader of a CSC matrix, in which finding any row takes a scan of all the entries."""
 
     overhead = 64 * _AT_ONCE
@@ -81,7 +81,7 @@ class _Columns(Reader):
         np.cumsum(starts, out=starts)
 
 
-class _ColumnsInMemory(_Columns):
+class _CscInMemory(_CscReader):
     def __init__(self, matrix: Data) -> None:
         pieces = np.array_split(matrix.indices[: matrix.nnz], 1 + matrix.nnz // _AT_ONCE)
         super().__init__(matrix, matrix.nnz, pieces)
@@ -93,7 +93,7 @@ class _ColumnsInMemory(_Columns):
         return sp.csr_array(self.matrix[positions, :])
 
 
-class _StoredColumns(_Columns):
+class _StoredCsc(_CscReader):
     def __init__(self, file: _File) -> None:
         self._file, self._entries = file, int(file.starts[-1])
         super().__init__(file, self._entries, (rows for _, rows in self._scan()))

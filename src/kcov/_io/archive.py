@@ -1,4 +1,4 @@
-"""An .npz file of plain arrays and one JSON header, written atomically and read without trust."""
+"""An .npz file of plain arrays and one JSON header, written atomically and checked as it is read."""
 
 import json
 import math
@@ -24,7 +24,7 @@ class KernelArgumentError(ValueError):
     """The file is valid, but `load` was given the wrong `kernel`."""
 
 
-class Writer:
+class ArchiveWriter:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
 
@@ -79,7 +79,7 @@ class Writer:
             draft.unlink(missing_ok=True)
 
 
-class Reader:
+class ArchiveReader:
     def __init__(self, file: BinaryIO, function: KernelFunction | None) -> None:
         self._zip, self._function = zipfile.ZipFile(file), function
         self._allowance = _MOST_EXPANSION * os.fstat(file.fileno()).st_size
@@ -104,7 +104,7 @@ class Reader:
         return json.loads(self.array("header").tobytes())
 
     def get(self, entry: Any) -> Any:
-        """The value that an entry of the header stands for: the inverse of `Writer.put`."""
+        """The value that an entry of the header stands for: the inverse of `ArchiveWriter.put`."""
         match entry:
             case list():
                 return [self.get(item) for item in entry]

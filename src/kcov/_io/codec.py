@@ -11,8 +11,8 @@ from functools import cache
 from types import UnionType
 from typing import Any, Protocol, Union, cast, get_args, get_origin, get_type_hints
 
+from .._runtime.records import CLASSES, TAGS
 from .._solvers.request import Setup
-from .tags import CLASSES, TAGS
 
 FORMAT_VERSION = 5
 

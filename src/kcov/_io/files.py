@@ -7,13 +7,13 @@ from typing import Any
 
 from .._runtime import checks
 from .._typing import KernelFunction
-from .archive import KernelArgumentError, Reader, Writer
+from .archive import ArchiveReader, ArchiveWriter, KernelArgumentError
 from .codec import FORMAT_VERSION, Fitted, decode, encode
-from .validation import verify
+from .verifying import verify
 
 
 def write_model(path: str | os.PathLike[str], name: str, settings: dict[str, Any], state: Fitted) -> None:
-    writer = Writer()
+    writer = ArchiveWriter()
     plain = {key: writer.put(f"settings.{key}", value) for key, value in settings.items()}
     writer.write(path, FORMAT_VERSION, {"class": name, "settings": plain, "state": encode(state, writer.put)})
 
@@ -24,7 +24,7 @@ def read_model(
     """The model in a file: ``class_of(name)._restored(settings, state)``, once the state is verified."""
     with open(path, "rb") as file:
         try:
-            reader = Reader(file, function)
+            reader = ArchiveReader(file, function)
             version = checks.whole_number(reader.array("kcov_format")[()], "the format version")
             if version <= FORMAT_VERSION:
                 header = reader.header()

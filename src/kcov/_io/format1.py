@@ -8,9 +8,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from .._inputs.rows import Layout
-from .._methods.alignment import Alignment, Domain
+from .._methods.alignment import AlignedDomain, Alignment
 from .._operators.kernels import Batch, Kernel
-from .._operators.maps import KernelMap, Term
+from .._operators.maps import KernelMap, KernelTerm
 from .._solvers.request import Setup
 from . import format3
 
@@ -34,7 +34,7 @@ _MODULES = {
 _RUNG = "source_mean", "source_map", "stretch", "weights", "intercepts"
 
 
-class _Record(SimpleNamespace):
+class _OldObject(SimpleNamespace):
     """Receives the attributes of a private class of that release."""
 
     def __init__(self, *arguments: Any, **attributes: Any) -> None:
@@ -44,7 +44,7 @@ class _Record(SimpleNamespace):
 class _StandIn(Loader):
     def exec_module(self, module: ModuleType) -> None:
         for name in _MODULES[module.__name__.removeprefix("kcov.")].split():
-            setattr(module, name, getattr(sys.modules["kcov"], name, _Record))
+            setattr(module, name, getattr(sys.modules["kcov"], name, _OldObject))
 
 
 def old_module(name: str) -> ModuleSpec | None:
@@ -57,11 +57,11 @@ def from_file(header: dict[str, Any], landmarks: Any, get: Callable[[Any], Any])
         return {key: get(entry) for key, entry in entries.items()}
 
     kernel = header["kernel"] | {"function": header["kernel"]["function"] or {"callable": None}}
-    support = _Record(_Record(**read(kernel)), get(header["support"]))
-    fitted = _Record(
-        layout=_Record(**read(header["layout"])),
+    support = _OldObject(_OldObject(**read(kernel)), get(header["support"]))
+    fitted = _OldObject(
+        layout=_OldObject(**read(header["layout"])),
         solver=header["solver"],
-        maps={name: _Record(support=support, **read(entries)) for name, entries in header["maps"].items()},
+        maps={name: _OldObject(support=support, **read(entries)) for name, entries in header["maps"].items()},
         numbers=header["numbers"],
         arrays=read(header["arrays"]),
         given_landmarks=None if isinstance(landmarks, int) else landmarks,
@@ -78,34 +78,39 @@ def from_record(old: Any) -> Any:
 
     def migrated(name: str) -> KernelMap:
         coefficients = old.maps[name].coefficients
-        terms = [Term(first, coefficients[:edge])]
+        terms = [KernelTerm(first, coefficients[:edge])]
         if len(coefficients) > edge:
-            terms.append(Term(Batch(kernel, joined.rows[edge:]), coefficients[edge:]))
+            terms.append(KernelTerm(Batch(kernel, joined.rows[edge:]), coefficients[edge:]))
         return KernelMap(tuple(terms), old.maps[name].offset)
 
     setup = Setup(Layout(**vars(old.layout)), kernel, old.solver, old.given_landmarks)
     translation = arrays.get("source_translation")
     if "classes" in arrays:
         indices = range(sum(key.endswith(".weights") for key in arrays))
-        rungs = tuple(_Record(**{part: arrays[f"rung{index}.{part}"] for part in _RUNG}) for index in indices)
-        members = (_Record(scoring=migrated("target"), view=None, rungs=rungs, factor=numbers["slope"]),)
+        rungs = tuple(
+            _OldObject(**{part: arrays[f"rung{index}.{part}"] for part in _RUNG}) for index in indices
+        )
+        members = (_OldObject(scoring=migrated("target"), view=None, rungs=rungs, factor=numbers["slope"]),)
         return format3.classifier(
             setup=setup,
             classes=arrays["classes"],
-            source=_Record(members=members, bias=arrays["source_bias"]),
-            target=_Record(members=members, bias=arrays["target_bias"]),
+            source=_OldObject(members=members, bias=arrays["source_bias"]),
+            target=_OldObject(members=members, bias=arrays["target_bias"]),
             adapted=bool(rungs) or translation is not None,
             target_mix=arrays["target_mix"],
             shift_pvalue=numbers["shift_pvalue"],
             shift_ratios=arrays["shift_ratios"],
             translation=translation,
         )
-    domains = [Domain("target", migrated("target"), numbers["captured_target"], arrays["target_mean"])]
+    domains = [AlignedDomain("target", migrated("target"), numbers["captured_target"], arrays["target_mean"])]
     if "source" in old.maps:
         whole = migrated("untruncated") if "untruncated" in old.maps else None
         shares = arrays.get("source_shares")
         domains.insert(
-            0, Domain("source", migrated("source"), numbers["captured_source"], shares, translation, whole)
+            0,
+            AlignedDomain(
+                "source", migrated("source"), numbers["captured_source"], shares, translation, whole
+            ),
         )
     return Alignment(setup, tuple(domains), arrays["eigenvalues"], numbers["rho"], numbers.get("noise", 0.0))
 

@@ -12,8 +12,8 @@ from .._adapting.report import Diagnostics
 from .._columns.steps import Affine, Interpolation, Steps, Winsorise
 from .._ridge.function import Function, NearestRows, Term
 from .._ridge.heads import Discriminant, Largest, Linear, MultiScale, NeighbourMean
+from .._runtime.records import CLASSES
 from .._typing import Array
-from .tags import CLASSES
 
 # The constants that those releases predicted with.
 _OUTLIER = 20  # widths of a column's trimmed range, beyond which a cell was winsorised

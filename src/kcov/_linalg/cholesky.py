@@ -6,14 +6,14 @@ from scipy.linalg import lapack
 from .._runtime.resources import Job
 from .._typing import Array
 
-_BLOCK = 384
-_AT_ONCE = 1200  # rows, up to which one call of LAPACK is the faster
+_PANEL_ROWS = 384
+_ONE_CALL_ROWS = 1200  # rows, up to which one call of LAPACK is the faster
 
 
 def cholesky_in_place(matrix: Array, job: Job) -> Array:
     """The C-ordered symmetric matrix, with its lower triangle replaced by L such that L L' was the matrix."""
     count = len(matrix)
-    size = count if count <= _AT_ONCE else _BLOCK
+    size = count if count <= _ONE_CALL_ROWS else _PANEL_ROWS
     for start in range(0, count, size):
         stop = min(count, start + size)
         panel, done = matrix[start:, start:stop], matrix[start:, :start]

@@ -18,7 +18,7 @@ from .._typing import Array
 from .lapack import all_pairs, top_pairs
 from .symmetric import EPSILON
 
-_THREAD_COST = 2 * 10**6  # multiplications that repay waking a thread
+_SPLIT_COST = 2 * 10**6  # multiplications that repay waking a thread
 _EXACT_PASSES = 3  # at most, to refine the eigenpairs of a coarse operator
 
 
@@ -30,6 +30,8 @@ class Eigenpairs(NamedTuple):
 
 @dataclass(frozen=True)
 class Krylov:
+    """A symmetric operator on vectors of `length`, and the sizes of an iteration on it."""
+
     operator: Callable[[Array], Array]
     length: int
     block: int
@@ -155,7 +157,7 @@ class _Basis:
     def _by_columns(self, work: Callable[[slice], Any], cost: int) -> list[Any]:
         """The results for equal parts of the columns, each of which takes `cost` multiplications."""
         length, job = self._plan.length, self._plan.job
-        parts = max(1, min(job.threads, length * cost // _THREAD_COST))
+        parts = max(1, min(job.threads, length * cost // _SPLIT_COST))
         return job.map(work, [slice(i * length // parts, (i + 1) * length // parts) for i in range(parts)])
 
     def _multiply(self, weights: Array, rows: Array, out: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.records import stored_as
 from .._typing import Array
 from .lapack import add_second_moment
 from .symmetric import make_symmetric
@@ -12,8 +13,11 @@ from .symmetric import make_symmetric
 SINGLE_RUN = 8192  # rows summed in float32 before the sum moves to float64
 
 
+@stored_as("Moments")
 @dataclass(frozen=True, eq=False)
 class Moments:
+    """The total weight, mean and covariance of some rows. Adding two pools their rows."""
+
     weight: float
     mean: Array
     covariance: Array

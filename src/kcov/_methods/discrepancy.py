@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from .._inputs import chunks
 from .._inputs.rows import Rows, rows_of
 from .._operators.copies import gather
 from .._operators.gram import Gram
@@ -15,13 +16,13 @@ from .._runtime import planner
 from .._runtime.errors import warn
 from .._runtime.memory import in_turn, together
 from .._runtime.resources import Job
-from .._typing import Array
-from .distances import require_room
+from .._typing import Array, Chunk
+from .bures import require_room
 from .series import Series, dependence_lags, independent_blocks, looks_sorted
-from .units import remove_units
 
 _PERMUTATIONS_AT_ONCE = 64
-_TILE = 48  # rows
+_LAG_TILE = 48  # rows
+_SCALED_AT_ONCE = 2**14  # numbers
 
 
 def mean_discrepancy(
@@ -82,7 +83,7 @@ def _plan(kernel: Kernel, samples: list[Rows]) -> planner.Plan:
 
 
 def _unitless(kernel: Kernel, samples: list[Rows], seed: int, job: Job) -> Batch:
-    """The pooled rows with all columns on one scale, which is blind to the domains as a test needs."""
+    """The pooled rows with all columns on one scale, which must not depend on the domain labels."""
     layout = replace(samples[0].layout, single=False)
     table = gather(Kernel("linear"), samples, job).rows
     remove_units(table, float(np.finfo(np.float32 if any(rows.single for rows in samples) else float).eps))
@@ -99,15 +100,15 @@ def _tile(pooled: Batch, first: int, second: int, shape: tuple[int, int]) -> Arr
 
 
 def _as_series(pooled: Batch, span: slice, sums: Array) -> Series:
-    """One domain's rows as a series in feature space. `sums`, (rows,), is each one's k with the others."""
+    """One domain's rows as a series in feature space. `sums` has each row's sum of k with the others."""
     count = len(sums)
     means = sums / (count - 1)
     means -= means.mean() / 2
 
     @cache
     def products(lag: int) -> Array:
-        starts = range(span.start, span.stop - lag, _TILE)
-        sizes = (min(_TILE, span.stop - lag - start) for start in starts)
+        starts = range(span.start, span.stop - lag, _LAG_TILE)
+        sizes = (min(_LAG_TILE, span.stop - lag - start) for start in starts)
         values = [
             _tile(pooled, s, s + lag, (n, n)).diagonal().copy() for s, n in zip(starts, sizes, strict=True)
         ]
@@ -119,7 +120,7 @@ def _as_series(pooled: Batch, span: slice, sums: Array) -> Series:
 def _block_means(pooled: Batch, blocks: Array) -> Array:
     """The mean kernel value within each block of neighbouring rows, (blocks,)."""
     length = blocks.shape[1]
-    strips = [(start, min(_TILE, length - start)) for start in range(0, length, _TILE)]
+    strips = [(start, min(_LAG_TILE, length - start)) for start in range(0, length, _LAG_TILE)]
     sums = [
         sum(_tile(pooled, first, first + start, (length, size)).sum() for start, size in strips)
         for first in blocks[:, 0].tolist()
@@ -151,3 +152,48 @@ def _split_statistics(
         across = marks @ totals - within_source
         within_target = totals.sum() - within_source - 2 * across
         yield within_source / (n * n - n) + within_target / (m * m - m) - 2 * across / (n * m)
+
+
+def remove_units(table: Chunk, epsilon: float) -> None:
+    """Divides each column of a float64 table, in place, by its variance over its mean absolute deviation.
+
+    For a normal column that is 1.25 standard deviations. For a rare flag or word it is half its usual
+    value, where the standard deviation would let the rarest drown the others. Dense columns are centred too.
+    A column that varies by no more than the input's rounding error, `epsilon`, becomes zero.
+    """
+    if chunks.is_sparse(table):
+        _in_sparse_table(table, epsilon)
+        return
+    origin = table[0].copy()
+    table -= origin
+    table -= table.mean(axis=0)
+    parts = np.array_split(table, min(len(table), 1 + table.size // _SCALED_AT_ONCE))
+    absolute, squared = sum(np.abs(part).sum(axis=0) for part in parts), np.einsum("ij,ij->j", table, table)
+    table *= _factors(np.asarray(absolute), squared, epsilon * np.abs(origin))
+
+
+def _in_sparse_table(table: Chunk, epsilon: float) -> None:
+    count, used = table.shape[0], np.unique(table.indices)
+
+    def entries() -> Iterator[tuple[Array, Array]]:
+        for start in range(0, table.nnz, _SCALED_AT_ONCE):
+            part = slice(start, start + _SCALED_AT_ONCE)
+            yield used.searchsorted(table.indices[part]), table.data[part]
+
+    means, zeros = np.zeros(len(used)), np.full(len(used), float(count))
+    for indices, values in entries():
+        np.add.at(means, indices, values / count)
+        np.subtract.at(zeros, indices, 1.0)
+    absolute, squared = zeros * np.abs(means), zeros * means**2
+    for indices, values in entries():
+        np.add.at(absolute, indices, np.abs(values - means[indices]))
+        np.add.at(squared, indices, (values - means[indices]) ** 2)
+    # Summing the means one by one adds an error of its own.
+    factors = _factors(absolute, squared, max(epsilon, count * 2.0**-53) * np.abs(means))
+    for indices, values in entries():
+        values *= factors[indices]
+
+
+def _factors(absolute: Array, squared: Array, rounding: Array) -> Array:
+    varies = squared > 2 * rounding * absolute
+    return np.divide(absolute, squared, out=np.zeros(len(squared)), where=varies)

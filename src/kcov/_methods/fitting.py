@@ -1,4 +1,4 @@
-"""Running a method on a solver's covariances."""
+"""Running a method on a solver's covariances: in a fit, or for a source that is added later."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,23 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._inputs.tensors import delivered
 from .._operators.groups import apply_by_group, members
-from .._operators.summary import Summary
+from .._operators.kernels import Batch
+from .._operators.maps import KernelMap
+from .._operators.summary import Summary, summarise
+from .._operators.translation import moved_onto
 from .._operators.validation import validation_pass
+from .._runtime import planner
 from .._runtime.errors import warn
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._solvers.choice import Solver, require_room, solve
-from .._solvers.covariance import Covariance
-from .._solvers.landmarks import FiniteCovariance
+from .._solvers.covariance import Axes, Covariance, Directions
+from .._solvers.landmarks import AddedCovariance, FiniteCovariance
 from .._solvers.request import Request, Setup
 from .._typing import Array, Data
-from .alignment import Alignment, Domain
+from .alignment import AlignedDomain, Alignment, Part, Stream
 from .formulas import METHODS, principal
 from .offsets import STAYS_SPARSE, Place, centred, require_movable, require_room_to_centre, warn_if_apart
 from .recipe import Recipe
-from .stream import Part, Stream
 
 
 class Groups(NamedTuple):
@@ -41,7 +45,7 @@ class Side(NamedTuple):
 
 class Outcome(NamedTuple):
     alignment: Alignment
-    existing: int  # components before rho removed any
+    existing: int  # the number of components before rho removed any
     scores: list[Array | None]  # each domain's outputs, if they came for free
 
 
@@ -83,7 +87,7 @@ def validate_domains(
 ) -> tuple[Request, list[Place | None]]:
     """The request after the validation pass and centring, and each domain's `Place` after that.
 
-    A place is None where no later source or batch will need it.
+    A `Place` is None where no later `add_domain` or `partial_fit` will need it.
     """
     asked, layout = request.kernel, request.target.layout
     if recipe.center:
@@ -112,6 +116,7 @@ def _lies_far_out(summary: Summary) -> bool:
 
 
 def _work(request: Request, recipe: Recipe, names: list[Any], resumable: bool, solver: Solver) -> Outcome:
+    """The outcome of `align` on a solver's covariances, with their moments if a stream may go on."""
     target, parts = solver(request.target), []
 
     def sources() -> Iterator[Side]:
@@ -138,13 +143,14 @@ def align(
     job: Job,
     wants_scores: bool = False,
 ) -> Outcome:
+    """The recipe's method applied to each source and the target. With no source, the target's axes."""
     domains, scores, root = [], [], None
     if not recipe.aligns:
         axes, rho = principal(target, recipe.count, recipe.rho, recipe.method)
     for name, source, translation in sources:
         method = METHODS[recipe.method]
         axes, moved, rho = method.align(source, target, recipe.count, recipe.rho)
-        domain = Domain(name, moved.map, source.captured, translation=translation)
+        domain = AlignedDomain(name, moved.map, source.captured, translation=translation)
         if method.untruncated is not None:
             if isinstance(source, FiniteCovariance) and isinstance(target, FiniteCovariance):
                 domain = replace(domain, untruncated=method.untruncated(source, target, rho).map)
@@ -155,7 +161,7 @@ def align(
         del source, moved
     if domains and domains[0].untruncated and isinstance(target, FiniteCovariance):
         root = target.root_map()
-    domains.append(Domain("target", axes.map, target.captured, axes.mean, untruncated=root))
+    domains.append(AlignedDomain("target", axes.map, target.captured, axes.mean, untruncated=root))
     noise = rho * (recipe.method == "factor")
     alignment = Alignment(
         replace(setup, kernel=axes.map.kernel), tuple(domains), axes.variances, rho, noise, recipe
@@ -164,6 +170,7 @@ def align(
 
 
 def warn_if_fewer(alignment: Alignment, asked: int, existing: int, name: str) -> None:
+    """Warn if the fit has fewer components than were asked for, and say why."""
     count, reasons = len(alignment.variances), []
     if existing < asked:
         within = " within the landmarks' span" if alignment.setup.solver == "landmarks" else ""
@@ -172,3 +179,70 @@ def warn_if_fewer(alignment: Alignment, asked: int, existing: int, name: str) ->
         reasons.append(f"rho={alignment.rho:.3g} is above all but {count} eigenvalues")
     if reasons:
         warn(f"n_components={asked} was asked, but {' and '.join(reasons)}: n_components_ is {count}")
+
+
+class _FittedTarget(NamedTuple):
+    """The part of the target's covariance that a model keeps, in float64."""
+
+    fitted: Alignment
+    support: Batch
+
+    def _in_double(self, scoring: KernelMap) -> KernelMap:
+        return KernelMap.of(self.support, scoring.terms[0].coefficients, scoring.offset)
+
+    def axes(self, count: int) -> Axes:
+        target, variances = self.fitted.target, self.fitted.variances
+        assert target.mean is not None
+        return Axes(variances, self._in_double(target.map), target.mean, variances[0])
+
+    def root(self) -> Directions:
+        assert self.fitted.target.untruncated is not None
+        scoring = self._in_double(self.fitted.target.untruncated)
+        return Directions(scoring, np.ones(scoring.columns))
+
+
+def with_domain(fitted: Alignment, recipe: Recipe, name: Any, request: Request) -> Alignment:
+    """`fitted` with one more source, whose rows are the only domain of `request`."""
+    target: Any = _FittedTarget(fitted, fitted.target.support.converted(fitted.setup.kernel.in_double()))
+    method, job = METHODS[recipe.method], request.job
+    request = replace(recipe.applied_to(request), kernel=target.support.kernel, rho=fitted.rho)
+    whole = method.untruncated if fitted.target.untruncated else None
+    widest = (fitted.target.untruncated or fitted.target.map).columns
+
+    def work(solver: Solver) -> AlignedDomain:
+        source: Any = solver(request.target)
+        domain = AlignedDomain(
+            name, method.align(source, target, recipe.count, fitted.rho).source.map, source.captured
+        )
+        if whole is not None:
+            return replace(domain, untruncated=whole(source, target, fitted.rho).map)
+        return replace(domain, mean=source.stored_shares()) if method.untruncated else domain
+
+    with job:
+        beside = planner.added_source(request.target, widest, request.solver == "exact")
+        require_room_to_centre(request, recipe, beside)
+        request = replace(request, domains=[_placed(fitted, recipe, request)])
+        if recipe.center:  # now with the true move
+            require_room([request], beside=beside)
+        with job.holding(beside):
+            domain = replace(solve(request, work, AddedCovariance), translation=request.target.translation)
+    return replace(fitted, domains=(*fitted.domains[:-1], domain, fitted.target))
+
+
+def _placed(fitted: Alignment, recipe: Recipe, request: Request) -> Rows:
+    """The rows after a validation pass, with the translation that the fit would have given them."""
+    rows = request.target
+    if rows.layout.storage == "samples":
+        return rows
+    summary = rows.reduce(summarise, request.job)
+    if not summary.varies:
+        raise ValueError(f"all rows of {rows.name} are equal, so it has no covariance")
+    if fitted.place is None:
+        return rows
+    if not recipe.center:
+        return moved_onto(rows, summary, fitted.place) if request.kernel.function == "linear" else rows
+    rows = centred(recipe, request.job, rows, summary, fitted.place)
+    if rows.layout.storage == "sparse":
+        place = Place.of(rows, rows.reduce(summarise, request.job))
+        warn_if_apart({rows.name: place}, fitted.place, request.kernel, recipe, STAYS_SPARSE)
+    return rows

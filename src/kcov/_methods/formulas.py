@@ -24,7 +24,7 @@ class Aligned(NamedTuple):
 class Method(NamedTuple):
     align: Callable[[Covariance, Covariance, int, float | None], Aligned]
     source_extent: SourceExtent
-    untruncated: Callable[[Operator, Operator, float], Coordinates] | None = None  # if not on the axes
+    untruncated: Callable[[Operator, Operator, float], Coordinates] | None = None  # for `ss`
 
 
 def kwc(source: Covariance, target: Covariance, count: int, given_rho: float | None) -> Aligned:
@@ -61,7 +61,7 @@ def kot(
 
 
 def principal(domain: Covariance, count: int, rho: float | None, estimate: str) -> tuple[Axes, float]:
-    """The axes that the estimate gives weight to, and rho: by default a tenth of the last variance."""
+    """The axes that the estimate keeps, and rho, which is by default a tenth of the last variance."""
     axes = domain.axes(count)
     if rho is None:  # a floor would make the factor model drop components
         rho = float(max(0.1 * axes.variances[-1], 0 if estimate == "factor" else 1e-6 * axes.variances[0]))

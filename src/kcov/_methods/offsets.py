@@ -1,4 +1,4 @@
-"""Centring: moving a source onto the target, since a kernel of distances bends or mirrors a far one."""
+"""Centring: moving a source's mean onto the target's, since a kernel of distances distorts a far source."""
 
 import math
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from .._operators.translation import most_moved, moved_onto
 from .._operators.validation import require_two_rows
 from .._runtime.errors import warn
 from .._runtime.memory import MemoryEstimate
+from .._runtime.records import stored_as
 from .._runtime.resources import Job
 from .._runtime.tiling import ChunkPlan
 from .._solvers.choice import least_room, require_room
@@ -21,16 +22,17 @@ from .._solvers.request import Request
 from .._typing import Array
 from .recipe import Recipe
 
-# Squared gaps between the means, over the pooled variance. Past the first, the kernel mirrors the source.
-# Past the second, a plain offset along the line between two classes costs over 3 points of accuracy.
-_MIRRORED, _BENT = 1.0, 0.1
+# Limits on the squared gap between the domains' means, as a share of the pooled variance.
+_MIRRORED = 1.0  # beyond this, the aligned source can come out as a mirror image of the target
+_BENT = 0.1  # beyond this, an offset along the line between two classes costs over 3 points of accuracy
 _ALIKE = 1.35  # the ratio of total variances up to which a shift passes for a plain offset
-_HARMLESS = _BENT / 5
+_HARMLESS = _BENT / 5  # the gap that centring may leave, to keep sparse rows sparse
 _COUNTED_ROWS = 256  # on which the entries that are not zero are counted
 
 STAYS_SPARSE = "sparse rows move in only some of their columns. Pass dense rows, or the linear kernel"
 
 
+@stored_as("Place")
 @dataclass(frozen=True, eq=False)
 class Place:
     """The mean and the total variance of a domain's rows, before any kernel sees them."""
@@ -38,7 +40,7 @@ class Place:
     mean: Array
     variance: float
     count: int
-    columns: Array | None = None  # see Located
+    columns: Array | None = None  # those that `mean` covers, if not all
 
     @staticmethod
     def of(rows: Rows, summary: Summary) -> "Place":
@@ -53,7 +55,7 @@ class Place:
 
 
 def centres_by_default(kernel: object) -> bool:
-    """Whether `center=None` moves rows. A callable may need them as they are, and "linear" cannot tell."""
+    """Whether `center=None` moves rows. Callables and "chi2" need them unmoved; "linear" gains nothing."""
     return not callable(kernel) and kernel not in ("chi2", "linear")
 
 
@@ -73,7 +75,7 @@ def most_added(recipe: Recipe, layout: Layout, entries: float) -> int:
 
 
 def require_room_to_centre(request: Request, recipe: Recipe, beside: MemoryEstimate | None = None) -> None:
-    """Refuses a fit that is too large even unmoved, and quotes a budget that any move will fit in."""
+    """Refuse a fit that is over the budget. The quoted one allows for the entries that centring may add."""
     for rows in request.domains:
         require_two_rows(rows)
     entries = max(rows.entries(rows.count) / rows.count for rows in request.domains)

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.records import stored_as
 from .._solvers.request import Request
 from .formulas import COVARIANCES, METHODS
 
 
+@stored_as("Recipe")
 @dataclass(frozen=True)
 class Recipe:
-    method: str  # a key of METHODS, or with no source the covariance's estimate
-    count: int
+    """The method and its settings, which `add_domain` and `partial_fit` apply again."""
+
+    method: str  # a key of METHODS, or for one domain alone "factor" or "mle"
+    count: int  # of components
     rho: float | None
     center: bool
     default_gamma: bool
-    keep_zeros: bool = False  # see `centred`
+    keep_zeros: bool = False  # whether centring stops short, so that sparse rows stay sparse
 
     @property
     def aligns(self) -> bool:

@@ -1,4 +1,4 @@
-"""Feeding a stream with batches, and solving it. Both leave the stream that they are given as it was."""
+"""Adding a batch to a stream, and solving a stream. Neither changes the stream that it is given."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ import numpy as np
 from .._inputs.rows import Rows, call_beside, rows_of
 from .._linalg.lapack import multiply_by_upper
 from .._operators.bandwidth import resolve
-from .._operators.reservoir import with_rows
+from .._operators.copies import with_rows
 from .._operators.summary import summarise
 from .._operators.validation import validation_pass
 from .._runtime import planner
@@ -21,14 +21,14 @@ from .._solvers.choice import least_room, require_room, solve
 from .._solvers.features import Features
 from .._solvers.landmarks import FiniteCovariance
 from .._solvers.request import Request
-from .alignment import Alignment
+from .alignment import Alignment, Part, Stream
 from .fitting import Side, align, validate_domains, warn_if_fewer
 from .offsets import Place, most_added, warn_if_apart
-from .stream import Part, Stream
 
-_ENOUGH = 1024  # rows of each domain, and twice the landmarks, before these and the bandwidth are fixed
-_HELD = 4  # times as many are held while another domain has too few
-_FIXED_ON = 2  # times as many are sampled from the last batch, as the choice of landmarks wants them
+# A stream holds rows back until every domain has enough to choose the landmarks and the bandwidth.
+_ENOUGH = 1024  # rows, or twice the number of landmarks if that is more
+_HELD = 4  # a domain that waits for another holds up to this multiple of enough rows
+_FIXED_ON = 2  # the batch that ends the wait is sampled down to this multiple
 _JUDGED = 64  # rows of a batch, on which the captured variance is estimated
 _UNFAIR_START = (
     "it was centred on its first rows, and later ones differ. Mix the batches, or pass center=False"
@@ -96,7 +96,7 @@ def _with_part(stream: Stream, index: int, part: Part) -> Stream:
 
 
 def _require_room_to_hold(stream: Stream, part: Part, rows: Rows, most: int, job: Job) -> None:
-    """Refuses a batch that cannot be held, and quotes enough to go on until the landmarks are fixed."""
+    """Refuse a batch that is over the budget, and quote one that lasts until the landmarks are chosen."""
     held = {p.name: rows_of(p.reservoir.rows, "", rows.layout) for p in stream.parts if p.reservoir}
     memory = planner.holding_back(rows, [held[part.name]] if part.name in held else [], most)
     if memory.size > job.spare:
@@ -147,7 +147,7 @@ def _fixed_on_landmarks(stream: Stream, rows: Rows, job: Job) -> Stream:
 
 
 def _fixed(sampled: Stream, stream: Stream, job: Job) -> Stream:
-    """`stream` with its held rows summed, on the landmarks and the bandwidth that suit those of `sampled`."""
+    """`stream` with its held rows summed into moments. Landmarks and bandwidth are chosen on `sampled`."""
     layout = stream.setup.layout
     domains = [part.reservoir.opened(f"the {part.name}", layout) for part in sampled.parts if part.reservoir]
     request = _request(stream, domains, job)

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from .._backends.cpu import TileSums
 from .._backends.protocol import Formula
-from .._backends.tile_sums import TileSums
 from .._inputs import chunks
 from .._runtime.planner import CALLABLE_ROWS
 from .._typing import Array, Chunk, KernelFunction

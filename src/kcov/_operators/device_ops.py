@@ -1,24 +1,87 @@
-"""`Ops` on a device: how rows and supports reach it, in pieces that fit the budget."""
+"""Choosing a call's device, and `Ops` on it: how rows and supports reach it, in pieces within the budget."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
+from .._inputs import chunks, tensors
 from .._inputs.readers import TensorReader
 from .._inputs.rows import Rows
-from .._runtime.resources import Job
+from .._runtime import checks
+from .._runtime.resources import Device, Job
 from .._runtime.tiling import ChunkPlan, Tiling
 from .._typing import Data, Result, Tensor
 from .kernels import Batch, Kernel
 from .ops import Ops
 
+_WAY_OUT = 'pass device="cpu" to compute on the host'
 # Bytes for each number of a chunk, over the host and the device: the one in work as it came, prepared and
 # squared, and the next as it is read, checked, pinned and copied.
 _CHUNK_ENTRY = 72
 _TILE_ENTRY = 24  # chi2 needs three tiles
+
+
+def _checked_name(device: object) -> str | None:
+    """A checked `device` argument as text, which needs no PyTorch."""
+    if device is None:
+        return None
+    named = isinstance(device, str) or type(device).__module__ == "torch"
+    if not (named and re.fullmatch(r"(cpu|cuda)(:(0|[1-9]\d?))?", str(device))):
+        raise ValueError(
+            f'device must be None, "cpu", "cuda", "cuda:1" or the like, or a torch.device, but is {device!r}'
+        )
+    return str(device)
+
+
+def chosen_device(device: object, kernel: object, inputs: Sequence[Rows]) -> Device | None:
+    """The device for a call's passes, or None for the core on the host's threads."""
+    name = _checked_name(device) or _device_of(inputs)
+    if not inputs:
+        return None
+    gap = _not_covered(kernel, inputs)
+    if name.startswith("cpu"):
+        backend = checks.one_of(os.environ.get("KCOV_BACKEND") or "core", "KCOV_BACKEND", ("core", "torch"))
+        return None if gap or backend == "core" else _opened("cpu", "KCOV_BACKEND=torch")
+    if gap:
+        raise ValueError(f"{gap}, which kcov cannot run on {name}: {_WAY_OUT}")
+    return _opened(name, f"device={name!r}")
+
+
+def _device_of(inputs: Sequence[Rows]) -> str:
+    """The name of the device that holds the rows. Those on the host follow the others."""
+    holders = {rows.device_name: rows.name for rows in inputs if rows.device_name}
+    if not holders:
+        return "cpu"
+    whereabouts = " and ".join(f"{name} is on {device}" for device, name in holders.items())
+    if len(holders) > 1:
+        raise ValueError(f"{whereabouts}: pass device= to say where to compute")
+    if not all(map(tensors.is_cuda, holders)):
+        raise ValueError(f"{whereabouts}, but the only GPUs that kcov runs on are CUDA's: {_WAY_OUT}")
+    return next(iter(holders))
+
+
+def _not_covered(kernel: object, inputs: Sequence[Rows]) -> str | None:
+    if callable(kernel):
+        return "the kernel is a callable"
+    for rows in inputs:
+        if rows.is_remote:
+            return f"{rows.name} is a Dask array"
+        if chunks.is_sparse(rows.data):
+            return f"{rows.name} is sparse"
+    return "the given or fitted rows are sparse" if inputs[0].layout.storage == "sparse" else None
+
+
+def _opened(name: str, reason: str) -> Device:
+    try:
+        from .._backends.torch_device import TorchDevice
+    except ImportError as error:
+        raise ImportError(f"{reason} needs PyTorch: install kcov's `torch` extra") from error
+    return TorchDevice(name)
 
 
 class _DeviceBatch:
@@ -135,7 +198,9 @@ class DeviceOps(Ops):
         rows, width = chunk_plan.rows, chunk_plan.rows.layout.width
         fitting = self._quarter // (_CHUNK_ENTRY * width + 48 + 3 * chunk_plan.per_row.beside("tiles") // 2)
         size = max(1, min(fitting, self._device.tile_values // max(256, 4 * width)))
-        return Tiling(size, size, 1, 0, rows if _is_here(rows) else rows.reading_ahead(self._quarter, 1)[0])
+        return Tiling(
+            size, size, 1, 0, rows if _is_on_device(rows) else rows.reading_ahead(self._quarter, 1)[0]
+        )
 
     def read(self, rows: Rows, start: int, stop: int) -> Tensor:
         return next(self.chunks(rows, [start], stop - start))[1]
@@ -143,7 +208,7 @@ class DeviceOps(Ops):
     def chunks(self, rows: Rows, starts: Iterable[int], size: int) -> Iterator[tuple[slice, Tensor]]:
         given, starts = replace(rows, translation=None, step=None), list(starts)
         tensors: Iterator[Tensor]
-        if _is_here(rows):
+        if _is_on_device(rows):
             tensors = (self._read_in_place(given, start, min(rows.count, start + size)) for start in starts)
         else:
             tensors = self._device.streamed(lambda at: given.read(at, at + size), starts, self._job.copier)
@@ -166,7 +231,7 @@ class DeviceOps(Ops):
         return chunk
 
 
-def _is_here(rows: Rows) -> bool:
+def _is_on_device(rows: Rows) -> bool:
     return bool(rows.device_name) and isinstance(rows.data, TensorReader)
 
 

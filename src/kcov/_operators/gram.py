@@ -152,7 +152,7 @@ class Gram:
         self._by_rows(collect, used)
 
     def expand(self, vectors: Array) -> Array:
-        """The coefficients over the domain's rows, (rows, vectors), that `vectors` stand for: D P on each."""
+        """The coefficients over the domain's rows, (rows, vectors), of these `vectors`: D P on each."""
         coefficients = vectors * self._roots
         coefficients -= np.outer(coefficients.sum(axis=1), self.shares)
         return coefficients.T
@@ -185,7 +185,7 @@ class Gram:
 
     @property
     def means(self) -> Array:
-        """The kernel's row means K @ shares, (rows,), which ride along with the first product by C."""
+        """The kernel's row means K @ shares, (rows,), which the first product by C computes as well."""
         if self._means is None:
             self._means = self.times(self.shares[:, None])[:, 0]
         return self._means

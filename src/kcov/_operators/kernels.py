@@ -10,6 +10,7 @@ from .._backends.cpu import CpuOperand
 from .._backends.protocol import Backend, Block, Formula, Operand
 from .._inputs import chunks
 from .._runtime.errors import KernelOverflowError
+from .._runtime.records import stored_as
 from .._runtime.tiling import spans
 from .._typing import Array, Chunk, KernelFunction
 from .callables import CallableOperand
@@ -18,8 +19,11 @@ NAMES = ("linear", "rbf", "poly", "laplacian", "chi2", "cosine", "exponential")
 UNIT_DIAGONAL = ("rbf", "laplacian", "chi2", "exponential")
 
 
+@stored_as("Kernel")
 @dataclass(frozen=True, eq=False)
 class Kernel:
+    """A kernel with its parameters. `bandwidth.resolve` fills in gamma, the centre and the precision."""
+
     function: str | KernelFunction
     gamma: float | None = None
     degree: int = 3
@@ -85,6 +89,7 @@ def _nonzero(divisors: Array) -> Array:
     return np.where(divisors > 0, divisors, 1)
 
 
+@stored_as("Batch")
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Prepared rows, ready to be either side of a tile."""

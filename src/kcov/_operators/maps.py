@@ -9,38 +9,41 @@ import numpy as np
 from .._backends.protocol import Block
 from .._inputs.rows import Rows
 from .._runtime import planner
+from .._runtime.records import stored_as
 from .._runtime.resources import Job
 from .._runtime.tiling import ChunkPlan, cached_block
 from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 from .kernels import Batch, Kernel, refuse_overflow
-from .ops import Ops
+from .ops import HOST, Ops
 from .passes import Pass
 
-_HOST = Ops()
 
-
+@stored_as("Term")
 @dataclass(frozen=True, eq=False)
-class Term:
+class KernelTerm:
+    """One summand of a `KernelMap`: k(rows, support) @ coefficients."""
+
     support: Batch
     coefficients: Array
 
     @staticmethod
-    def of(support: Batch, coefficients: Array) -> "Term":
-        return Term(support, np.require(coefficients, support.kernel.dtype, ["C", "A"]))
+    def of(support: Batch, coefficients: Array) -> "KernelTerm":
+        return KernelTerm(support, np.require(coefficients, support.kernel.dtype, ["C", "A"]))
 
 
+@stored_as("KernelMap")
 @dataclass(frozen=True, eq=False)
 class KernelMap:
     """The map rows -> k(rows, support) @ coefficients - offset, in terms so that maps can share a support."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[KernelTerm, ...]
     offset: Array
 
     @staticmethod
     def of(support: Batch, coefficients: Array, offset: Array | None = None) -> "KernelMap":
         offset = np.zeros(coefficients.shape[1]) if offset is None else offset
-        return KernelMap((Term.of(support, coefficients),), offset.astype(support.kernel.dtype))
+        return KernelMap((KernelTerm.of(support, coefficients),), offset.astype(support.kernel.dtype))
 
     @property
     def kernel(self) -> Kernel:
@@ -56,7 +59,7 @@ class KernelMap:
 
     def then(self, step: Callable[[Array], Array], shift: Array | float = 0.0) -> "KernelMap":
         """This map followed by z -> step(z - shift), for a step that is linear in each row."""
-        terms = tuple(Term.of(term.support, step(term.coefficients)) for term in self.terms)
+        terms = tuple(KernelTerm.of(term.support, step(term.coefficients)) for term in self.terms)
         return KernelMap(terms, step((self.offset + shift)[None])[0].astype(self.offset.dtype))
 
     def chunk_plan(self, rows: Rows, summed: bool = False) -> ChunkPlan:
@@ -93,7 +96,7 @@ class KernelMap:
         values = np.zeros((operand.count, self.columns), self.offset.dtype)
         for term in self.terms:
             block.add_product(term.support.operand, 0, term.coefficients, values)
-        return self._finished(values, _HOST)
+        return self._finished(values, HOST)
 
     def by_block(self, chunk: Chunk, run: Pass) -> Iterator[tuple[slice, Data]]:
         """The slice and the values, (rows, columns), of each block in a chunk."""

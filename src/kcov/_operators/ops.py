@@ -62,11 +62,11 @@ class Ops:
         refuse_overflow(values)
 
     def sums(self, width: int) -> Any:
-        """Empty `RunningSums`, for tiles that are here."""
+        """Empty `RunningSums`, for tiles where the pass runs."""
         return RunningSums(width)
 
     def batch(self, kernel: Kernel, chunk: Chunk) -> Batch:
-        """A chunk that is here, prepared for the kernel."""
+        """A chunk from `read` or `put`, prepared for the kernel."""
         return kernel.batch(chunk)
 
     def tile(self, batch: Batch, support: Batch) -> Data:
@@ -112,3 +112,6 @@ class Ops:
         """The slice and the checked rows of each chunk."""
         for start in starts:
             yield slice(start, min(rows.count, start + size)), self.read(rows, start, start + size)
+
+
+HOST = Ops()  # for work outside a pass

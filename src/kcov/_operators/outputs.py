@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 
 from .._inputs import chunks, foreign, tensors
-from .._inputs.bands import along_chunks
+from .._inputs.readers import along_chunks
 from .._inputs.rows import Rows
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
@@ -17,6 +17,7 @@ from .passes import Pass
 
 
 def apply_map(scoring: KernelMap, rows: Rows, job: Job, out: Data | None = None) -> Data:
+    """The map's values for the rows, (rows, columns), in `out` or where the rows are."""
     if out is not None:
         with job:
             scoring.planned(rows, job)  # refuses a small budget before any row is read

@@ -13,7 +13,7 @@ from .._typing import Array, Chunk, Data
 from .device_ops import ops_for
 
 # Works on a chunk, given its slice of the rows, and yields how many rows it has done since it last did.
-Step: TypeAlias = Callable[[slice, Chunk], Iterable[int]]
+ChunkWork: TypeAlias = Callable[[slice, Chunk], Iterable[int]]
 
 
 class Pass:
@@ -42,7 +42,7 @@ class Pass:
         size = self.tiling.block
         return (slice(start, min(count, start + size)) for start in range(0, count, size))
 
-    def sum(self, stage: str, steps: Sequence[Step]) -> None:
+    def sum(self, stage: str, steps: Sequence[ChunkWork]) -> None:
         """Give each worker's step a fixed share of the chunks, so that sums have the same bits each time."""
         self._run(stage, steps, self.tiling.dealt(self.rows.count))
 
@@ -68,8 +68,8 @@ class Pass:
 
         self._run(stage, [step] * self.tiling.workers, self.tiling.shared(self.rows.count))
 
-    def _run(self, stage: str, steps: Sequence[Step], starts_by_worker: Sequence[Iterable[int]]) -> None:
-        def worker(step: Step, starts: Iterable[int]) -> Iterator[int]:
+    def _run(self, stage: str, steps: Sequence[ChunkWork], starts_by_worker: Sequence[Iterable[int]]) -> None:
+        def worker(step: ChunkWork, starts: Iterable[int]) -> Iterator[int]:
             for part, chunk in self.ops.chunks(self.rows, starts, self.tiling.chunk):
                 yield from step(part, chunk)
                 del chunk  # before the next is read

@@ -12,7 +12,7 @@ from .._runtime.tiling import ChunkPlan, cached_block, chunk_of
 from .._typing import Array, Data
 from .device_ops import ops_for
 from .kernels import UNIT_DIAGONAL, Batch, Kernel
-from .maps import KernelMap, Term
+from .maps import KernelMap, KernelTerm
 from .ops import Ops
 from .passes import Pass
 
@@ -21,7 +21,7 @@ def _product_with(batch: Batch, vectors: Data, ops: Ops) -> KernelMap:
     """The map x -> k(x, batch) @ vectors, for a batch that is where the pass runs."""
     dtype = batch.kernel.dtype
     vectors = np.require(vectors, dtype, ["C", "A"]) if isinstance(vectors, np.ndarray) else vectors
-    return KernelMap((Term(batch, ops.put(vectors, dtype)),), np.zeros(vectors.shape[1], dtype))
+    return KernelMap((KernelTerm(batch, ops.put(vectors, dtype)),), np.zeros(vectors.shape[1], dtype))
 
 
 def multiply(
@@ -68,7 +68,7 @@ def fill_matrix(
     job.require(planner.product(first, other, 0, kernel), "the tiles of this matrix")
     ops, cost = ops_for(job), 64 * max(first.count, other.count)
     down, across = (
-        # A written tile is as large as 120 columns of products.
+        # A tile that is written out takes the memory of a product with 120 vectors.
         ops.tiling(
             planner.tile_plan(rows, 120, kernel),
             job,

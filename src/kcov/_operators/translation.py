@@ -1,4 +1,4 @@
-"""Moving the source onto the target's mean before any kernel sees it, for when they lie far apart."""
+"""Moving the source onto the target's mean before any kernel sees it, by a translation of its rows."""
 
 from dataclasses import replace
 

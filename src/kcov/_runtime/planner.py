@@ -10,7 +10,7 @@ from .memory import MemoryEstimate, in_turn, together
 from .tiling import SPARSE_ENTRY, ChunkPlan, Table, chunk_of
 
 CALLABLE_ROWS = 480  # the most right-hand rows in one call of a callable
-NARROWEST = 16  # a Krylov block of whole vectors in either precision
+NARROWEST = 16  # the narrowest Krylov block that fills whole SIMD vectors in either precision
 PROBE_ROWS = 48  # per domain, on which a kernel is checked
 REPORT_ROWS = 512  # per domain, on which the landmarks' captured variance is measured
 PROPOSALS = 96  # landmarks proposed at once
@@ -207,7 +207,7 @@ def candidate_pool(candidates: Sequence[Table]) -> MemoryEstimate:
 
 
 def fetched(samples: Sequence[Table]) -> MemoryEstimate:
-    """The memory for a task's samples, which it gets whole if any comes from a cluster."""
+    """The memory for copies of the samples, which are made if any of them comes from a cluster."""
     return any(rows.is_remote for rows in samples) * together(map(copy_of, samples))
 
 

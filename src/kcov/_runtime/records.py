@@ -7,16 +7,16 @@ A record may check itself after `load`, with `is_valid()` or, given the columns 
 from collections.abc import Callable
 from typing import TypeVar
 
-Record = TypeVar("Record", bound=type)
+RecordClass = TypeVar("RecordClass", bound=type)
 
 CLASSES: dict[str, type] = {}
 TAGS: dict[type, str] = {}
 
 
-def stored_as(tag: str) -> Callable[[Record], Record]:
+def stored_as(tag: str) -> Callable[[RecordClass], RecordClass]:
     """The class decorator that lets files and pickles hold a dataclass under this tag."""
 
-    def register(cls: Record) -> Record:
+    def register(cls: RecordClass) -> RecordClass:
         CLASSES[tag], TAGS[cls] = cls, tag
         return cls
 

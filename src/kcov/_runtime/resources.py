@@ -1,4 +1,4 @@
-"""One call's resources: its memory budget, its threads and its progress report.
+"""One call's resources: its memory budget, its threads, its device and its progress report.
 
 The threads are Python's, running GIL-free tiles. OpenMP would hang in forked children and clash with
 the runtimes of other packages.
@@ -6,18 +6,17 @@ the runtimes of other packages.
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from heapq import heappop, heappush
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from .._typing import Progress, Result
+from .._typing import Array, Data, Progress, Result, Tensor
 from . import checks
-from .blas_threads import limit_this_thread, single_threaded_blas
-from .device import Device
 from .errors import BudgetError
 from .memory import MemoryEstimate
+from .threads import limit_this_thread, single_threaded_blas
 
 Item = TypeVar("Item")
 
@@ -25,6 +24,41 @@ Item = TypeVar("Item")
 _PLANNED_SHARE = 0.85
 _RESERVED, _NOTHING = ContextVar[MemoryEstimate]("reserved"), MemoryEstimate()
 _ABANDONED = ContextVar[threading.Event]("abandoned")
+
+
+class Device(Protocol):
+    """What a pass may ask of the device that its job runs on. `_backends` has the implementation."""
+
+    namespace: Any  # the module of its array functions
+    tile_values: int  # in the largest tile that is worth making
+
+    def working(self) -> AbstractContextManager[Executor]:
+        """A context for all work on the device, which explains running out of memory and yields a copier."""
+
+    def precision(self, dtype: Any) -> Any:
+        """The type in which to multiply numbers of this type."""
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, device_name: str | None = None) -> Tensor:
+        """A new tensor on this device, or on the one that `device_name` names."""
+
+    def put(self, values: Data, dtype: Any = None) -> Tensor:
+        """The values as a tensor on this device. One that is here already in that type is not copied."""
+
+    def get(self, values: Tensor) -> Array: ...
+
+    def store(self, out: Data, index: Any, values: Data, add: bool = False) -> None:
+        """out[index] = values, or +=, wherever each of them lives."""
+
+    def streamed(
+        self, read: Callable[[int], Array], starts: Sequence[int], copier: Executor
+    ) -> Iterator[Tensor]:
+        """`read(start)` for each start. The next is read and copied while the caller works on one."""
+
+    def operand(self, formula: Any, rows: Data, tile_values: int) -> Any:
+        """A back end's `Operand`, whose blocks also take tensors."""
+
+    def sums(self, width: int) -> Any:
+        """A `RunningSums` for tiles on the device."""
 
 
 @contextmanager
@@ -94,7 +128,7 @@ class Job:
 
     @property
     def is_ample_and_quiet(self) -> bool:
-        """Whether a few rows can be done on the host with no plan and no report."""
+        """Whether a few rows may skip the planner: a large budget, no device and no progress report."""
         return self._progress is False and self.budget >= 2**26 and self.device is None
 
     @property

@@ -36,7 +36,7 @@ def chunk_of(rows: Table, count: int) -> MemoryEstimate:
 
 @dataclass(frozen=True)
 class Tiling:
-    """The sizes and the number of workers that a `ChunkPlan` comes to within a budget."""
+    """The block and chunk sizes, and the number of workers, of a pass that fits its budget."""
 
     block: int  # rows on the left side of a tile
     chunk: int  # rows read at once

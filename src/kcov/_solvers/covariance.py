@@ -34,7 +34,7 @@ class Axes:
     map: KernelMap  # row -> p(row), its coordinates about the domain's mean
     mean: Array  # that mean, as coefficients over the support
     scale: float  # the size of kernel values, to which round-off is relative
-    scores: Array | None = None  # p of the fitted rows, if the solver came by them
+    scores: Array | None = None  # p of the fitted rows, if the solver computed them anyway
     vectors: Array | None = None  # as columns, in a finite feature space
 
     def first(self, count: int) -> "Axes":
@@ -63,7 +63,7 @@ class Coordinates:
     """The map x -> (base(x) - mean) @ mixing, which is centred on one domain."""
 
     base: KernelMap
-    scores: Array | None = None  # base of that domain's rows, if the solver came by them
+    scores: Array | None = None  # base of that domain's rows, if the solver computed them anyway
     mean: Array | float = 0.0
     mixing: Array | None = None
 
@@ -115,7 +115,7 @@ class Covariance(Protocol):
         """The coordinates along function(S) directions."""
 
     def stored_shares(self) -> Array | None:
-        """The rows' normalised weights, for a `StoredCovariance`, or None if this is an `Operator`."""
+        """The rows' normalised weights, from which a `StoredCovariance` rebuilds S. None on landmarks."""
 
 
 def project_rows(rows: Rows, axes: Axes, request: Request) -> tuple[Coordinates, Array]:

@@ -1,14 +1,18 @@
 """The exact solver, whose support is the fitted rows themselves."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from .._inputs.rows import Rows
-from .._linalg.operator_functions import OperatorFunction
-from .._linalg.symmetric import leading_signs
+from .._linalg.lapack import top_pairs
+from .._linalg.operator_functions import OperatorFunction, resolvent_values
+from .._linalg.symmetric import centre_in_place, leading_signs, product
 from .._operators.copies import gather
 from .._operators.kernels import Batch
-from .._operators.maps import KernelMap, Term
+from .._operators.maps import KernelMap, KernelTerm
 from .._runtime.planner import SIGN_SAMPLE
+from .._runtime.resources import Job
 from .._typing import Array
 from .covariance import Axes, Coordinates, Directions, project_rows, rank
 from .request import Request
@@ -16,6 +20,8 @@ from .spectrum import Spectrum
 
 
 class ExactCovariance:
+    """A `Covariance` that works on the centred kernel matrix of all of a domain's rows."""
+
     captured = 1.0
 
     def __init__(self, request: Request, rows: Rows) -> None:
@@ -86,7 +92,7 @@ class ExactCovariance:
         along *= at_zero
         along += spectrum.gram.times(inner)
         outer = scoring.then(lambda z: z * (lengths * at_zero))
-        both = KernelMap((*outer.terms, Term.of(spectrum.batch, inner)), outer.offset)
+        both = KernelMap((*outer.terms, KernelTerm.of(spectrum.batch, inner)), outer.offset)
         return Coordinates(both, self._if_whole(along), rows.shares() @ along)
 
     def stored_shares(self) -> Array:
@@ -96,3 +102,40 @@ class ExactCovariance:
 def _deviations(values: Array, rows: Rows) -> Array:
     weights = rows.shares()
     return np.sqrt(weights @ (values - weights @ values) ** 2) + np.finfo(np.float64).tiny
+
+
+class StoredCovariance(NamedTuple):
+    """A whole covariance, rebuilt at a cost of N^3 from the rows that an exact fit has stored."""
+
+    support: Batch  # in float64
+    shares: Array
+    job: Job
+
+    def root(self) -> Directions:
+        """A square root of the covariance: the centred rows, times the roots of their weights."""
+        return Directions(self, np.sqrt(self.shares))
+
+    def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
+        """The coordinates along function(S) directions, for the root of another stored covariance."""
+        other, lengths = directions
+        gram = self.support.against(self.support)
+        centre_in_place(gram, self.shares)
+        variances, vectors = top_pairs(gram, len(gram))
+        del gram
+        vectors *= np.sqrt(self.shares)
+        vectors -= np.outer(vectors.sum(axis=1), self.shares)  # now V' J
+        cross = self.support.against(other.support)
+        cross -= (cross @ other.shares)[:, None]
+        cross *= lengths
+        cross = product(vectors, cross)
+        cross *= resolvent_values(*function.resolvents(100 * variances[0]), variances)[:, None]
+        inner = product(vectors.T, cross)
+        del vectors, cross
+
+        gains = lengths * function(np.zeros(1))
+        outer = np.outer(-other.shares, gains)
+        outer[np.diag_indices(len(outer))] += gains
+        terms = KernelTerm(other.support, outer), KernelTerm(self.support, inner)
+        towards_mean = KernelMap.of(self.support, self.shares[:, None])
+        mean: Any = sum(towards_mean.on(term.support, self.job)[:, 0] @ term.coefficients for term in terms)
+        return Coordinates(KernelMap(terms, mean))

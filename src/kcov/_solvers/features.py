@@ -17,6 +17,7 @@ from .._operators.maps import KernelMap
 from .._operators.moments import covariance_product, kernel_moments
 from .._runtime import planner
 from .._runtime.planner import REPORT_ROWS
+from .._runtime.records import stored_as
 from .._runtime.resources import Job
 from .._typing import Array
 from .covariance import SINGLE_RANGE
@@ -24,8 +25,11 @@ from .request import Request
 from .selection import CANDIDATES_PER_LANDMARK, choose, resolution
 
 
+@stored_as("Features")
 @dataclass(frozen=True, eq=False)
 class Features:
+    """The span of the landmarks, with the coordinates psi(x) = k(x, support) @ whitening."""
+
     support: Batch
     whitening: Array | None  # upper triangular; None for the identity
     scale: float
@@ -109,7 +113,7 @@ def landmark_features(request: Request) -> tuple[Features, list[float]]:
             )
         support, whitening = _orthonormalise(pool)
         del pool
-        reports: list[_Report] = []
+        reports: list[_Coverage] = []
         with job.holding(arrived + planner.judged_landmarks(most) + planner.packed(samples[0], most)):
             at_once = max(1, job.spare // (2 * planner.probing(samples[split:], most).size))
             for start in range(split, len(samples), at_once):
@@ -151,14 +155,16 @@ def _orthonormalise(landmarks: Batch) -> tuple[Batch, Array]:
 
 
 @dataclass(frozen=True)
-class _Report:
+class _Coverage:
+    """How well the landmarks' span holds one domain."""
+
     captured: float
     smallest: float  # the variance along the last axis asked for
     variance: float  # the mean variance of k(x, landmark)
     scale: float
 
 
-def _probe(support: Batch, whitening: Array, batch: Batch, weights: Array, count: int) -> _Report:
+def _probe(support: Batch, whitening: Array, batch: Batch, weights: Array, count: int) -> _Coverage:
     """How much of one domain's variance the landmarks capture, from a sample with normalised weights."""
     gram = batch.against(batch)
     scale = float(weights @ gram.diagonal())
@@ -170,4 +176,4 @@ def _probe(support: Batch, whitening: Array, batch: Batch, weights: Array, count
     gram = features @ features.T
     centre_in_place(gram, weights)
     captured = min(1.0, float(gram.trace()) / total) if total > 1e-12 * scale else 1.0
-    return _Report(captured, float(top_pairs(gram, count)[0][-1]), variance, scale)
+    return _Coverage(captured, float(top_pairs(gram, count)[0][-1]), variance, scale)

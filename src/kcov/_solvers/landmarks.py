@@ -11,6 +11,7 @@ from .._linalg.moments import Moments
 from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import leading_signs, product
 from .._operators.maps import KernelMap
+from .._operators.moments import score_moments
 from .._runtime.planner import SIGN_SAMPLE
 from .._runtime.resources import Job
 from .._typing import Array
@@ -99,7 +100,7 @@ class FiniteCovariance:
 
 
 class LandmarkCovariance(FiniteCovariance):
-    """A covariance on landmarks that sums its rows' moments only if a sketch or a projection will not do."""
+    """A covariance on landmarks, from rows. It sums their full moments only when a method needs them."""
 
     def __init__(self, request: Request, rows: Rows, features: Features, captured: float) -> None:
         super().__init__(features, None, rows.name, rows.weighted_count, captured, request.job)
@@ -130,3 +131,28 @@ class LandmarkCovariance(FiniteCovariance):
 
 def _signs(scoring: KernelMap, sample: Rows, *, job: Job) -> Array:
     return leading_signs(scoring.values(sample, job))
+
+
+class AddedCovariance(LandmarkCovariance):
+    """The covariance S of a domain that is added after the fit, and so has landmarks of its own.
+
+    The target's axes come as kernel maps. S acts on their projection onto those landmarks' span.
+    """
+
+    def _inside(self, scoring: KernelMap) -> Array:
+        values = scoring.on(self.features.support, self._job) + scoring.offset
+        whitening = self.features.whitening
+        return values if whitening is None else whitening.T @ values
+
+    def overlap(self, axes: Axes, count: int) -> tuple[Coordinates, Array, Array]:
+        variances, vectors = self._top(count)
+        return self.project(axes)[0], variances, (vectors @ self._inside(axes.map)).T
+
+    def apply(self, function: OperatorFunction, directions: Directions) -> Coordinates:
+        """The coordinates along g(S) = g(0) + (g(S) - g(0)), whose second part is zero outside the span."""
+        (scoring, lengths), at_zero = directions, function(np.zeros(1))
+        inside = Directions(self._inside(scoring), lengths)
+        inner = self._along(self._times(lambda values: function(values) - at_zero, inside)).base
+        outer = scoring.then(lambda z: z * (lengths * at_zero))
+        mean = score_moments(outer, self._rows, self._job).mean
+        return Coordinates(KernelMap((*outer.terms, *inner.terms), outer.offset + mean + inner.offset))

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from .._inputs.opening import open_like
 from .._inputs.rows import Layout, Rows
 from .._operators.kernels import Kernel
+from .._runtime.records import stored_as
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 
@@ -13,8 +14,11 @@ from .._typing import Array, Chunk, Data
 SourceExtent: TypeAlias = Literal["scores", "axes", "all"]
 
 
+@stored_as("Setup")
 @dataclass(frozen=True, eq=False)
 class Setup:
+    """What a fitted model remembers of its request: the columns, the resolved kernel and the solver."""
+
     layout: Layout
     kernel: Kernel
     solver: Literal["exact", "landmarks"]
@@ -28,6 +32,8 @@ class Setup:
 
 @dataclass(frozen=True, eq=False)
 class Request:
+    """One fit's checked settings and opened domains."""
+
     kernel: Kernel
     domains: list[Rows]  # the sources, then the target
     solver: Literal["exact", "landmarks"]
@@ -35,10 +41,10 @@ class Request:
     tol: float | None
     seed: int
     job: Job
-    count: int = 1  # of axes
+    count: int = 1  # of the axes to find
     source_extent: SourceExtent = "scores"
     rho: float | None = None
-    wants_scores: bool = False  # of the fitted rows, where they come for free
+    wants_scores: bool = False  # whether to keep the fitted rows' coordinates, for fit_transform
     may_sketch: bool = False  # whether the top axes on landmarks may be approximate
 
     @property

@@ -20,11 +20,11 @@ from .._runtime.resources import Job
 from .._typing import Array
 
 MAX_PASSES = 2000
-_COARSE_TOL = 1e-5  # which float32 reaches
+_COARSE_TOL = 1e-5  # the residual that float32 passes can reach
 _COARSE_RANGE = 1e-6  # of k(x, x): the smallest eigenvalue that refinement brings back from float32
 _COARSE_FROM = 24  # multiplications for each entry and pass, from which recomputing in float64 is slower
 _COARSE_PASSES = 100
-_CORRECTIONS = 8  # blocks of them between two exact passes
+_CORRECTIONS = 8  # blocks of float32 corrections between two float64 passes
 
 
 def dense_is_faster(length: int, count: int) -> bool:
@@ -33,7 +33,7 @@ def dense_is_faster(length: int, count: int) -> bool:
 
 @dataclass(eq=False)
 class Spectrum:
-    """The eigenproblem of the rows of `batch`. Each solution leaves `gram` behind for further products."""
+    """The eigenproblem of the rows of `batch`. After a solution, `gram` serves further products."""
 
     batch: Batch
     rows: Rows

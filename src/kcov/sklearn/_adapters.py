@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._api import aligners
 from .._api.growing import resumed
-from .._api.locks import lock_of
+from .._api.model import lock_of
 from .._runtime import checks
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import reserving
@@ -20,7 +20,9 @@ class _NoStreamError(ValueError, AttributeError):
     """The error that hides `partial_fit` from `hasattr`, and so from scikit-learn, if no stream can go on."""
 
 
-class _WhereAStreamGoesOn:
+class _IfResumable:
+    """A method that exists only before a fit, or after one that has kept its sums."""
+
     def __init__(self, method: Callable[..., Any]) -> None:
         self.method = method
 
@@ -73,7 +75,7 @@ class _Adapter(Estimator):
         """Each row's coordinates under its own domain's map after `fit`, (rows, components)."""
         return self._for_output(self._fit(X, sample_domain, sample_weight, outputs=True))
 
-    @_WhereAStreamGoesOn
+    @_IfResumable
     def partial_fit(
         self, X: Data, y: Data = None, *, sample_domain: Data | None = None, sample_weight: Data | None = None
     ) -> Self:

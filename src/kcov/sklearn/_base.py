@@ -13,8 +13,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from .._api.locks import lock_of
-from .._api.portable import KeepsDeviceInCopies, portable_settings
+from .._api.model import KeepsDeviceInCopies, lock_of, portable_settings
 from .._inputs import chunks, foreign
 from .._inputs.holding import Held, as_table, unwrap
 from .._inputs.opening import takes_any_cells
@@ -29,6 +28,8 @@ APPLYING = {"sample_domain": True, "allow_source": True}
 
 
 class Split(NamedTuple):
+    """The rows of the source and of the largest target, and what a fit takes with them."""
+
     source: Array | slice
     target: Array | slice
     arguments: dict[str, Data]  # the weights and the groups, as the core takes them
@@ -156,7 +157,7 @@ class Estimator(KeepsDeviceInCopies, ClassNamePrefixFeaturesOutMixin, Transforme
         return Split(source, target, arguments, stack.row_numbers(source, target) + held)
 
     def _room(self) -> int:
-        """The bytes for results that wait to be put in the rows' order, from the budget's unplanned part."""
+        """The bytes for one domain's results before they are copied into the rows' order."""
         return checks.byte_count(self.max_memory) // 16
 
     def _by_domain(self, method: str | Callable[..., Data], X: Data, sample_domain: Data | None) -> Data:

@@ -16,10 +16,12 @@ from .._runtime.memory import MemoryEstimate
 from .._typing import Array, Data
 
 SKADA_MASK = -1  # the label that skada gives to target rows
-_FIRST_ROWS = 1024  # whose results show how many rows fit in the room
+_TRIAL_ROWS = 1024  # whose results show how many rows fit in the room
 
 
 class Stack:
+    """The opened `X` of an estimator, with each row's domain id."""
+
     def __init__(self, held: Held, kernel: object, sample_domain: Data | None) -> None:
         """Open `held`, which has been through `as_table` unless the kernel is a callable."""
         # Values are paired with these rows, but only the model reads them: it has the encoding.
@@ -91,7 +93,7 @@ class Stack:
         if not self.count or self.ids.min() == self.ids.max() or (self.ids.max() < 0 and not further):
             name = next(self.domains(separate, further), ["target"])[0]
             return computed(apply(self.held, name))
-        out, step = None, max(_FIRST_ROWS, room // 2**13)
+        out, step = None, max(_TRIAL_ROWS, room // 2**13)
         for name, mask in self.domains(separate, further):
             start = 0
             while start < self.count:

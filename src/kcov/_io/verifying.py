@@ -1,4 +1,4 @@
-"""Checks of a state read from a file: each field against its annotation, then each record's sense."""
+"""Checks of a state read from a file: each field against its annotation, then each record's shapes."""
 
 import math
 from dataclasses import replace
@@ -8,15 +8,15 @@ import numpy as np
 
 from .._inputs import chunks
 from .._inputs.rows import Layout
+from .._methods.alignment import Stream
 from .._methods.offsets import Place
-from .._methods.stream import Stream
 from .._operators.bandwidth import checked_kernel
+from .._operators.copies import Reservoir
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
-from .._operators.reservoir import Reservoir
+from .._runtime.records import TAGS
 from .._typing import Array
 from .codec import alternatives, saved_fields
-from .tags import TAGS
 
 
 def verify(value: Any, hint: Any, layout: Layout, name: str = "state") -> None:

@@ -1,4 +1,4 @@
-"""Holds BLAS to one thread while kcov's own threads work, and leaves every limit as it was.
+"""How many threads kcov may use, and holding BLAS to one while they work. Every limit is left as it was.
 
 threadpoolctl finds the libraries, but its setters cannot serve overlapping jobs. Since 3.8 they ignore all
 threads but the first to use them, so the last job could not lift the limit. Before 3.7 they miss the limits
@@ -6,20 +6,21 @@ that each thread has to itself.
 """
 
 import ctypes
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
-
-from .cores import usable_cores
 
 # Once its own setter has been called, an OpenMP build of OpenBLAS 0.3.34 ignores OpenMP's limit for good, and
 # can deadlock under several threads. So kcov uses that setter only if someone else already has.
 _OVERRIDDEN = "blas_is_num_threads_set_explicitly"
 _CALLERS = "numpy.linalg.lapack_lite", "scipy.linalg.cython_blas"
+_OWN_GROUPS, _GROUP_MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class _Limit(NamedTuple):
@@ -149,3 +150,35 @@ def single_threaded_blas() -> Iterator[int]:
 def limit_this_thread() -> None:
     """Hold BLAS to one thread on this thread for good, so only for one that ends with its job."""
     _THREAD.take(object())
+
+
+def usable_cores() -> int:
+    """The number of cores that the CPU affinity and the CPU quota allow."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, _quota()))
+
+
+@cache
+def _quota() -> float:
+    """The cores' worth of time that Linux's control groups allow, as under `docker run --cpus`."""
+    least = math.inf
+    for files in _quota_files():
+        with suppress(OSError, ValueError):  # absent, or "max"
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            least = min(least, quota / period) if quota > 0 else least
+    return least
+
+
+def _quota_files() -> Iterator[list[Path]]:
+    """The quota files of this process's control group and its parents. A container's may be the root."""
+    with suppress(OSError):
+        for line in os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines():
+            _, controllers, name = line.split(":", 2)
+            innermost = Path(name.lstrip("/"))
+            for group in (innermost, *innermost.parents):
+                if not controllers:
+                    yield [_GROUP_MOUNT / group / "cpu.max"]
+                elif "cpu" in controllers.split(","):
+                    yield [
+                        _GROUP_MOUNT / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period")
+                    ]

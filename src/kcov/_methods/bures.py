@@ -2,29 +2,37 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
+from scipy.linalg import lapack
 
+from .._inputs import chunks
 from .._inputs.rows import Rows
 from .._linalg.singular import nuclear_norm, squared_gap_between_roots
 from .._linalg.symmetric import power
 from .._operators.copies import gather
+from .._operators.device_ops import ops_for
 from .._operators.gram import Gram
 from .._operators.kernels import Batch, Kernel
+from .._operators.ops import Ops
 from .._operators.products import matrix_of
-from .._operators.roots import root_of
 from .._operators.summary import squared_gap, summarise
 from .._operators.validation import validation_pass
 from .._runtime import planner
 from .._runtime.errors import warn
 from .._runtime.memory import MemoryEstimate, first_within, in_turn, smaller_counts, together
+from .._runtime.planner import ROOT_ROWS
 from .._runtime.resources import Job
+from .._runtime.tiling import ChunkPlan
 from .._solvers.features import linear_features
-from .._typing import Data
+from .._typing import Array, Chunk, Data
 
-# Shares of the total variance, below which a squared distance has lost some of its digits, and nearly all.
-_CANCELLED, _DROWNED = 1e-6, 1e-12
+# A squared distance is a difference of traces. Below these shares of them, cancellation has cost it:
+_CANCELLED = 1e-6  # some of its digits
+_DROWNED = 1e-12  # nearly all
 
 
 def squared_gaps(
@@ -111,3 +119,42 @@ def _by_kernels(kernel: Kernel, samples: list[Rows], job: Job) -> tuple[float, f
     cross -= cross.mean(axis=1)[:, None]
     cross /= math.sqrt(cross.size)
     return float(means), float(traces), cross
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """A square root of the rows' scatter by QR, which keeps the variances that sums of squares lose."""
+
+    count: int
+    mean: Array
+    factor: Array  # F, with F' F the scatter about the mean
+    triangular: bool = False  # as it is once it would have more rows than columns
+
+    def __add__(self, other: "Root") -> "Root":
+        count, gap, width = self.count + other.count, other.mean - self.mean, len(self.mean)
+        mean = self.mean + gap * (other.count / count)
+        between = gap * math.sqrt(self.count * other.count / count)
+        new = np.vstack([*([] if self.triangular else [self.factor]), other.factor, between])
+        if len(new) <= width and not self.triangular:
+            return Root(count, mean, new)
+        top = self.factor if self.triangular else np.zeros((width, width))
+        return Root(count, mean, lapack.dtpqrt(0, min(16, width), top, new)[0], triangular=True)
+
+
+def root_of(rows: Rows, job: Job) -> Root:
+    ops = ops_for(job)
+    size = ROOT_ROWS if job.device is None else ops.tiling(ChunkPlan(rows), job, 0).chunk
+    return reduce(
+        add, (_centred(chunk, ops) for _, chunk in ops.chunks(rows, range(0, rows.count, size), size))
+    )
+
+
+def _centred(chunk: Chunk, ops: Ops) -> Root:
+    factor = ops.put(chunk.toarray() if chunks.is_sparse(chunk) else chunk, np.float64)
+    origin, count = factor[0], len(factor)
+    factor = factor - origin
+    shift = factor.mean(0)
+    factor -= shift
+    if ops.xp is not np:  # only a triangle leaves the device
+        factor = factor.geqrf()[0][: factor.shape[1]].triu()
+    return Root(count, ops.get(origin + shift), ops.get(factor))
