@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _core
+from .._core import Block as CoreBlock
+from .._core import Operand as CoreOperand
+from .._core import TileSums as PanelSums
+from .._core import (
+    dense_operand,
+    sparse_operand,
+)
 from .._linalg.lapack import multiply_by_upper
 from .._linalg.moments import RunningSums
 from .._typing import Array, Chunk
@@ -18,16 +24,16 @@ class CpuOperand:
     def __init__(self, formula: Formula, rows: Chunk) -> None:
         self.count, self.dtype = rows.shape[0], rows.dtype
         if isinstance(rows, np.ndarray):
-            self.core = _core.dense_operand((*formula,), rows)
+            self.core = dense_operand((*formula,), rows)
             self.cost = 16 + rows.shape[1] * {"chi2": 16, "laplacian": 3}.get(str(formula.function), 1)
         else:
             rows.sort_indices()
             indices = rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int64, copy=False)
-            self.core = _core.sparse_operand((*formula,), rows.data, *indices, rows.shape[1])
+            self.core = sparse_operand((*formula,), rows.data, *indices, rows.shape[1])
             self.cost = 32 + 2 * rows.nnz // self.count
 
     def block(self, start: int, stop: int) -> "_CpuBlock":
-        return _CpuBlock(_core.Block(self.core, start, stop))
+        return _CpuBlock(CoreBlock(self.core, start, stop))
 
     def sums(self, whitening: Array | None, tile_rows: int) -> KernelSums:
         block = self.block(0, self.count)
@@ -37,7 +43,7 @@ class CpuOperand:
 
 
 class _CpuBlock(NamedTuple):
-    core: _core.Block
+    core: CoreBlock
 
     def fill(self, right: CpuOperand, start: int, out: Array) -> None:
         self.core.fill(right.core, start, out)
@@ -65,7 +71,7 @@ class _CpuBlock(NamedTuple):
 class _FusedSums(RunningSums):
     """Running moments that the core sums without writing a tile. (operand, first row) stands for one."""
 
-    def __init__(self, landmarks: CpuOperand, block: _core.Block) -> None:
+    def __init__(self, landmarks: CpuOperand, block: CoreBlock) -> None:
         super().__init__(landmarks.count)
         self._block, self._step = block, _summed_at_once(landmarks)
 
@@ -75,13 +81,13 @@ class _FusedSums(RunningSums):
             self.add_tile((rows.core, first), part)
             yield len(part)
 
-    def _begin(self, tile: tuple[_core.Operand, int], weights: Array, weight: float) -> None:
+    def _begin(self, tile: tuple[CoreOperand, int], weights: Array, weight: float) -> None:
         total = np.zeros((len(self._first), 1), weights.dtype)
         self._block.add_product(*tile, weights[:, None], total)
         self._origin = total[:, 0] / weight
-        self._run = _core.TileSums(self._block, self._origin.view(np.uint8))
+        self._run = PanelSums(self._block, self._origin.view(np.uint8))
 
-    def _add(self, tile: tuple[_core.Operand, int], weights: Array) -> None:
+    def _add(self, tile: tuple[CoreOperand, int], weights: Array) -> None:
         self._run.add(*tile, np.sqrt(weights))
 
     def _flush(self) -> None:
