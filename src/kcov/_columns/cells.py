@@ -19,7 +19,7 @@ _MANY = 8  # distinct values, from which a column's spacing says what a gap is
 _APART = 0.6  # a blank saved as 0 lies this far from N(70, 10), and no tail of repeated values does
 _FAR = 5  # as 9 from a flag, or 99 from a scale of 1 to 5
 _WILD = 10
-_USUAL_CODES = (10.0 ** np.arange(1, 10)[:, None] - [1, 2, 3]).ravel()  # 9, 8, 7, 99, 98 and so on
+USUAL_CODES = (10.0 ** np.arange(1, 10)[:, None] - [1, 2, 3]).ravel()  # 9, 8, 7, 99, 98 and so on
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Cells:
         order = np.argsort(np.where(np.isnan(columns), np.inf, columns), axis=1)
         return Cells(np.take_along_axis(columns, order, axis=1), order)
 
-    def of_columns(self, chosen: Array) -> "Cells":
+    def of_columns(self, chosen: Array | slice) -> "Cells":
         return Cells(self.values[chosen], self.order[chosen])
 
     def without(self, aside: Array) -> "Cells":
@@ -63,9 +63,13 @@ class Cells:
         return np.count_nonzero(self.values == np.reshape(value, (-1, 1)), axis=1)
 
     @cached_property
+    def missing(self) -> Array:
+        return np.isnan(self.values)
+
+    @cached_property
     def counts(self) -> Array:
         """The number of cells that are not missing, (columns,)."""
-        return self.values.shape[1] - np.count_nonzero(np.isnan(self.values), axis=1)
+        return self.values.shape[1] - np.count_nonzero(self.missing, axis=1)
 
     def at(self, positions: Array) -> Array:
         """The cells at positions, (columns, k), which are clipped to those that are not missing."""
@@ -116,12 +120,25 @@ class Cells:
             quartile = self.inwards(end, taken + np.maximum(1, 3 * (left - 1) // 4))[0]
             gap, span = np.abs(np.diff(values)), np.abs(quartile - values[:, 1:])
             values, counts, far = values[:, :-1], counts[:, :-1].cumsum(axis=1), gap > _FAR * span
-            mass = (taken == 1) & (counts >= REPEATED) & (far | (left >= _MANY) & (gap > _APART * span))
-            usual = far & np.isin(np.abs(values), _USUAL_CODES).cumprod(axis=1, dtype=bool)
+            mass = (left >= _MANY) & (far | (gap > _APART * span) & (values % 1 == 0)) | far & (
+                values % 1 == 0
+            )
+            # A value that most of the source has, such as the floor of a logarithm, is a measurement.
+            mass &= (
+                (taken == 1) & (counts >= REPEATED) & (2 * counts < self.counts[:, None] if wild else True)
+            )
+            usual = far & np.isin(np.abs(values), USUAL_CODES).cumprod(axis=1, dtype=bool)
             slips = wild & (left >= _MANY) & (gap > _WILD * span) & (counts <= 1 + self.counts[:, None] / 100)
             most = (taken * ((mass | usual | slips) & (left > 1))).max(axis=1, initial=0)
             found.append(np.where(taken <= most[:, None], values, np.nan))
         return np.hstack(found)
+
+    def has_spike_at_zero(self) -> Array:
+        """Whether 0 is far commoner than the values beside it, (columns,)."""
+        first, last = search(self.values, np.tile([0, 1e-300], (len(self.values), 1))).T
+        beside = self.at(np.column_stack([first - 1, last]))
+        counts = search(self.values, np.nextafter(beside, np.inf)) - search(self.values, beside)
+        return last - first >= REPEATED * np.where(beside == 0, 1, counts).max(axis=1).clip(1)
 
     def are_ids(self) -> Array:
         """Whether whole numbers all differ, though so close that measurements would repeat, (columns,)."""
@@ -130,18 +147,20 @@ class Cells:
         found[found] = np.count_nonzero(np.diff(self.values[found]) == 1, axis=1) >= 10
         return found
 
-    def shares_up_to(self, weights: Array) -> Array:
-        """The share of the rows' weight in each cell and those before it, (columns, rows)."""
-        ends = np.where(np.isnan(self.values), 0, weights[self.order]).cumsum(axis=1)
-        ends /= np.maximum(ends[:, -1:], 1e-300)
-        return ends
+    def shares(self, weights: Array) -> Array:
+        """Each cell's share of its column's weight, (columns, rows), from the weights of the rows."""
+        shares = weights.take(self.order)
+        shares[self.missing] = 0
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+        return shares
 
     def knots(self, weights: Array) -> tuple[Array, Array]:
         """Weighted quantiles and their middle ranks, between 0 and 1, both (columns, knots).
 
         They are even on the normal scale, so the tails get as many as the middle.
         """
-        ends, first = self.shares_up_to(weights), scipy.special.ndtri(0.5 / np.maximum(2, self.counts))
+        ends = self.shares(weights).cumsum(axis=1)
+        first = scipy.special.ndtri(0.5 / np.maximum(2, self.counts))
         knots = self.at(search(ends, scipy.special.ndtr(np.outer(first, np.linspace(1, -1, _KNOTS))) - 1e-9))
         ends = np.pad(ends, ((0, 0), (1, 0)))
         sides = (search(self.values, bound) for bound in (knots, np.nextafter(knots, np.inf)))

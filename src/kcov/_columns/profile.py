@@ -49,9 +49,9 @@ class Profile:
     deviations: Array
     complete: bool = False  # whether no other column carries numbers
     unit: float = 1.0  # a standardised column's deviation: beside sparse columns, their typical entry
-    clean: Steps = ()  # codes for missing become NaN
+    clean: tuple[Blank, ...] = ()  # codes for missing become NaN
     bounded: Steps = ()  # far cells level off
-    confined: Steps = ()  # cells level off at the source's range, beyond which a kernel would turn back
+    confined: tuple[Clip, ...] = ()  # they level off at the source's range, beyond which a kernel turns back
     ranks: Steps = ()
     encode: Encode | None = None  # the last step of every view
 
@@ -96,6 +96,20 @@ class Profile:
             ranks=(Interpolation(numeric, knots, scipy.special.ndtri(ranks)),),
             encode=Encode(owners, levels, _NONE if sparse else gaps, _NONE, np.empty(0), dropped),
         )
+
+    @property
+    def codes(self) -> Array:
+        """The source's codes for missing in each numeric column, (numeric columns, k), padded with NaN."""
+        codes = np.empty((len(self.numeric), 0))
+        for step in self.clean:
+            codes = np.full((len(self.numeric), len(step.codes)), np.nan)
+            codes[self.numeric.searchsorted(step.columns)] = step.codes.T
+        return codes
+
+    @property
+    def range(self) -> Array:
+        """The lowest and the highest ordinary value of each numeric column, (2, numeric columns)."""
+        return np.array([self.confined[0].low, self.confined[0].high])
 
     @cached_property
     def raw(self) -> Steps:

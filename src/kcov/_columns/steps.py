@@ -69,6 +69,71 @@ class Affine(OnColumns):
         return self.scale.shape == self.shift.shape == (1, *self.columns.shape)
 
 
+@stored_as("Line")
+@dataclass(frozen=True, eq=False)
+class Line(OnColumns):
+    """The step x -> x * scale + shift, which leaves some values as they are and turns none negative."""
+
+    scale: Array
+    shift: Array
+    kept: Array  # (k, columns), from `packed`
+    floored: Array  # no cell from this value up comes back under 0
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        out = values * ops.constant(self.scale)
+        out += ops.constant(self.shift)
+        out[(out < 0) & (values >= ops.constant(self.floored))] = 0
+        return ops.xp.where((values[:, None] == ops.constant(self.kept)).any(1), values, out)
+
+    def is_valid(self) -> bool:
+        shapes = self.scale.shape, self.shift.shape, self.floored.shape, self.kept.shape[1:]
+        return set(shapes) == {self.columns.shape}
+
+
+@stored_as("Fill")
+@dataclass(frozen=True, eq=False)
+class Fill(OnColumns):
+    """The step that replaces some of its columns by a linear function of them all, within their range."""
+
+    outputs: Array  # positions among `columns`
+    centres: Array  # (columns,); a missing cell counts as its column's
+    ends: Array  # the lower and the upper, (2, columns)
+    slopes: Array  # (columns, outputs)
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        outputs, centres, ends = map(ops.constant, (self.outputs, self.centres, self.ends))
+        moves, out = ops.xp.nan_to_num(values.clip(ends[0], ends[1]) - centres), values * 1
+        out[:, outputs] = centres[outputs] + moves @ ops.constant(self.slopes)
+        return out
+
+    def is_valid(self) -> bool:
+        count, outputs = len(self.columns), self.outputs
+        shaped = (self.centres.shape, self.ends.shape) == ((count,), (2, count))
+        indexed = outputs.dtype.kind == "i" and bool(np.isin(outputs, np.arange(count)).all())
+        return shaped and indexed and self.slopes.shape == (count, *outputs.shape)
+
+
+@stored_as("Swap")
+@dataclass(frozen=True, eq=False)
+class Swap(OnColumns):
+    """The step that makes pairs of columns trade places."""
+
+    order: Array  # positions among `columns`
+
+    @staticmethod
+    def of(pairs: Array) -> "Steps":
+        """The step, if any is needed, for pairs of columns, (pairs, 2)."""
+        order = np.argsort(pairs.ravel())
+        columns = pairs.ravel()[order]
+        return (Swap(columns, columns.searchsorted(pairs[:, ::-1].ravel()[order])),) if len(pairs) else ()
+
+    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
+        return values[:, ops.constant(self.order)]
+
+    def is_valid(self) -> bool:
+        return self.order.dtype.kind == "i" and np.array_equal(np.sort(self.order), range(len(self.columns)))
+
+
 @stored_as("Interpolation")
 @dataclass(frozen=True, eq=False)
 class Interpolation(OnColumns):
@@ -126,7 +191,7 @@ class Blank(OnColumns):
     codes: Array  # (k, columns); a column with fewer repeats one
 
     @staticmethod
-    def of(columns: Array, codes: Array) -> "Steps":
+    def of(columns: Array, codes: Array) -> "tuple[Blank, ...]":
         """The step, if any is needed, for the codes of each column, (columns, k), padded with NaN."""
         coded = ~np.isnan(codes).all(axis=1)
         return (Blank(columns[coded], packed(codes[coded])),) if coded.any() else ()
@@ -219,7 +284,7 @@ class Encode:
         return shaped and (layout.storage == "dense" or not self.appended)
 
 
-ColumnStep: TypeAlias = Affine | Interpolation | Clip | Blank | Winsorise | Encode
+ColumnStep: TypeAlias = Affine | Line | Fill | Swap | Interpolation | Clip | Blank | Winsorise | Encode
 Steps: TypeAlias = tuple[ColumnStep, ...]
 
 

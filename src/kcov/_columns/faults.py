@@ -1,0 +1,144 @@
+"""Faults in a target's columns that no line mends: codes for missing, stuck columns, counters and swaps.
+
+Blocks here are (rows, columns), and the results have an entry for each column.
+"""
+
+import numpy as np
+
+from .._typing import Array
+from .cells import REPEATED, USUAL_CODES, Cells
+from .profile import moments
+from .steps import Fill
+
+_ALIKE = 1.5  # the ratio of two point masses' distances from the rest, up to which they are one mass
+_MOST_INPUTS = 64  # that fill a column
+_ROWS_AN_INPUT = 8
+_BLANKS = 0.04  # the share of zeros among other values that rounding does not explain
+_COUNTING = 0.99  # the correlation of a counter with the row's number; a sorted normal column has 0.977
+_MOST_FAR = 4  # among more columns that moved far, two could look swapped by chance
+_MOST_CORRELATED = 256  # columns, whose correlations are compared
+_DECILES = np.linspace(0.05, 0.95, 10)
+
+
+def target_codes(source: Cells, known: Array, target: Cells) -> tuple[Array, Array]:
+    """The target's own codes for missing, and the source's where a recalibration has moved them.
+
+    Both are (columns, k) and padded with NaN, as are the source's `known` codes, which neither `Cells` holds.
+    """
+    low, high = source.quantiles(0, 1)
+    found, moved, typical = target.codes(wild=False), [], [_typical(cells) for cells in (source, target)]
+    for end, sign in enumerate((-1, 1)):
+        (value, inner), (count, inner_count) = (own.T for own in target.inwards(end, np.arange(2)))
+        edge, edge_count = (own[:, 0] for own in source.inwards(end, np.arange(1)))
+        code = sign * np.fmax.reduce(sign * known, axis=1, initial=np.nan)
+        coded = sign * (code - edge) > 0
+        mass = np.where(coded, code, np.where(edge_count >= REPEATED, edge, np.nan))
+        reach = (mass - typical[0][0]) * typical[1][1], (value - typical[1][0]) * typical[0][1]
+        twin = (np.abs(reach[0]) < _ALIKE * np.abs(reach[1])) & (np.abs(reach[1]) < _ALIKE * np.abs(reach[0]))
+        twin |= (2 * edge_count > source.counts) & (2 * count > target.counts)
+        twin &= (count >= REPEATED) & (inner != edge)
+        found[twin[:, None] & (found == value[:, None])] = np.nan
+        moved.append(np.where(twin & coded, value, np.nan))
+        # A -1 among amounts or a 99 among ages lies too near to stand apart. The next value is the true end.
+        usual = np.isin(value, USUAL_CODES) & (value > 90) if end else (value < 0) & (value % 1 == 0)
+        usual &= bool(end) | (inner >= 0) & (low >= 0)
+        share = edge_count / np.maximum(source.counts, 1) * target.counts
+        usual &= (count >= REPEATED) & (np.abs(inner_count - share) < np.abs(count - share))
+        usual &= (count >= REPEATED * inner_count) | (inner == edge) & (not end)
+        found = np.column_stack([found, np.where(usual & (target.distinct > 2), value, np.nan)])
+    found[(found >= low[:, None]) & (found <= high[:, None])] = np.nan
+    # Exact zeros in a column that had none are blanks, unless the other cells trail off into them.
+    blank = target.has_spike_at_zero() & (source.count_of(0) == 0) & (target.distinct > 10)
+    blank &= target.count_of(0) >= _BLANKS * target.counts
+    least, next_least, further = target.inwards(0, np.outer(target.distinct // 10, [0, 0, 1]) + np.arange(3))[
+        0
+    ].T
+    blank &= (least < 0) | (next_least > (further - next_least) / 2) & (source.count_of(low) < REPEATED)
+    return np.column_stack([found, np.where(blank, 0, np.nan)]), np.transpose(moved)
+
+
+def _typical(cells: Cells) -> tuple[Array, Array]:
+    """The median and the interquartile range of the distinct values, in which no point mass counts."""
+    quartiles = np.outer(np.maximum(cells.distinct - 1, 0), [0.25, 0.5, 0.75])
+    low, middle, high = cells.inwards(0, np.rint(quartiles).astype(np.intp))[0].T
+    return middle, high - low
+
+
+def are_counters(source: Cells, target: Cells, row_numbers: Array) -> Array:
+    """Whether a column rises with the rows, and in the target goes on from the source or by even steps."""
+    (low, high), start = source.quantiles(0, 1), target.quantiles(0)[0]
+    found = (start >= high) & (source.distinct > 10) & (target.distinct > 2)
+    for column in np.flatnonzero(found):
+        rising = [cells.values[column, np.argsort(cells.order[column])] for cells in (source, target)]
+        steps = np.diff(rising[1]) / np.diff(row_numbers)
+        goes_on = start[column] - high[column] < (high[column] - low[column]) / 4
+        steady = np.corrcoef(rising[0], np.arange(len(rising[0])))[0, 1] > _COUNTING
+        found[column] = steady and (steps >= 0).all() and (goes_on or np.allclose(steps, steps[0], 1e-3, 0))
+    return found
+
+
+def filling(source: Array, weights: Array, ends: Array, inputs: Array, outputs: Array) -> tuple[Fill, Array]:
+    """The step that predicts a block's `outputs` from its `inputs`, two masks, and its squared errors."""
+    source = source.clip(*ends)
+    means, deviations = moments(source, weights)
+    scores = (
+        np.nan_to_num(source - means) / np.where(deviations > 0, deviations, np.inf) * weights[:, None] ** 0.5
+    )
+    inputs, wanted = np.flatnonzero(inputs & (deviations > 0)), scores[:, outputs]
+    relevance = np.abs(scores[:, inputs].T @ wanted).max(axis=1, initial=0)
+    inputs = np.sort(inputs[np.argsort(-relevance)[: min(_MOST_INPUTS, len(source) // _ROWS_AN_INPUT)]])
+    given, used = scores[:, inputs], len(inputs) / len(source)
+    fitted = np.linalg.solve(given.T @ given + used * np.eye(len(inputs)), given.T @ wanted)
+    errors = ((wanted - given @ fitted) ** 2).sum(axis=0) / (1 - used) ** 2 * deviations[outputs] ** 2
+    columns = np.union1d(inputs, np.flatnonzero(outputs))
+    slopes = np.zeros((len(columns), wanted.shape[1]))
+    slopes[columns.searchsorted(inputs)] = fitted * deviations[outputs] / deviations[inputs, None]
+    return Fill(columns, np.flatnonzero(outputs[columns]), means[columns], ends[:, columns], slopes), errors
+
+
+def contradicted(fill: Fill, errors: Array, target: Array, deviations: Array) -> Array:
+    """Whether the other columns contradict the constant that the target has in each of a step's outputs.
+
+    Rows that were picked by their value of a column leave its prediction close to that value, and steady.
+    """
+    outputs = fill.columns[fill.outputs]
+    predicted, value = fill(target)[:, outputs], np.fmax.reduce(target[:, outputs])
+    unusual = (value - fill.centres[fill.outputs]) ** 2 / np.where(errors > 0, deviations[outputs] ** 2, 1)
+    misses = (predicted.mean(axis=0) - value) ** 2
+    return (predicted.var(axis=0) > 2 * errors) | (misses > (9 + unusual) * errors)
+
+
+def swapped(blocks: list[Array], cells: list[Cells]) -> Array:
+    """The pairs of columns that traded places, (pairs, 2), by their quantiles or by their correlations."""
+    before, after = (own.quantiles(*_DECILES).T for own in cells)
+    units, noise = np.ptp(before, axis=1) / 3.3, sum(1 / len(block) for block in blocks)
+    usable = (units > 0) & (np.ptp(after, axis=1) > 0)
+    close = (0.05 + 2 * np.sqrt(noise)) * units
+    far = usable & (np.abs(after - before).mean(axis=1) > 3 * close)
+    correlated = 3 <= np.count_nonzero(usable) <= _MOST_CORRELATED
+    columns = np.flatnonzero(usable if correlated else far)
+    if np.count_nonzero(far) > _MOST_FAR or len(columns) < 2:
+        return np.empty((0, 2), np.intp)
+    alike = np.abs(after[columns, None] - before[columns]).mean(axis=2) < close[columns]
+    evident = np.outer(far[columns], far[columns])
+    if correlated:
+        old, new = (_correlations(block[:, columns]) for block in blocks)
+        change, products = ((new - old) ** 2).sum(axis=1), new @ old
+        own = np.add.outer(change, change)
+        # What the swap takes off `own`, the squared change in both columns' correlations with the others.
+        gain = 2 * (products + products.T - np.add.outer(*[products.diagonal()] * 2)) + 4 * new * old
+        beyond_chance = np.abs(gain) > 60 * noise
+        evident = np.where(
+            beyond_chance, (gain > 0) & (evident | (gain > 0.7 * own) & (own > change.sum() / 4)), evident
+        )
+    pairs = alike & alike.T & evident & ~np.eye(len(columns), dtype=bool)
+    alone = pairs.sum(axis=1) == 1
+    return columns[np.argwhere(np.triu(pairs & np.outer(alone, alone)))]
+
+
+def _correlations(block: Array) -> Array:
+    """The correlations of columns that vary, (columns, columns), with 0 on the diagonal."""
+    scores = np.nan_to_num(block - np.nanmean(block, axis=0))
+    scores /= np.abs(scores).max(axis=0)
+    scores /= np.linalg.norm(scores, axis=0)
+    return scores.T @ scores - np.eye(block.shape[1])
