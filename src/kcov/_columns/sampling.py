@@ -1,7 +1,6 @@
 """Samples of a domain in memory: no row comes twice, every class has rows, and replicates count once."""
 
 import hashlib
-from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,6 +14,8 @@ from .._typing import Array, Chunk
 
 MOST_REPLICATES = 12  # more equal rows are a level of discrete data, which new rows will repeat too
 _APART = 0.1  # the largest squared distance between replicates, over that to any other row
+_AT_ODDS = 0.1  # the share of alike rows whose labels may differ, if they are replicates
+_BY_CHANCE = 0.01  # the share of the rows that have an equal by chance, from which a table is coarse
 _AT_ONCE = 2**16  # rows whose priorities are drawn together, to bound the memory
 
 
@@ -92,21 +93,41 @@ def _strata(rows: Rows, part: slice, weighed: bool) -> Array:
 
 
 def merged_copies(sample: Rows) -> Array:
-    """New weights, (rows,), in which the first of several equal rows has the weight of them all.
+    """New weights, (rows,), in which the first of several copies of a row has the weight of them all.
 
-    Rows are equal if their values, label and source are.
+    Copies have the same values, label and source. Rows of a coarse table are equal by chance, and stay:
+    without its equals, a held-out row would meet only the rows like it that have another label.
     """
-    weights, equal = sample.shares(), defaultdict(list)
+    weights = sample.shares()
     if sample.layout.storage == "samples":
         return weights
-    parts = [part for part in (sample.labels, sample.groups) if part is not None]
-    for index, digest in enumerate(_digests(sample.data)):
-        equal[digest, *(part[index].tobytes() for part in parts)].append(index)
-    for first, *others in equal.values() if len(equal) > 1 else ():
-        if 0 < len(others) < MOST_REPLICATES:
-            weights[first] += weights[others].sum()
-            weights[others] = 0
+    digests = np.unique(_digests(sample.data), return_inverse=True)[1]
+    keys = digests if sample.groups is None else digests + sample.count * sample.groups.astype(np.intp)
+    _, firsts, equal, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    if not 1 < len(firsts) < sample.count:
+        return weights
+    labels = np.zeros((sample.count, 1)) if sample.labels is None else sample.labels.reshape(sample.count, -1)
+    mixed = np.bincount(equal, (labels != labels[firsts[equal]]).any(axis=1)) > 0
+    if mixed[sizes > 1].mean() > _AT_ODDS or _is_coarse(sample.data[firsts]):
+        return weights
+    copies = ~mixed & (sizes < MOST_REPLICATES)
+    totals = np.bincount(equal, weights)
+    weights[copies[equal]] = 0
+    weights[firsts[copies]] = totals[copies]
     return weights
+
+
+def _is_coarse(distinct: Chunk) -> bool:
+    """Whether some of these distinct rows would be equal if each column were shuffled by itself."""
+    if chunks.is_sparse(distinct):
+        return False
+    twins = np.full(len(distinct), float(len(distinct)))  # that each row would have
+    for column in distinct.T:
+        _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
+        twins *= (counts[values] - 1) / (len(distinct) - 1)
+        if np.minimum(twins, 1).mean() < _BY_CHANCE:
+            return False
+    return True
 
 
 def _digests(chunk: Chunk) -> list[bytes]:
@@ -124,22 +145,28 @@ def merged_replicates(sample: Rows, squares: Array) -> Array:
     Otherwise a scan would vouch for its twin when it is held out. `squares`, the squared distances between
     the rows, is overwritten. Rows of one group have the same source, and the same or nearly the same answer.
     """
-    from scipy.sparse.csgraph import connected_components  # slow to import
-
     weights, count, classes = sample.shares(), sample.count, _classes(sample, slice(None))
     if count < 4:
         return weights
     centrality, most = squares @ weights, min(MOST_REPLICATES, count // 2)
+    np.fill_diagonal(squares, np.inf)
+    round_off = 1e-9 * centrality.mean()
+    unequal = squares.min(axis=1) > round_off  # the equal rows that `merged_copies` leaves are no replicates
     for answers in () if sample.labels is None or sample.labels.ndim == 1 else sample.labels.T:
         scale = weights @ centrality / 2 / (weights @ (answers - weights @ answers) ** 2 or 1)
         squares += np.subtract.outer(answers, answers) ** 2 * (scale / sample.labels.shape[1])  # type: ignore[union-attr]
-    np.fill_diagonal(squares, np.inf)
     nearest = np.sort(np.partition(squares, most - 1, axis=1)[:, :most], axis=1)
-    gaps = nearest[:, :-1] < _APART * nearest[:, 1:] - 1e-9 * centrality.mean()
+    gaps = (nearest[:, :-1] < _APART * nearest[:, 1:] - round_off) & unequal[:, None]
+    if not gaps.any():
+        return weights
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     links = sp.coo_array(squares <= np.where(gaps, nearest[:, :-1], -np.inf).max(axis=1)[:, None])
-    strata = _stratum(sample, slice(None))
+    links, strata = sp.coo_array(links.multiply(links.T)), _stratum(sample, slice(None))
+    if np.count_nonzero(classes[links.row] != classes[links.col]) > _AT_ODDS * links.nnz:
+        return weights
     links.data &= strata[links.row] == strata[links.col]
-    groups = connected_components(links.multiply(links.T).tocsr() > 0, directed=False)[1]
+    groups = connected_components(links.tocsr() > 0, directed=False)[1]
     # A group that is most of its class is a tight class, not replicates.
     alone = 2 * np.bincount(groups)[groups] > np.bincount(classes)[classes]
     groups = np.where(alone, count + np.arange(count), groups)

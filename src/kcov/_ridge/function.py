@@ -19,7 +19,7 @@ from .._runtime.records import stored_as
 from .._runtime.resources import Job
 from .._runtime.tiling import SPARSE_ENTRY
 from .._typing import Array, Chunk, Data
-from .heads import Head, NeighbourMean
+from .heads import Head, NeighbourMean, finished
 
 
 @stored_as("NearestRows")
@@ -46,13 +46,49 @@ class NearestRows:
         return self.count > 0
 
 
+@stored_as("LevelEffects")
+@dataclass(frozen=True, eq=False)
+class LevelEffects:
+    """The sum over some columns of the effect of each cell's level: a linear map of their indicators."""
+
+    owners: Array  # the columns
+    sizes: Array  # how many levels each has
+    effects: Array  # (levels, outputs): for each column a row of zeros for any other cell, then its levels'
+
+    @property
+    def columns(self) -> int:
+        return self.effects.shape[1]
+
+    def places(self, chunk: Chunk, ops: Ops = HOST) -> Data:
+        """The row of `effects` for each cell, (rows, owners)."""
+        codes = ops.put(chunk[:, ops.constant(self.owners)], np.float64)
+        known = (codes >= 0) & (codes < ops.constant(self.sizes))
+        return ops.put(ops.xp.where(known, codes + 1, 0), np.int64) + ops.constant(self.starts)
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.cumsum(self.sizes + 1) - self.sizes - 1
+
+    def evaluate(self, chunk: Chunk, ops: Ops) -> Data:
+        effects = ops.constant(self.effects)
+        return sum(effects[places] for places in self.places(chunk, ops).T)
+
+    def fits(self, layout: Layout) -> bool:
+        owners, sizes = self.owners, self.sizes
+        shaped = (
+            owners.ndim == 1 and owners.shape == sizes.shape and owners.dtype.kind == sizes.dtype.kind == "i"
+        )
+        inside = shaped and owners.size > 0 and min(*owners, *sizes) >= 0 and owners.max() < layout.width
+        return inside and layout.storage == "dense" and self.effects.shape[:-1] == ((sizes + 1).sum(),)
+
+
 @stored_as("FunctionTerm")
 @dataclass(frozen=True, eq=False)
 class Term:
     """One term of a function: x -> weight * heads(body(steps(x)))."""
 
     steps: Steps
-    body: "KernelMap | NearestRows | Function"
+    body: "KernelMap | NearestRows | LevelEffects | Function"
     heads: tuple[Head, ...] = ()
     weight: float = 1.0
 
@@ -61,9 +97,14 @@ class Term:
 
     def finish(self, values: Data, ops: Ops = HOST) -> Data:
         """The term's values, given those of its body."""
-        for head in self.heads:
-            values = head(values, ops)
-        return self.weight * values
+        return self.weight * finished(self.heads, values, ops)
+
+    def times(self, matrix: Array) -> "Term":
+        """The term x -> self(x) @ matrix, with the matrix folded into its body. It must have no head."""
+        if isinstance(self.body, LevelEffects):
+            return replace(self, body=replace(self.body, effects=self.body.effects @ matrix))
+        assert isinstance(self.body, KernelMap)
+        return replace(self, body=self.body.then(lambda values: values @ matrix))
 
     def fits(self, layout: Layout) -> bool:
         return within(self.steps, layout.width)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from .._columns.steps import HOST
 from .._operators.ops import Ops
 from .._runtime.records import stored_as
 from .._typing import Array, Data
@@ -114,4 +115,51 @@ class Log:
         return ops.xp.log(values + 1e-300)
 
 
-Head: TypeAlias = Linear | MultiScale | Largest | NeighbourMean | Softmax | Log
+@stored_as("UnderMixes")
+@dataclass(frozen=True, eq=False)
+class UnderMixes:
+    """The weighted sum of the probabilities under several class mixes, for logits that hold no prior."""
+
+    mixes: Array  # (mixes, classes), positive
+    weights: Array
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        likelihoods, mixes = ops.xp.exp(log_softmax(values, ops)), ops.constant(self.mixes)
+        return likelihoods * ((ops.constant(self.weights) / (likelihoods @ mixes.T)) @ mixes)
+
+    def is_valid(self) -> bool:
+        shaped = self.mixes.ndim == 2 and self.weights.shape == self.mixes.shape[:1]
+        return shaped and bool((self.mixes > 0).all())
+
+
+@stored_as("AtLeast")
+@dataclass(frozen=True, eq=False)
+class AtLeast:
+    """The values, raised to each column's floor."""
+
+    floor: Array
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        return ops.xp.maximum(values, ops.constant(self.floor))
+
+
+@stored_as("Exp")
+@dataclass(frozen=True, eq=False)
+class Exp:
+    """The exponential of each column up to its `bend`, and beyond that its tangent, which cannot explode."""
+
+    bend: Array
+
+    def __call__(self, values: Data, ops: Ops) -> Data:
+        below = ops.xp.minimum(values, ops.constant(self.bend))
+        return ops.xp.exp(below) * (1 + values - below)
+
+
+Head: TypeAlias = Linear | MultiScale | Largest | NeighbourMean | Softmax | Log | UnderMixes | AtLeast | Exp
+
+
+def finished(heads: tuple[Head, ...], values: Data, ops: Ops = HOST) -> Data:
+    """The values after each of the heads in turn."""
+    for head in heads:
+        values = head(values, ops)
+    return values

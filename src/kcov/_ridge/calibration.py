@@ -1,0 +1,110 @@
+"""From the scores of ridge regressions to logits or to numbers in y's units, by their held-out rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._columns.mixes import class_sums
+from .._columns.steps import HOST
+from .._typing import Array
+from .heads import Exp, Head, Linear, log_softmax
+
+_SHARES = np.linspace(0, 1, 9)  # that one member may have in a blend of two
+_LONG_TAIL = 2.0  # the skewness from which the logarithm of a positive answer is tried
+
+
+def calibration(scores: Array, labels: Array, shares: Array, slope: float = 4.0) -> tuple[float, Array]:
+    """The slope and the biases, (classes,), of greatest likelihood, by Newton's and Sinkhorn's steps.
+
+    Without the biases, the likeliest class mix is far off (Alexandari, Kundaje and Shrikumar, 2020).
+    """
+    (count, classes), least = scores.shape, slope / 4
+    prior = np.bincount(labels, shares, classes)
+    # One more row, of no class in particular, keeps the slope finite if the classes are separable.
+    wanted = shares @ (count * scores[np.arange(count), labels] + scores.mean(axis=1)) / (count + 1)
+    scores, bias, step = np.asfortranarray(scores), np.zeros(classes), 0.0
+    for _ in range(16):
+        slope += step
+        probabilities, factors = np.exp(log_softmax(slope * scores + bias, HOST)) + 1e-100, np.ones(classes)
+        for _ in range(10):
+            factors = prior / ((shares / (probabilities @ factors)) @ probabilities)
+        bias += np.log(factors)
+        weighted = probabilities * factors / (probabilities @ factors)[:, None] * scores
+        means = weighted.sum(axis=1)
+        curvature = shares @ (np.einsum("ij,ij->i", weighted, scores) - means**2)
+        step = (wanted - shares @ means) / max(curvature, 1e-12)
+        step = float(np.clip(step, max(slope / 2, least) - slope, slope))
+        if abs(step) < 1e-3 * slope:
+            break
+    return slope, bias
+
+
+def calibrated(scores: Array, labels: Array, shares: Array, discriminant: bool, slope: float = 4.0) -> Linear:
+    """The head that turns held-out scores into logits, which hold no prior and have the mean 0 in each row.
+
+    A linear fit of class indicators masks a class between two others, which a `discriminant` undoes.
+    """
+    prior, classes = np.bincount(labels, shares), scores.shape[1]
+    weights, intercepts = np.eye(classes), np.zeros(classes)
+    if discriminant and classes > 2:
+        means = class_sums(labels, shares / prior[labels]) @ (scores - prior)
+        within = scores - prior - means[labels]
+        covariance = (within.T * shares) @ within
+        ridge = shares @ shares * covariance.trace() + 1e-9
+        weights = np.linalg.solve(covariance + ridge * np.eye(classes), means.T)
+        intercepts = -0.5 * (means.T * weights).sum(axis=0) - prior @ weights
+        size = 4 * max(1.0, float(np.sqrt(shares @ (scores @ weights + intercepts).var(axis=1))))
+        weights, intercepts = weights / size, intercepts / size
+    slope, bias = calibration(scores @ weights + intercepts, labels, shares, slope)
+    intercepts = slope * intercepts + bias - np.log(prior)
+    return Linear(slope * (weights - weights.mean(axis=1, keepdims=True)), intercepts - intercepts.mean())
+
+
+def loss(values: Array, labels: Array, shares: Array) -> float:
+    """The mean log loss of logits that hold no prior, or the mean squared error, summed over the outputs."""
+    if labels.ndim == 2:
+        return float(shares @ np.square(values - labels).sum(axis=1)) + 1e-12
+    logs = log_softmax(np.asfortranarray(values + np.log(np.bincount(labels, shares))), HOST)
+    return float(-shares @ logs[np.arange(len(labels)), labels]) + 1e-12
+
+
+def blending_share(first: Array, second: Array, labels: Array, shares: Array) -> float:
+    """The share of the first of two held-out predictions in their blend: its mean, given the labels."""
+    losses = np.array([loss(second + share * (first - second), labels, shares) for share in _SHARES])
+    losses = (np.log(losses) / 2 if labels.ndim == 2 else losses) / (shares @ shares)
+    odds = np.exp(losses.min() - losses)
+    return float(_SHARES @ odds / odds.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """The scale on which numbers are fitted: y or its logarithm, with the mean 0 and a total variance of 1."""
+
+    logarithm: bool
+    middle: Array
+    deviation: Array
+
+    @staticmethod
+    def of(y: Array, shares: Array, logarithm: bool = False) -> "Link":
+        y = np.log(y) if logarithm else y
+        middle = y[0] + shares @ (y - y[0])
+        return Link(logarithm, middle, np.sqrt(y.shape[1] * shares @ (y - middle) ** 2))
+
+    def __call__(self, y: Array) -> Array:
+        # Only rows of no weight can be at or below zero.
+        y = np.log(np.where(y > 0, y, 1)) if self.logarithm else y
+        return (y - self.middle) / np.where(self.deviation > 0, self.deviation, 1)
+
+    def heads(self, left_out: Array, y: Array, shares: Array) -> tuple[Head, ...]:
+        """The way back to y's units, given held-out predictions on this scale and their answers."""
+        if not self.logarithm:
+            return (Linear(np.diag(self.deviation), self.middle),)
+        # The exponential of a mean logarithm is too low on average, by this factor (Duan, 1983).
+        smearing = np.log(shares @ np.exp(np.log(y) - left_out * self.deviation - self.middle))
+        return Linear(np.diag(self.deviation), self.middle + smearing), Exp(np.log(y.max(axis=0)))
+
+
+def has_long_tail(y: Array, shares: Array) -> bool:
+    """Whether all the outputs are skewed far to the right."""
+    scaled = Link.of(y, shares)(y) * np.sqrt(y.shape[1])
+    return bool((shares @ scaled**3 > _LONG_TAIL).all())

@@ -1,0 +1,198 @@
+"""Kernel ridge regression on landmarks: solved on a large sample, then carried to all rows by a few passes.
+
+The passes are steps of conjugate gradients, which the sample's solution starts and preconditions, as in
+Falkon (Rudi, Carratino and Rosasco, 2017).
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._columns.sampling import labels_of
+from .._columns.steps import Steps, stepped, through
+from .._inputs import chunks
+from .._inputs.rows import Rows
+from .._operators.copies import gather
+from .._operators.kernels import Batch, Kernel
+from .._operators.maps import KernelMap
+from .._operators.ops import Ops
+from .._operators.rowwise import RowInfo, row_plan, sum_rows
+from .._runtime import planner
+from .._runtime.memory import MemoryEstimate, in_turn
+from .._runtime.resources import Job
+from .._typing import Array, Chunk, Data
+from .dual import targets_of
+from .function import Function, Term, steps_memory
+from .primal import PROBES, TILE_ROWS, Fit, Primal, Training, conjugate_gradients
+
+_TRAINING_ROWS = 2**15  # on which the moments are taken
+_TRAINING_BYTES = 2**26  # so that wide rows are fewer
+_FIRST_LANDMARKS = 256  # at least
+_TUNED_LANDMARKS = 512  # beyond these the penalty stays, and each size is factored once
+_DOUBLING_GAIN = 0.004  # the share of the error that doubling must save; more beyond `_TUNED_LANDMARKS`
+_VISIBLE = 0.02  # the share of the error that float32's jitter may account for
+_SINGLE_REACH = 30  # the largest exponent of a typical row at which float32 keeps the kernel's digits
+_PASS_GAIN = 0.003  # the share of the error that a further pass must promise
+_MOST_PASSES = 8
+
+
+def training_size(rows: Rows, landmarks: int) -> int:
+    """The number of rows on which the moments are taken."""
+    row_bytes = planner.copy_of(rows).size // rows.count
+    return max(landmarks, min(max(_TRAINING_ROWS, 8 * landmarks), _TRAINING_BYTES // row_bytes))
+
+
+class LandmarkFit(NamedTuple):
+    support: Batch
+    primal: Primal
+    fit: Fit
+
+    @property
+    def map(self) -> KernelMap:
+        offset = self.primal.mean @ self.fit.coefficients - self.primal.target_mean
+        return KernelMap.of(self.support, self.fit.coefficients, offset)
+
+    def left_out(self, held: Training, view: Steps) -> Array:
+        """The predictions for some rows of the domain, (rows, outputs), each as if it had been left out."""
+        rows, primal = gather(self.support.kernel, [stepped(held.rows, view)], self.primal.job), self.primal
+        shares = primal.training.shares_at(held.indices)
+        return primal.left_out(self.fit, rows.against(self.support), held.targets, shares)
+
+
+def fit_on(
+    support: Batch, rows: Batch, training: Training, penalty: float, tune: bool, job: Job
+) -> LandmarkFit:
+    """The fit to the training rows, which come prepared as `rows`."""
+
+    def features(part: slice) -> Array:
+        return Batch(rows.kernel, chunks.pick(rows.rows, np.arange(*part.indices(rows.count)))).against(support)
+
+    primal = Primal.of(features, training, support.against(support), job)
+    return LandmarkFit(support, primal, primal.tuned(penalty) if tune else primal.fit(penalty))
+
+
+def drawn(training: Training, random: np.random.Generator) -> Array:
+    """The training rows in the order in which they become landmarks, (rows,): sooner where the error is."""
+    sizes = np.linalg.norm(training.targets - training.shares @ training.targets, axis=1)
+    return np.argsort(random.exponential(size=len(sizes)) / (sizes + 0.2 * (sizes.mean() or 1)))
+
+
+def in_single(kernel: Kernel, rows: Array) -> Kernel:
+    """An RBF, Laplacian or exponential kernel in float32, unless these dense rows would lose digits there."""
+    if kernel.centre is None or kernel.gamma is None or not 1e-10 < kernel.gamma < 1e10:
+        return kernel
+    centre = kernel.centre.astype(np.float32).astype(np.float64)
+    square = np.square(rows - centre).sum(axis=1).mean()
+    reach = kernel.gamma * (square if kernel.function == "rbf" else np.sqrt(square))
+    return replace(kernel, single=True, centre=centre) if reach < _SINGLE_REACH else kernel
+
+
+def grown(
+    kernel: Kernel, view: Steps, training: Training, order: Array, penalty: float, job: Job
+) -> LandmarkFit:
+    """The fit on the first rows in `order`, whose number doubles while that lowers the error enough.
+
+    A kernel in float32 gives way to float64 as soon as its round-off could show.
+    """
+    rows = gather(kernel, [stepped(training.rows, view)], job)
+    size = -(-len(order) // 2 ** max(0, int(np.log2(len(order) / _FIRST_LANDMARKS))))
+    error = np.inf
+    while True:
+        support = Batch(rows.kernel, chunks.pick(rows.rows, order[:size]))
+        found = fit_on(
+            support, rows, training, penalty, size <= _TUNED_LANDMARKS or not rows.kernel.single, job
+        )
+        fit, error = found.fit, min(error, found.primal.variance)
+        if rows.kernel.single and fit.jitter * np.square(fit.coefficients).sum() > _VISIBLE * fit.error:
+            del found, rows
+            rows = gather(kernel.in_double(), [stepped(training.rows, view)], job)
+            continue
+        if size >= len(order) or fit.error > error * (1 - _DOUBLING_GAIN * max(1, size / _TUNED_LANDMARKS)):
+            return found
+        size, error, penalty = 2 * size, fit.error, fit.penalty
+        del found
+
+
+def on_all_rows(found: LandmarkFit, rows: Rows, view: Steps, baseline: Function, job: Job) -> KernelMap:
+    """The fit of the sample, carried to all the rows of its domain. It predicts what the `baseline` leaves."""
+    support, primal, fit = found
+    if primal.count == rows.weighted_count:
+        return found.map
+    scoring, outputs = found.map, fit.coefficients.shape[1]
+    whole = Function((Term(view, scoring), *baseline.terms), np.zeros(outputs))
+    need, more = whole.cost(rows)
+    need += MemoryEstimate(tiles=12 * support.count)
+
+    def moments(coefficients: Array, against_targets: bool) -> tuple[Array, Array, Array]:
+        """The slope of the objective's half, the mean of the features, and the mean of the residuals."""
+        sums = partial(_sums, view, support, coefficients, against_targets, baseline)
+        size, stage = support.count * (outputs + 1), f"ridge regression on {rows.name}"
+        products, total = (
+            part / rows.total_weight for part in sum_rows(rows, job, sums, size, need, stage=stage, **more)
+        )
+        penalised = (
+            fit.penalty / rows.weighted_count * primal.normed(coefficients) + fit.jitter * coefficients
+        )
+        return products[:, :-1] - np.outer(products[:, -1], total) + penalised, products[:, -1], total
+
+    slope, mean, offset = moments(fit.coefficients, True)
+    solve = partial(primal.solved, primal.factor(fit.penalty)[0])
+    step = conjugate_gradients(
+        lambda v: moments(v, False)[0], -slope, solve, _PASS_GAIN * fit.error, _MOST_PASSES
+    )
+    return KernelMap.of(support, fit.coefficients + step, offset + mean @ step)
+
+
+def _sums(
+    view: Steps,
+    support: Batch,
+    coefficients: Array,
+    against_targets: bool,
+    baseline: Function,
+    chunk: Chunk,
+    ops: Ops,
+    info: RowInfo,
+) -> tuple[Data, Data]:
+    """The weighted sums of the features times (residuals, 1), (features, outputs + 1), and of the residuals."""
+    tile = ops.put(ops.tile(ops.batch(support.kernel, through(view, chunk, ops)), support), np.float64)
+    sides = ops.zeros((len(tile), coefficients.shape[1] + 1)) + 1
+    sides[:, :-1] = tile @ ops.constant(coefficients)
+    if against_targets:
+        assert info.labels is not None
+        sides[:, :-1] -= ops.put(targets_of(info.labels, coefficients.shape[1]))
+        sides[:, :-1] += baseline.evaluate(chunk, ops)
+    sides *= ops.put(info.weights, np.float64)[:, None]
+    return tile.T @ sides, sides[:, :-1].sum(0)
+
+
+def landmark_ridge(kernel: Kernel, rows: Rows, landmarks: Rows, penalty: float, job: Job) -> KernelMap:
+    """The fit to labels of shape (rows, outputs), for a resolved kernel."""
+    size, outputs = training_size(rows, landmarks.count), labels_of(rows).shape[1]
+    training = Training.of(rows, outputs, size, np.random.default_rng(0))
+    support, prepared = (gather(kernel, [part], job) for part in (landmarks, training.rows))
+    return on_all_rows(
+        fit_on(support, prepared, training, penalty, False, job),
+        rows,
+        (),
+        Function((), np.zeros(outputs)),
+        job,
+    )
+
+
+def landmark_memory(rows: Rows, landmarks: int, outputs: int) -> MemoryEstimate:
+    """The least memory for a fit on so many landmarks, with its sample of the rows."""
+    landmarks = min(landmarks, rows.weighted_count)
+    sample = rows.distinct_sample(training_size(rows, landmarks), 0)
+    passing = row_plan(rows, outputs, steps_memory(rows) + MemoryEstimate(tiles=12 * landmarks)).least()
+    return (
+        2 * planner.copy_of(sample)
+        + 3 * planner.packed(sample, landmarks)
+        + in_turn(planner.snapshot_of(rows, sample.count), passing)
+        + MemoryEstimate(
+            landmark_matrices=24 * landmarks**2,
+            tiles=8 * landmarks * (min(sample.count, TILE_ROWS) + 3 * min(sample.count, PROBES)),
+            targets_and_coefficients=40 * (sample.count + 4 * landmarks) * (outputs + 1),
+        )
+    )

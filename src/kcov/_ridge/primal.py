@@ -1,0 +1,196 @@
+"""Ridge regression from the moments of explicit features, with its leave-one-out error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, solve_triangular
+
+from .._columns.sampling import in_memory, labels_of, stratified, subset
+from .._inputs.rows import Rows
+from .._runtime.resources import Job
+from .._typing import Array
+from .dual import hill_climb, targets_of, upper_factor
+
+TILE_ROWS = 2048  # whose features are held at once. No budget changes it, so float32 sums keep their bits
+PROBES = 1024  # rows on which the cost of leaving a row out is measured
+_PIECE = 256  # rows or columns that one thread takes
+_JITTER = {4: 2e-6, 8: 1e-11}  # of the mean variance, by the bytes of a float: more than its round-off
+_MOST_LEVERAGE = 0.95  # with replicates, whose number is only an estimate
+_PENALTY_GAIN = 0.001  # the share of the error that a step of the penalty must save
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Rows in memory with their regression targets, which stand for a larger domain or are all of it."""
+
+    rows: Rows
+    indices: Array  # among the domain's rows
+    targets: Array  # (rows, outputs)
+    copies: float = 1.0  # how many replicates of a row it holds
+
+    @staticmethod
+    def of(rows: Rows, outputs: int, size: int, random: np.random.Generator, copies: float = 1) -> "Training":
+        indices, weights = stratified(rows, size, random)
+        sample = in_memory(subset(rows, indices, weights))
+        copies = 1 + (copies - 1) * sample.count / rows.weighted_count
+        return Training(sample, indices, targets_of(labels_of(sample), outputs), copies)
+
+    @cached_property
+    def shares(self) -> Array:
+        return self.rows.shares()
+
+    def probes(self, count: int = PROBES) -> slice:
+        """Evenly spread rows, among which any landmarks are in proportion."""
+        return slice(0, None, -(-self.rows.count // count))
+
+    def shares_at(self, indices: Array) -> Array:
+        """The share that each of these rows of the domain has here with its replicates, or 0, (indices,)."""
+        places = np.searchsorted(self.indices, indices).clip(max=len(self.indices) - 1)
+        return self.copies * self.shares[places] * (self.indices[places] == indices)
+
+
+class Fit(NamedTuple):
+    penalty: float
+    error: float  # the mean squared error of rows that are left out
+    coefficients: Array
+    jitter: float = 0.0  # what was added to the diagonal, so that round-off does not decide the result
+
+
+@dataclass(frozen=True, eq=False)
+class Primal:
+    """The centred moments of features and targets, from which the fit for any penalty follows."""
+
+    count: int  # of the rows
+    mean: Array
+    covariance: Array
+    cross: Array  # (features, outputs)
+    target_mean: Array
+    variance: float  # of the targets, in all
+    norm: Array | None  # |f|^2 is c' norm c for coefficients c; None is the identity
+    training: Training
+    probes: slice  # of the training rows
+    probed: Array  # their features
+    job: Job
+
+    @staticmethod
+    def of(
+        features: Callable[[slice], Array], training: Training, norm: Array, job: Job, probes: int = PROBES
+    ) -> "Primal":
+        """The moments of `features(part)`, (part's rows, features), in the precision of `norm`."""
+        size, dtype, shares, count = len(norm), norm.dtype, training.shares, training.rows.count
+        target_mean, probing = shares @ training.targets, training.probes(probes)
+        roots = np.sqrt(count * shares).astype(dtype)[:, None]
+        sides = np.column_stack([training.targets - target_mean, np.ones(count)]).astype(dtype) * roots
+        # Sums are taken about a typical row, since a covariance would drown in the square of the mean.
+        probed = features(probing)
+        origin, square, cross = probed.mean(axis=0), np.zeros_like(norm), np.zeros((size, sides.shape[1]))
+        width = max(_PIECE, -(-size // 4))
+        pairs = [*combinations_with_replacement([slice(at, at + width) for at in range(0, size, width)], 2)]
+        buffer = np.empty((min(count, TILE_ROWS), size), dtype)
+
+        def fill(first: int, start: int) -> None:
+            part = slice(start, min(count, start + _PIECE))
+            piece = buffer[start - first : part.stop - first]
+            np.subtract(features(part), origin, out=piece)
+            piece *= roots[part]
+
+        def add(tile: Array, pair: tuple[slice, slice]) -> None:
+            square[pair] += tile[:, pair[0]].T @ tile[:, pair[1]]
+
+        for first in range(0, count, TILE_ROWS):
+            tile = buffer[: count - first]
+            job.map(partial(fill, first), range(first, first + len(tile), _PIECE))
+            job.map(partial(add, tile), pairs)
+            cross += tile.T @ sides[first : first + TILE_ROWS]
+            job.report("ridge regression" * (count > 3 * TILE_ROWS), first + len(tile), count)
+        shift = (cross[:, -1] / count).astype(dtype)
+        for rows, columns in pairs:
+            square[rows, columns] = square[rows, columns] / count - np.outer(shift[rows], shift[columns])
+            square[columns, rows] = square[rows, columns].T
+        variance = float(shares @ np.square(training.targets - target_mean).sum(axis=1))
+        moments = origin + shift, square, cross[:, :-1] / count, target_mean, variance
+        return Primal(count, *moments, norm, training, probing, probed, job)
+
+    def factor(self, penalty: float) -> tuple[Array, float]:
+        """The upper Cholesky factor of the system, and the jitter that it took."""
+        size, ridge = len(self.covariance), penalty / self.count
+        jitter = _JITTER[self.covariance.itemsize] * (float(self.covariance.trace()) / size or 1)
+        while True:
+            system = self.covariance.copy() if self.norm is None else ridge * self.norm
+            if self.norm is not None:
+                system += self.covariance
+            system.flat[:: size + 1] += jitter + ridge * (self.norm is None)
+            try:
+                return upper_factor(system, self.job), jitter
+            except ValueError:
+                if not (jitter := 4 * jitter) < np.inf:
+                    raise
+
+    def fit(self, penalty: float) -> Fit:
+        """The fit, whose error is that of all the rows plus what leaving out adds on the probes."""
+        (factor, jitter), training = self.factor(penalty), self.training
+        coefficients = self.solved(factor, self.cross)
+        penalised = penalty / self.count * self.normed(coefficients) + jitter * coefficients
+        error = self.variance - np.vdot(coefficients, self.cross + penalised)
+        fit = Fit(penalty, 0.0, coefficients, jitter)
+        shares, targets = training.shares[self.probes], training.targets[self.probes]
+        inside = np.square(targets - self.values(fit, self.probed)).sum(axis=1)
+        leverages = self._leverages(factor, self.probed, training.copies * shares)
+        added = np.average(inside * ((1 - leverages) ** -2 - 1), weights=shares)
+        return fit._replace(error=float(max(error, 0) + added) + 1e-12)
+
+    def tuned(self, penalty: float) -> Fit:
+        """The fit with the best penalty, which is sought in steps of 4 from this one."""
+
+        def moved(fit: Fit, by: float) -> Fit:
+            return self.fit(fit.penalty * by)
+
+        return hill_climb(self.fit(penalty), moved, 4, _PENALTY_GAIN)
+
+    def solved(self, factor: Array, sides: Array) -> Array:
+        return cho_solve((factor, False), sides.astype(factor.dtype), check_finite=False).astype(np.float64)
+
+    def normed(self, coefficients: Array) -> Array:
+        return coefficients if self.norm is None else self.norm @ coefficients.astype(self.norm.dtype)
+
+    def values(self, fit: Fit, features: Array) -> Array:
+        """The fit's predictions, (rows, outputs)."""
+        return (features - self.mean) @ fit.coefficients.astype(features.dtype) + self.target_mean
+
+    def left_out(self, fit: Fit, features: Array, targets: Array, shares: Array) -> Array:
+        """The predictions, (rows, outputs), for rows that have these shares of the fit, each without its own."""
+        leverages = self._leverages(self.factor(fit.penalty)[0], features, shares)
+        return targets - (targets - self.values(fit, features)) / (1 - leverages)[:, None]
+
+    def _leverages(self, factor: Array, features: Array, shares: Array) -> Array:
+        def lengths(start: int) -> Array:
+            centred = features[start : start + _PIECE] - self.mean
+            whitened = solve_triangular(factor, centred.T, trans=1, overwrite_b=True, check_finite=False)
+            return np.einsum("ij,ij->j", whitened, whitened)
+
+        leverages = shares * (1 + np.concatenate(self.job.map(lengths, range(0, len(features), _PIECE))))
+        return np.minimum(leverages, _MOST_LEVERAGE if self.training.copies > 1 else 1 - 1e-9)
+
+
+def conjugate_gradients(
+    product: Callable[[Array], Array],
+    residual: Array,
+    precondition: Callable[[Array], Array],
+    enough: float,
+    steps: int,
+) -> Array:
+    """The x with product(x) = residual, or as near as `steps` get while each promises more than `enough`."""
+    found, direction, before = np.zeros_like(residual), np.zeros_like(residual), 1.0
+    for _ in range(steps):
+        solved = precondition(residual)
+        if (size := float(np.vdot(residual, solved))) <= enough:
+            break
+        direction, before = solved + size / before * direction, size
+        image = product(direction)
+        length = size / np.vdot(direction, image)
+        found, residual = found + length * direction, residual - length * image
+    return found

@@ -1,0 +1,160 @@
+"""The first stage of a fit: read each domain once into samples."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._columns.profile import Profile, has_columns, is_mostly_zero
+from .._columns.sampling import (
+    MOST_REPLICATES,
+    in_memory,
+    merged_copies,
+    merged_replicates,
+    stratified,
+    subset,
+)
+from .._columns.steps import Steps, stepped
+from .._inputs.rows import Rows
+from .._operators.kernels import Kernel
+from .._operators.products import matrix_of
+from .._operators.rowwise import sum_rows
+from .._operators.validation import validation_pass
+from .._runtime.memory import MemoryEstimate
+from .._runtime.resources import Job
+from .._solvers.request import Request
+from .._typing import Array
+
+SAMPLE_ROWS = 2048  # of a domain, for the columns' profile and the held-out scores
+SUBSAMPLE_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
+_SAMPLE_CELLS = 2**22  # the most in a dense sample, so that wide rows are fewer
+_LEAST_ROWS = 600  # of a sample, however wide
+_REPLICATED = 0.02  # the share of a sample's rows that must be replicates to spoil a held-out score
+
+
+def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows | None, bool]:
+    """The request and the labelled rows in the storage that suits the source, and whether it is mostly zero."""
+    if not has_columns(request.kernel):
+        return request, labelled, False
+    layout, sparse = request.domains[0].layout, is_mostly_zero(request.domains[:1])
+    too_wide = layout.width * SAMPLE_ROWS > _SAMPLE_CELLS and request.job.device is None
+    layout = replace(layout, storage="dense" if not sparse else "sparse" if too_wide else layout.storage)
+    if isinstance(request.landmarks, Rows):
+        request = replace(request, landmarks=replace(request.landmarks, layout=layout))
+    domains = [replace(rows, layout=layout) for rows in request.domains]
+    return replace(request, domains=domains), labelled and replace(labelled, layout=layout), sparse
+
+
+def sample_size(rows: Rows, classes: int = 1) -> int:
+    """The number of rows to sample from a domain."""
+    width = rows.layout.width if rows.layout.storage == "dense" else 1
+    return max(2 * classes, min(SAMPLE_ROWS, max(_LEAST_ROWS, _SAMPLE_CELLS // width)))
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """The Euclidean distance, or the feature-space distance for a cosine, chi2 or callable kernel."""
+
+    kernel: Kernel
+    job: Job
+
+    @staticmethod
+    def on(rows: Rows, request: Request) -> "Metric":
+        euclidean = has_columns(request.kernel) and request.kernel.function != "cosine"
+        kernel = Kernel("linear") if euclidean else request.kernel
+        found = validation_pass(kernel, [rows], request.seed, request.job, must_vary=False)
+        return Metric(found.kernel.in_double(), request.job)
+
+    def squares(self, first: Rows, second: Rows | None = None) -> Array:
+        """The squared distances, (first.count, second.count). None stands for `first`."""
+        squares = matrix_of(self.kernel, first, second, self.job)
+        lengths = [squares.diagonal().copy()] * 2
+        if second is not None:
+            lengths = [self.kernel.batch(rows.read(0, rows.count)).diagonal() for rows in (first, second)]
+        squares *= -2
+        squares += lengths[0][:, None]
+        squares += lengths[1]
+        return np.maximum(squares, 0, out=squares)
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """One domain: all of its rows, a sample of them in memory, and a subsample without replicates."""
+
+    rows: Rows
+    sample: Rows
+    indices: Array  # of the sample among the domain's rows
+    subsample_indices: Array  # among the sample
+    subsample_weights: Array
+    copies: float = 1.0  # how many replicates of a row `rows` holds, which would vouch for each other
+
+    @staticmethod
+    def of(rows: Rows, size: int, random: np.random.Generator) -> "Sampled":
+        """A sample of about `size` rows, in which copies are merged."""
+        indices, weights = stratified(rows, size, random)
+        sample = in_memory(subset(rows, indices, weights))
+        return Sampled(rows, sample, indices, np.arange(len(indices)), weights)._merged(merged_copies(sample))
+
+    @property
+    def replicated(self) -> bool:
+        return self.copies > 1
+
+    @cached_property
+    def subsample(self) -> Rows:
+        if len(self.subsample_indices) == self.sample.count:
+            return self.sample
+        return in_memory(subset(self.sample, self.subsample_indices, self.subsample_weights))
+
+    def after(self, steps: Steps) -> "Sampled":
+        """The domain as it reads after these steps."""
+        sample = in_memory(stepped(self.sample, steps)) if steps else self.sample
+        rows = sample if self.rows is self.sample else stepped(self.rows, steps)
+        return replace(self, sample=sample, rows=rows)
+
+    def with_subsample(
+        self, size: int, view: Steps, request: Request, random: np.random.Generator
+    ) -> "Sampled":
+        """The domain with a subsample of about `size` rows, in which replicates in a view are merged."""
+        indices, weights = stratified(self.sample, size, random)
+        subsample = in_memory(stepped(subset(self.sample, indices, weights), view))
+        merged = merged_replicates(subsample, Metric.on(subsample, request).squares(subsample))
+        if len(indices) == self.sample.count:
+            return self._merged(merged)
+        kept, copies = np.flatnonzero(merged), max(self.copies, self._copies(merged))
+        return replace(self, subsample_indices=indices[kept], subsample_weights=merged[kept], copies=copies)
+
+    def _copies(self, merged: Array) -> float:
+        """The replicates of a row among all rows, from the weights of a sample in which they were merged."""
+        share = float(np.mean(merged == 0))
+        copies = 1 + 2 * share * self.rows.weighted_count / len(merged)
+        return copies if share > _REPLICATED and copies < MOST_REPLICATES else 1.0
+
+    def _merged(self, weights: Array) -> "Sampled":
+        """The domain with new weights on its sample. A sample that holds all the rows replaces them."""
+        kept, whole = np.flatnonzero(weights), self.sample.count == self.rows.weighted_count
+        sample = self.sample if weights.all() else in_memory(subset(self.sample, kept, weights[kept]))
+        rows, copies = (sample, 1.0) if whole else (self.rows, max(self.copies, self._copies(weights)))
+        return Sampled(rows, sample, self.indices[kept], np.arange(len(kept)), weights[kept], copies)
+
+
+def sample_source(
+    request: Request, classes: int, sparse: bool, random: np.random.Generator
+) -> tuple[Sampled, Profile]:
+    """The samples of the request's source, as its rows came, and the profile of its columns."""
+    rows = request.domains[0]
+    source = Sampled.of(rows, sample_size(rows, classes), random)
+    profile = Profile.of(request.kernel, source.sample, source.indices, sparse)
+    validation_pass(request.kernel, [stepped(source.sample, profile.raw)], request.seed, request.job)
+    view = profile.clean + profile.bounded + profile.standardised
+    return source.with_subsample(max(SUBSAMPLE_ROWS[0], 2 * classes), view, request, random), profile
+
+
+def sample_target(
+    rows: Rows, request: Request, random: np.random.Generator, size: int = SUBSAMPLE_ROWS[1]
+) -> Sampled:
+    """The samples of a target, whose subsample has about `size` rows. Any bad cell in it is refused."""
+    if rows.count > (most := max(size, sample_size(rows))) or rows.weighted_count < rows.count:
+        sum_rows(rows, request.job, lambda *_: (), 0, MemoryEstimate(), stage=f"reading {rows.name}")
+    target = Sampled.of(rows, most, random)
+    indices, weights = stratified(target.sample, size, random)
+    return replace(target, subsample_indices=indices, subsample_weights=weights)
