@@ -9,6 +9,7 @@ from .._runtime.records import stored_as
 from .._solvers.request import Setup
 from .._typing import Array, Data
 from .report import Diagnostics
+from .source import Source
 
 NEVER = -1e4  # the logit of a class that cannot occur
 
@@ -57,6 +58,7 @@ class Predictor:
     diagnostics: Diagnostics | None  # format 1 has none
     classes: Classes | None = None  # None for a regression
     flat: bool = False  # whether a regression's y_source had one dimension
+    source: Source | None = None  # for `adapt`; formats before 5 have none
 
     def is_valid(self) -> bool:
         domains, classes = self.domains, self.classes

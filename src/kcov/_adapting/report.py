@@ -1,19 +1,22 @@
-"""What a learner tells its user about a fit: stored as numbers, and put into words when asked."""
+"""What a learner tells its user about a fit: a verdict, what moved, and how far to trust it."""
 
+import json
+import os
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .._inputs.rows import Layout
+from .._pages.page import strict, write_page
 from .._runtime.records import stored_as
 from .._typing import Array
 
 LOW_TRUST = 0.5  # under this, a fit warns
 _LISTED = 12  # the most classes, sources or columns that a sentence names
-_NOTABLE = 0.1  # a share of the rows
+NOTABLE = 0.1  # a share of the rows
 
 Kind: TypeAlias = Literal["offset", "gain", "shares", "missing", "stuck", "absent", "counter"]
 _CHANGES = {
@@ -33,16 +36,18 @@ _LEFT_OUT = {
 class Report:
     """What a learner found in its fit. It prints in plain words.
 
-    A model saved by kcov 0.1 has no hypotheses, and None for `doubt` and `unknown_share`.
+    A model saved before kcov 0.3 has no verdict. One of 0.1 has no hypotheses, `doubt` or `unknown_share`.
 
     Attributes
     ----------
+    verdict : str
+        One sentence: what happened, and whether to use the result.
     trust : float
         From 0 to 1: the accuracy to expect on the target, or for a regression the R². Under 0.5, `fit` warns.
     moved : str
         How the target differs from the sources.
     corrected : str
-        What the learner did about that.
+        What was done to the target's rows about that.
     source_shares : dict
         Each source's share of the weight in the fit, by name. Empty without `source_groups`.
     target_mix : dict
@@ -72,17 +77,44 @@ class Report:
     hypotheses: Mapping[str, float] = field(default_factory=dict)
     doubt: float | None = None
     unknown_share: float | None = None
+    verdict: str = ""
+    _columns: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)  # those that moved, for the page
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as strict JSON, with each column that moved and its distributions under "columns"."""
+        figures = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+        shares = {"Hypotheses": self.hypotheses, "Target mix": self.target_mix, "Sources": self.source_shares}
+        page = {
+            "title": "What kcov found in the target",
+            "verdict": self.verdict or self.moved,
+            "alert": self.trust < LOW_TRUST,
+            "scores": [{"name": "trust", "expected": self.trust}],
+            "notes": [self.moved, f"Corrected: {self.corrected}"],
+            "shares": {heading: own for heading, own in shares.items() if own},
+            "columns": self._columns,
+        }
+        return strict(figures | page)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as one page that needs no network and no script.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        write_page(self.to_dict(), path)
 
     def __str__(self) -> str:
         weighed = (f"{name} {weight:.0%}" for name, weight in self.hypotheses.items() if weight)
         parts = {
+            "Verdict": self.verdict,
             "What moved": self.moved,
             "Hypotheses": "; ".join(weighed),
             "Corrected": self.corrected,
             "Sources": _shares(self.source_shares),
             "Target mix": _shares(self.target_mix),
             "Unknown": f"{self.unknown_share:.0%} of the rows are like no source row"
-            if (self.unknown_share or 0) >= _NOTABLE
+            if (self.unknown_share or 0) >= NOTABLE
             else "",
             "Doubt": "" if self.doubt is None else f"{self.doubt:.2f} of 1",
             "Trust": f"{self.trust:.2f} of 1" + ", which is low" * (self.trust < LOW_TRUST),
@@ -126,14 +158,17 @@ class Diagnostics:
     ranked: bool = False
     sources_matched: bool = False
     labelled: int = 0
-    text: tuple[str, ...] = ()  # `moved` and `corrected`, where an earlier format kept only the words
+    text: tuple[str, ...] = ()  # `moved` and `corrected`, which format 4 left to be worded from the notes
+    verdict: str = ""
+    details: str = "[]"  # the columns that moved, as JSON
 
     def report(self, names: Sequence[Any], columns: Sequence[str] | None, mix: Mapping[Any, float]) -> Report:
         shares = dict(zip(names, self.source_shares.tolist(), strict=False))
         weights = np.empty(0) if self.weights is None else self.weights
         hypotheses = {self.hypotheses[index]: float(weights[index]) for index in np.argsort(-weights)}
         moved, corrected = self.text or (self._moved(columns), self._corrected(columns))
-        return Report(self.trust, moved, corrected, shares, mix, hypotheses, self.doubt, self.unknown_share)
+        figures = shares, mix, hypotheses, self.doubt, self.unknown_share
+        return Report(self.trust, moved, corrected, *figures, self.verdict, tuple(json.loads(self.details)))
 
     def _moved(self, names: Sequence[str] | None) -> str:
         changes = [
@@ -144,7 +179,7 @@ class Diagnostics:
         sentences = ["The features differ." if self.shifted or changes else "The features show no change."]
         if changes:
             sentences.append(f"Most of all, {'; '.join(changes)}.")
-        if self.mix_change is not None and self.mix_change < _NOTABLE:
+        if self.mix_change is not None and self.mix_change < NOTABLE:
             sentences.append("The class mix is about the source's.")
         elif self.mix_change is not None:
             sentences.append(

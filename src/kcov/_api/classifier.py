@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._adapting.predictor import Classes, Domain
+from .._adapting.candidates import Choices
+from .._adapting.classifying import Labels, adapted_classifier
+from .._adapting.predictor import Classes, Domain, Predictor
+from .._adapting.source import Outcome
+from .._adapting.target import Target
 from .._inputs import foreign, tensors
 from .._inputs.labels import accuracy, indices_among, read_classes
 from .._inputs.opening import with_weights
 from .._inputs.rows import Rows
-from .._learning.classifier import ClassifierFit
 from .._operators.ops import Ops
 from .._ridge.heads import log_softmax
 from .._runtime import checks
-from .._solvers.request import Request
 from .._typing import Array, Data
 from .learner import Learner, stored
 
@@ -26,8 +28,8 @@ _AT_ONCE = 2**14  # rows
 class AlignedClassifier(Learner):
     """A classifier that learns from labelled sources and predicts on a shifted target, with nothing to tune.
 
-    It weighs five hypotheses by evidence that needs no target labels: nothing moved, the class mix moved,
-    each column moved, both moved, or the covariance moved.
+    It weighs hypotheses by evidence that needs no target labels. The rows may be measured as before, or a few
+    columns, all columns or their covariance may have moved. Under each, the class mix may have moved too.
 
     Parameters
     ----------
@@ -59,8 +61,6 @@ class AlignedClassifier(Learner):
     refine: bool = True
     target_mix: str | Mapping[Any, float] = "auto"
 
-    _role, _kernel_of_gamma = "classifier", "rbf"
-
     @property
     def _classes(self) -> Classes:
         return stored(self._fitted.classes, "a classifier")
@@ -90,37 +90,33 @@ class AlignedClassifier(Learner):
         """The estimated share of each of `classes_` in the target, (classes,)."""
         return self._classes.target_mix.copy()
 
-    def _with_answers(
-        self, request: Request, labelled: Rows | None, y_source: Data, y_labelled: Data, **common: Any
-    ) -> ClassifierFit:
-        source, target = request.domains
-        classes, labels = read_classes(y_source, source, "y_source")
-        indices = np.flatnonzero(np.bincount(labels, source.weights))  # a class of no weight is in no source
-        if len(indices) < len(classes):
-            labels = np.minimum(np.searchsorted(indices, labels), len(indices) - 1)
-        if labelled is not None:
-            indices_among(classes, y_labelled, labelled, "y_labelled")  # refuses another kind of label
-            seen, seen_labels = read_classes(y_labelled, labelled, "y_labelled")
-            _refuse_unlabelled(seen, classes)
-            if not set(seen) <= set(classes):
-                before, classes = classes, np.union1d(classes, seen)
-                indices = classes.searchsorted(before)[indices]
-            labelled = (
-                replace(labelled, labels=_class_indices(classes, seen)[seen_labels])
-                if labelled.count
-                else None
-            )
-        return ClassifierFit(
-            request=replace(request, domains=[replace(source, labels=labels), target]),
-            labelled=labelled,
-            outputs=len(indices),
-            classes=classes,
-            class_indices=indices,
-            known_mix=_known_mix(self.target_mix, classes),
-            method=checks.one_of(self.method, "method", ("kot", "kwc")),
-            refine=checks.flag(self.refine, "refine"),
-            **common,
+    def _choices(self) -> Choices:
+        method, refine = (
+            checks.one_of(self.method, "method", ("kot", "kwc")),
+            checks.flag(self.refine, "refine"),
         )
+        return super()._choices()._replace(method=method, refine=refine)
+
+    def _with_answers(self, rows: Rows, y: Data) -> tuple[Rows, Outcome]:
+        classes, labels = read_classes(y, rows, "y_source")
+        present = np.flatnonzero(np.bincount(labels, rows.weights))  # a class of no weight is in no source
+        if len(present) < len(classes):
+            labels = np.minimum(np.searchsorted(present, labels), len(present) - 1)
+        return replace(rows, labels=labels), Outcome(len(present), False, classes, present)
+
+    def _with_known(self, rows: Rows | None, y: Data, outcome: Outcome) -> tuple[Rows | None, Labels]:
+        classes = outcome.classes
+        if rows is not None:
+            indices_among(classes, y, rows, "y_labelled")  # refuses another kind of label
+            seen, labels = read_classes(y, rows, "y_labelled")
+            _refuse_unlabelled(seen, classes)
+            classes = classes if set(seen) <= set(classes) else np.union1d(classes, seen)
+            rows = replace(rows, labels=_class_indices(classes, seen)[labels])
+        indices = _class_indices(classes, outcome.classes[outcome.present])
+        return rows, Labels(classes, indices, _known_mix(self.target_mix, classes))
+
+    def _adapt(self, target: Target, known: Labels, choices: Choices) -> tuple[Predictor, list[str]]:
+        return adapted_classifier(target, known, choices)
 
     def predict_proba(self, X: Data, domain: Data = "target") -> Data:
         """Each class's probability, (rows, classes). A row's result does not depend on the other rows.

@@ -3,23 +3,25 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from .._adapting.candidates import Choices
+from .._adapting.predictor import Predictor
+from .._adapting.regressing import adapted_regressor
+from .._adapting.source import Outcome
+from .._adapting.target import Target
 from .._correcting.applying import corrected_rows
 from .._inputs import tensors
 from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import read_targets
 from .._inputs.opening import is_sparse, with_weights
 from .._inputs.rows import Rows
-from .._learning.regressor import RegressorFit
 from .._operators.ops import Ops
 from .._operators.rowwise import RowInfo, sum_rows
 from .._ridge.function import Function
 from .._runtime import checks
 from .._runtime.errors import warn
-from .._solvers.request import Request
 from .._typing import Array, Chunk, Data
 from .learner import Learner, stored
 
@@ -49,32 +51,20 @@ class AlignedRegressor(Learner):
     True
     """
 
-    _role, _kernel_of_gamma = "regressor", "laplacian"
+    def _with_answers(self, rows: Rows, y: Data) -> tuple[Rows, Outcome]:
+        given = read_targets(y, rows, "y_source")
+        labels = _as_columns(given, "y_source")
+        return replace(rows, labels=labels), Outcome(labels.shape[1], given.ndim == 1)
 
-    def _with_answers(
-        self, request: Request, labelled: Rows | None, y_source: Data, y_labelled: Data, **common: Any
-    ) -> RegressorFit:
-        source, target = request.domains
-        given = read_targets(y_source, source, "y_source")
-        answers, weights = _as_columns(given, "y_source"), source.shares()
-        first = answers[weights.argmax()]
-        middle = first + weights @ (answers - first)  # exact for a constant
-        deviation = np.sqrt(weights @ (answers - middle) ** 2)
-        deviation[deviation == 0] = 1
-        if labelled is not None:
-            known = _as_columns(read_targets(y_labelled, labelled, "y_labelled"), "y_labelled", len(middle))
-            labelled = replace(labelled, labels=(known - middle) / deviation) if labelled.count else None
-        return RegressorFit(
-            request=replace(
-                request, domains=[replace(source, labels=(answers - middle) / deviation), target]
-            ),
-            labelled=labelled,
-            outputs=len(middle),
-            middle=middle,
-            deviation=deviation,
-            flat=given.ndim == 1,
-            **common,
-        )
+    def _with_known(self, rows: Rows | None, y: Data, outcome: Outcome) -> tuple[Rows | None, None]:
+        if rows is not None:
+            rows = replace(
+                rows, labels=_as_columns(read_targets(y, rows, "y_labelled"), "y_labelled", outcome.count)
+            )
+        return rows, None
+
+    def _adapt(self, target: Target, known: None, choices: Choices) -> tuple[Predictor, list[str]]:
+        return adapted_regressor(target, choices)
 
     def predict(self, X: Data, domain: Data = "target") -> Data:
         """The predictions, (rows,) or (rows, outputs) like `y_source`. Each depends on its own row alone.

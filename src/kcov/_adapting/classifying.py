@@ -1,0 +1,209 @@
+"""The classifier's fit to a target, as a list of stages. docs/classifier.md describes it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from .._columns.mixes import under_mix
+from .._columns.steps import stepped
+from .._inputs.rows import joined
+from .._operators.products import matrix_of
+from .._operators.validation import validation_pass
+from .._ridge.function import Function, Term, blend
+from .._ridge.heads import Linear, Log, UnderMixes
+from .._typing import Array, Data
+from .aligned import Embedding, aligned_source
+from .candidates import Choices, class_candidates, corrected, embedded
+from .describing import described
+from .few_shot import class_likelihoods, taught_classes
+from .hypotheses import NOTHING, Candidate
+from .mix import LEVEL, likeliest_mix, mixture_test, softmax, total_variation
+from .novelty import distance_from_source, unclaimed
+from .predictor import NEVER, Classes, Domain, Predictor
+from .slopes import class_scores, class_trust
+from .target import Target
+from .weighing import Outlook, doubt_of, pruned, weigh
+
+_LABELLED_ROWS = 10  # with this many, their accuracy counts as much as all the other evidence
+_LEAST_SHARE = 1e-3  # the fraction of its share of the source that a class keeps in a given mix
+
+
+class Labels(NamedTuple):
+    """The classes of the source and of the labelled rows together."""
+
+    classes: Data
+    indices: Array  # of the source's among them
+    mix: Array | None  # their shares of the target, if those were given; empty for the source's
+
+    def widened(self, values: Array, others: float = 0.0) -> Array:
+        """Values of the source's classes over all, (..., classes), with `others` for the rest."""
+        out = np.full((*values.shape[:-1], len(self.classes)), others)
+        out[..., self.indices] = values
+        return out
+
+    def over_all(self, function: Function, others: float) -> Function:
+        """The logits over all classes, with `others` for those that no source has."""
+        if len(self.indices) == len(self.classes):
+            return function
+        zeros = np.zeros(len(self.indices))
+        return function.then(Linear(self.widened(np.eye(len(zeros))), self.widened(zeros, others)))
+
+
+class Answer(NamedTuple):
+    function: Function  # of the target's rows, to logits over all classes
+    logits: Array  # on its sample
+    trust: float
+
+
+def adapted_classifier(target: Target, labels: Labels, choices: Choices) -> tuple[Predictor, list[str]]:
+    """The classifier for this target, and its warnings."""
+    labels, choices = _with_given_mix(target.source.prior, labels, choices)
+    pvalue, ratios = _shift_test(target)
+    candidates, embedding = _unmoved(target, choices, pvalue) or class_candidates(target, choices)
+    likelihoods = target.labelled and class_likelihoods(target, candidates, labels.indices)
+    weights = weigh(class_scores(target, candidates, embedding), likelihoods)
+    outlook = _outlook(target, candidates, weights)
+    answer = _blended(candidates, pruned(weights), class_trust(target, outlook))
+    answer = _taught(target, answer, embedding, labels)
+    mix = target.shares @ softmax(answer.logits) if labels.mix is None else labels.mix
+    answer = _tempered(target, answer, labels)
+
+    diagnostics, warnings = described(
+        target,
+        outlook,
+        answer.trust,
+        pvalue <= LEVEL,
+        labels.classes,
+        (labels.widened(target.source.prior), mix),
+    )
+    classes = Classes(labels.classes, mix, diagnostics.corrected > 0.5, pvalue, ratios)
+    domains = _domains(target, labels, choices, embedding, outlook, answer)
+    source = target.source
+    return Predictor(source.setup, source.names, domains, diagnostics, classes, source=source), warnings
+
+
+def _with_given_mix(prior: Array, labels: Labels, choices: Choices) -> tuple[Labels, Choices]:
+    """Both with any mix that the user gave: over all classes, and over the source's with none at 0."""
+    if labels.mix is None:
+        return labels, choices
+    given = labels.mix if len(labels.mix) else labels.widened(prior)
+    mix = np.maximum(given[labels.indices], _LEAST_SHARE * prior)
+    return labels._replace(mix=given), choices._replace(mix=mix / mix.sum())
+
+
+def _shift_test(target: Target) -> tuple[float, Array]:
+    """`mixture_test` on the subsamples, in the view in which no column hides another's change by its unit."""
+    source, rows = target.source, target.sampled.subsample
+    view = source.profile.bounded + source.even_view
+    both = joined([stepped(source.subsample, view), stepped(rows, target.change.clean + view)])
+    kernel = validation_pass(source.kernel, [both], target.request.seed, target.job, must_vary=False).kernel
+    groups = np.append(source.subsampled.labels, np.full(rows.count, source.outputs))
+    weights = np.append(source.subsampled.shares, rows.shares())
+    return mixture_test(matrix_of(kernel.in_double(), both, None, target.job), groups, weights)
+
+
+def _unmoved(target: Target, choices: Choices, pvalue: float) -> tuple[list[Candidate], Embedding] | None:
+    """The one candidate "nothing moved", if no test sees a change of the rows, of a column or of the mix."""
+    source, shares = target.source, target.shares
+    mix = source.prior if choices.mix is None else choices.mix
+    if pvalue <= LEVEL or not choices.allow(NOTHING) or target.columns_moved(mix):
+        return None
+    plain = corrected(target, source.members[0].function, ())
+    if choices.mix is None and source.outputs > 1:
+        chances = softmax(plain.values)
+        gain = shares @ np.log(chances @ likeliest_mix(plain.values, shares, mix) / (chances @ mix))
+        rows = 1 / (shares @ shares + source.held.shares @ source.held.shares)
+        if scipy.special.chdtrc(source.outputs - 1, 2 * rows * max(gain, 0)) <= LEVEL:
+            return None
+    return [plain.as_classes(NOTHING, mix)], embedded(target, ())
+
+
+def _outlook(target: Target, candidates: list[Candidate], weights: Array) -> Outlook:
+    """Two readings are as far apart as the share of the rows that they label differently."""
+
+    def apart(first: Array, second: Array) -> float:
+        return float(target.shares @ (first.argmax(axis=1) != second.argmax(axis=1)))
+
+    answers = np.array([own.answers for own in candidates])
+    return Outlook(
+        candidates, weights, doubt_of([own.hypothesis for own in candidates], weights, answers, apart)
+    )
+
+
+def _blended(candidates: list[Candidate], weights: Array, trust: float) -> Answer:
+    """The logarithm of the weighted mean of the probabilities. Each predictor is evaluated once."""
+    shared: dict[Function, list[tuple[Array, float]]] = {}
+    for index in np.flatnonzero(weights):
+        shared.setdefault(candidates[index].function, []).append((candidates[index].mix, weights[index]))
+    terms = tuple(
+        Term((), function, (UnderMixes(*map(np.array, zip(*mixes, strict=True))),))
+        for function, mixes in shared.items()
+    )
+    chances = np.tensordot(weights, [own.answers for own in candidates], 1)
+    return Answer(Function(terms, np.zeros(chances.shape[1])).then(Log()), np.log(chances + 1e-300), trust)
+
+
+def _taught(target: Target, answer: Answer, embedding: Embedding, labels: Labels) -> Answer:
+    """The answer over all classes, after any labelled rows."""
+    if target.labelled is None:
+        return Answer(
+            labels.over_all(answer.function, NEVER), labels.widened(answer.logits, NEVER), answer.trust
+        )
+    count = len(labels.indices)
+    centred = answer.function.then(Linear(np.eye(count) - 1 / count, np.zeros(count)))
+    mix = labels.widened(target.shares @ softmax(answer.logits) + 1e-9, 1 / count)
+    function, accuracy = taught_classes(
+        target, labels.over_all(centred, 0), embedding, mix * count, labels.indices
+    )
+    rows = target.labelled.subsample.count
+    trust = answer.trust + (accuracy - answer.trust) * rows / (rows + _LABELLED_ROWS)
+    return Answer(function, function.values(target.sample, target.job), trust)
+
+
+def _tempered(target: Target, answer: Answer, labels: Labels) -> Answer:
+    """The answer with its mean confidence taken to the trust, and no class that the given mix rules out.
+
+    It goes only part of the way if one class fills the source, or a rare class would get all that is lost.
+    """
+    prior, logits = target.source.prior, answer.logits
+
+    def confidence(log_factor: float) -> float:
+        return float(target.shares @ softmax(np.exp(log_factor) * logits).max(axis=1))
+
+    way = (1 - prior.max()) / (1 - 1 / len(prior) or 1)
+    wanted, low, high = confidence(0) + min(0, answer.trust - confidence(0)) * way, -3.0, 0.0
+    if confidence(low) < wanted:
+        low = scipy.optimize.brentq(lambda factor: confidence(factor) - wanted, low, high)
+    function = blend([(float(np.exp(low)), answer.function)])
+    ruled_out = 0 if labels.mix is None else NEVER * (labels.mix == 0)
+    return answer._replace(function=replace(function, bias=function.bias + ruled_out))
+
+
+def _domains(
+    target: Target, labels: Labels, choices: Choices, embedding: Embedding, outlook: Outlook, answer: Answer
+) -> tuple[Domain, ...]:
+    """The functions of each source's rows, and then the target's."""
+    source, distance, domains = target.source, distance_from_source(target), []
+    prior = source.prior if choices.mix is None else choices.mix
+    aligned = aligned_source(
+        embedding, source.sampled.labels, under_mix(source.sample, prior), choices.method
+    )
+    best, zeros = source.members[0].function, np.zeros(embedding.axes.map.columns)
+    scores = labels.over_all(replace(best, bias=best.bias + np.log(source.prior)), NEVER)
+    for steps in map(source.steps_of, range(len(source.names) or 1)):
+        coordinates = Function(
+            (Term(steps + source.view, embedding.axes.map, (aligned.onto_target,)),), zeros
+        )
+        domains.append(Domain(scores.then(after=steps), distance.then(after=steps), coordinates))
+
+    correction = target.change.clean + outlook.leading.correction
+    logits = answer.logits[:, labels.indices].clip(-30, None)
+    moved = total_variation(target.shares @ softmax(logits), prior)
+    claims = unclaimed(
+        embedding, aligned, target.sampled.subsample_indices, logits.max(axis=1) - logits.mean(axis=1), moved
+    )
+    unit = outlook.leading.placement.reach.spread
+    novelty = blend([(1.0, distance.then(after=correction)), (unit, claims)])
+    return *domains, Domain(answer.function, novelty, Function((embedding.term,), zeros), correction)

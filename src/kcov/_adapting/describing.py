@@ -1,0 +1,133 @@
+"""A learner's fit in words: its verdict, what moved, what was corrected, and its warnings."""
+
+import json
+
+import numpy as np
+
+from .._columns.mixes import under_mix
+from .._typing import Array, Data
+from .hypotheses import NOTHING
+from .mix import total_variation
+from .report import LOW_TRUST, NOTABLE, Diagnostics, column_name, listed
+from .target import Target
+from .weighing import Outlook, pruned
+
+
+def largest_changes(*a):
+    return (), []
+
+
+_SURE = 3  # standard errors, from which a class has gained or lost
+
+
+def described(
+    target: Target,
+    outlook: Outlook,
+    trust: float,
+    shifted: bool = False,
+    classes: Data = None,
+    mixes: tuple[Array, Array] | None = None,
+) -> tuple[Diagnostics, list[str]]:
+    """The stored report and the warnings. `mixes` are the source's and the target's, over all `classes`."""
+    source, names, weights = target.source, target.source.setup.layout.columns, pruned(outlook.weights)
+    mix = weights @ [own.mix for own in outlook.candidates]
+    changes, details = largest_changes(
+        source.profile, target.change, source.sample, target.sample, under_mix(source.sample, mix), names
+    )
+    corrected, aligned = (
+        float(weights @ [getattr(own.hypothesis, trait) for own in outlook.candidates])
+        for trait in ("corrects", "aligns")
+    )
+    shifted = shifted or bool(changes)
+    moved = ["The features differ." if shifted else "The features show no change beyond chance."]
+    moved += [f"Most of all, {'; '.join(changes)}."] * bool(changes)
+    moved += _of_classes(target, outlook, classes, *mixes) if mixes else []
+    moved += _of_columns("Left out, as an id or a count of the rows", source.profile.ids, names)
+    weighed = dict.fromkeys((own.hypothesis.name for own in outlook.candidates), 0.0)
+    for own, weight in zip(outlook.candidates, weights.tolist(), strict=True):
+        weighed[own.hypothesis.name] += weight
+    # Rows that differ, and need no correction, are another population.
+    hypotheses = ("only the population moved" if shifted and own == NOTHING.name else own for own in weighed)
+    diagnostics = Diagnostics(
+        trust,
+        source.source_shares,
+        tuple(hypotheses),
+        np.array(list(weighed.values())),
+        outlook.doubt.size,
+        outlook.unknown,
+        corrected=corrected,
+        text=(" ".join(moved), _corrections(target, corrected, aligned)),
+        verdict=_verdict(outlook, trust, shifted, corrected, "an accuracy" if mixes else "an R²"),
+        details=json.dumps(details),
+    )
+    return diagnostics, [*target.change.cautions(names), *filter(None, [outlook.warning(trust)])]
+
+
+def _verdict(outlook: Outlook, trust: float, shifted: bool, corrected: float, score: str) -> str:
+    if corrected > 0.5:
+        finding = "The target seems measured otherwise than the source, and was corrected"
+    elif shifted or outlook.leading.hypothesis.new_mix:
+        finding = "The target seems measured like the source, but holds another population"
+    else:
+        finding = "The target looks like the source"
+    if trust < LOW_TRUST:
+        return f"{finding}, but do not rely on the predictions until labelled target rows confirm them."
+    if outlook.doubt.warning:
+        return f"{finding}, but it may be that {outlook.doubt.rival.reading}: label a few rows before you rely on it."
+    if outlook.warning(trust):
+        return f"{finding}, but {outlook.unknown:.0%} of its rows are like no source row: review those by `novelty`."
+    return f"{finding}: use the predictions, and expect {score} of about {trust:.2f}."
+
+
+def _of_classes(target: Target, outlook: Outlook, classes: Data, before: Array, after: Array) -> list[str]:
+    """The sentences on the classes that gained, lost, or lie off the source even after any correction."""
+    source, shares, subsample = target.source, target.shares, target.sampled.subsample
+    middle = (before + after) / 2
+    errors = np.sqrt(
+        middle * (1 - middle) * (shares @ shares + source.sampled.shares @ source.sampled.shares)
+    )
+    notable, sentences = abs(after - before) > np.maximum(_SURE * errors, NOTABLE * middle), []
+    for verb, sign in (("gained", 1), ("lost", -1)):
+        order = [
+            k for k in np.argsort(sign * (before - after)) if notable[k] and sign * (after - before)[k] > 0
+        ]
+        if found := [f"{classes[k]} ({before[k]:.0%} to {after[k]:.0%})" for k in order]:
+            sentences.append(f"Classes that {verb}: {listed(found)}.")
+    if not sentences:
+        change = total_variation(before, after)
+        sentences.append(
+            "The class mix is about the source's"
+            + f", to within {change:.0%} of the rows" * (change > NOTABLE)
+            + "."
+        )
+    labels, off = (
+        outlook.answers.argmax(axis=1)[target.sampled.subsample_indices],
+        outlook.leading.placement.reach.off,
+    )
+    counts, strays = (np.bincount(labels, own, source.outputs) for own in (np.ones(subsample.count), off))
+    if moved := [
+        str(own)
+        for own in source.outcome.classes[source.outcome.present][
+            2 * strays > counts + _SURE * np.sqrt(counts)
+        ]
+    ]:
+        sentences.append(f"Classes that moved, as most of their rows lie off the source: {listed(moved)}.")
+    return sentences
+
+
+def _of_columns(what: str, columns: Array, names: tuple[str, ...] | None) -> list[str]:
+    return [f"{what}: {listed([column_name(own, names) for own in columns.tolist()])}."] * bool(len(columns))
+
+
+def _corrections(target: Target, corrected: float, aligned: float) -> str:
+    """What was done to the target's rows, and not to the source's."""
+    change, names = target.change, target.source.setup.layout.columns
+    done = [f"The target's columns were matched to the source's ({corrected:.0%})."] * bool(corrected)
+    done += [f"Their covariances were aligned in feature space ({aligned:.0%})."] * bool(aligned)
+    for reason, columns in (
+        ("constant in the target only", change.stuck),
+        ("wholly missing in one domain", change.absent),
+        ("a count or a time of the rows", change.counters),
+    ):
+        done += _of_columns(f"Filled from the other columns, as {reason}", columns, names)
+    return " ".join(done) or "Nothing."

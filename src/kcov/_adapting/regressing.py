@@ -1,0 +1,127 @@
+"""The regressor's fit to a target, as a list of stages. docs/regressor.md describes it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._columns.sampling import labels_of
+from .._columns.steps import Steps
+from .._ridge.function import Function, blend
+from .._ridge.heads import AtLeast
+from .._typing import Array
+from .candidates import Choices, corrected, number_candidates, undone_fractions
+from .describing import described
+from .few_shot import Residuals
+from .hypotheses import NOTHING, Candidate
+from .novelty import distance_from_source
+from .predictor import Domain, Predictor
+from .slopes import number_scores, number_trust
+from .source import Source
+from .target import Target
+from .weighing import Outlook, doubt_of, pruned, weigh
+
+_LABELLED_ROWS = 4  # with this many, their error counts as much as all the other evidence
+_ROUND_OFF = 1e-6  # of y's variance
+
+
+class Answer(NamedTuple):
+    function: Function  # of the target's rows
+    correction: Steps
+    errors: Array  # on the labelled rows when each is held out, (rows, outputs)
+    trust: float
+
+
+def adapted_regressor(target: Target, choices: Choices) -> tuple[Predictor, list[str]]:
+    """The regressor for this target, and its warnings."""
+    source = target.source
+    candidates = _unmoved(target, choices) or number_candidates(target, choices)
+    scores = number_scores(target, candidates)
+    residuals = target.labelled and Residuals.of(target, source.unit, source.noise)
+    weights, optimism = residuals.weighed(candidates, scores) if residuals else (weigh(scores), None)
+    outlook = _outlook(target, candidates, weights, residuals)
+    answer = _blended(target, candidates, pruned(weights), number_trust(target, outlook))
+    if residuals and optimism is not None:
+        answer = _taught(target, answer, residuals, optimism)
+
+    diagnostics, warnings = described(target, outlook, answer.trust)
+    domains = _domains(target, answer)
+    return Predictor(
+        source.setup, source.names, domains, diagnostics, None, source.outcome.flat, source
+    ), warnings
+
+
+def _unmoved(target: Target, choices: Choices) -> list[Candidate]:
+    """The one candidate "nothing moved", if no column did. Rows that cannot move may have in feature space."""
+    source = target.source
+    if not (choices.allow(NOTHING) and source.profile.complete) or target.columns_moved(source.prior):
+        return []
+    plain = corrected(target, source.members[0].function, ())
+    return [Candidate(NOTHING, (), plain.placement, source.prior, plain.function, plain.values)]
+
+
+def _outlook(
+    target: Target, candidates: list[Candidate], weights: Array, residuals: Residuals | None
+) -> Outlook:
+    """Two readings are as far apart as the share of the variance that one would get wrong under the other."""
+    source, shares = target.source, target.shares
+    answers = np.array([own.answers + (residuals.mean_error(own) if residuals else 0) for own in candidates])
+    answers /= source.unit
+
+    def apart(first: Array, second: Array) -> float:
+        gap, signal = (np.mean(shares @ own**2) for own in (first - second, first - shares @ first))
+        return float(gap / (gap + min(signal, 4) + source.noise.mean() + _ROUND_OFF))
+
+    return Outlook(
+        candidates, weights, doubt_of([own.hypothesis for own in candidates], weights, answers, apart)
+    )
+
+
+def _blended(target: Target, candidates: list[Candidate], weights: Array, trust: float) -> Answer:
+    """The weighted mean of the predictions, and the correction that undoes as much on average."""
+    function, correction = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True)), ()
+    if any(own.hypothesis.corrects for own in candidates):
+        fractions = undone_fractions(target)
+        mean = np.tensordot(weights, [fractions[own.hypothesis] for own in candidates], 1)
+        correction = target.lines(target.source.prior).step(*mean)
+    return Answer(function, correction, np.empty((0, function.columns)), trust)
+
+
+def _taught(target: Target, answer: Answer, residuals: Residuals, optimism: Array) -> Answer:
+    """The answer after the labelled rows. A number that neither domain ever has below 0 stays above it."""
+    assert target.labelled is not None
+    source, truth = target.source, labels_of(target.labelled.subsample)
+    function, errors = residuals.taught(answer.function, answer.correction)
+    if (positive := np.vstack([source.sampled.labels, truth]).min(axis=0) >= 0).all():
+        function = function.then(AtLeast(0.0 * positive))
+    errors += optimism
+    predicted = function.values(target.sample, target.job)
+    variances = np.maximum(truth.var(axis=0), target.shares @ (predicted - target.shares @ predicted) ** 2)
+    measured = max(
+        0.0, 1 - float(np.mean((errors / source.unit) ** 2) / max(np.mean(variances / source.unit**2), 1e-9))
+    )
+    trust = answer.trust + (measured - answer.trust) * len(errors) / (len(errors) + _LABELLED_ROWS)
+    return Answer(function, answer.correction, errors, trust)
+
+
+def _domains(target: Target, answer: Answer) -> tuple[Domain, ...]:
+    """The functions of each source's rows, and then the target's."""
+    source, distance, errors = target.source, distance_from_source(target), _held_errors(target.source)
+    domains = []
+    for index in range(len(source.names) or 1):
+        steps, matching = source.steps_of(index), source.matching[index : index + 1]
+        scores = source.members[0].function.then(after=steps)
+        domains.append(Domain(scores, distance.then(after=steps), None, matching, errors))
+    novelty = distance.then(after=target.change.clean + answer.correction)
+    return *domains, Domain(
+        answer.function, novelty, None, answer.correction, np.sort(abs(answer.errors), axis=0)
+    )
+
+
+def _held_errors(source: Source) -> Array:
+    """The absolute held-out errors, (rows, outputs), ascending and resampled to equal weights."""
+    shares, columns = source.held.shares, []
+    marks = (np.arange(len(shares)) + 0.5) / len(shares)
+    for sizes in np.abs(source.held.labels - source.members[0].left_out).T:
+        order = np.argsort(sizes)
+        columns.append(sizes[order[np.searchsorted(shares[order].cumsum(), marks + 1e-9)]])
+    return np.column_stack(columns)

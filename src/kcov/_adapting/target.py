@@ -1,0 +1,84 @@
+"""The target's side of a fit: its samples, and how its columns differ from the source's."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from .._columns.change import Change
+from .._columns.lines import Lines
+from .._columns.mixes import under_mix
+from .._columns.sampling import in_memory
+from .._columns.steps import Clip, Steps, block_of, stepped
+from .._columns.testing import differences
+from .._inputs.rows import Rows
+from .._ridge.samples import SAMPLE_ROWS, Metric, Sampled, sample_target
+from .._runtime.resources import Job
+from .._solvers.request import Request
+from .._typing import Array
+from .evidence import Placement, Reference
+from .source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Samples of the target beside a fitted source. The request's one domain is the target."""
+
+    source: Source
+    request: Request
+    sampled: Sampled
+    labelled: Sampled | None
+    change: Change
+    view: Steps  # in which rows of the two domains are compared
+    _lines: dict[bytes, Lines] = field(default_factory=dict)
+
+    @staticmethod
+    def of(source: Source, request: Request, labelled: Rows | None) -> "Target":
+        """The samples of the request's target and of any labelled rows. Bad cells are refused."""
+        random = np.random.default_rng([request.seed, 1])
+        sampled = sample_target(request.target, request, random)
+        known = None if labelled is None else sample_target(labelled, request, random, SAMPLE_ROWS)
+        change = Change.between(source.profile, source.sample, sampled.sample, sampled.indices)
+        # A column that the classes ignore says little of how they moved. Numbers need every column's word.
+        view = source.even_view if source.outcome.classes is None else source.weighted_view
+        return Target(
+            source, request, sampled, known, change, tuple(s for s in view if not isinstance(s, Clip))
+        )
+
+    @property
+    def job(self) -> Job:
+        return self.request.job
+
+    @property
+    def sample(self) -> Rows:
+        return self.sampled.sample
+
+    @cached_property
+    def shares(self) -> Array:
+        return self.sample.shares()
+
+    @cached_property
+    def reference(self) -> Reference:
+        rows = in_memory(stepped(self.source.subsample, self.source.profile.bounded + self.view))
+        return Reference(Metric.on(rows, self.request), rows, rows.shares())
+
+    def lines(self, mix: Array) -> Lines:
+        """Each column's line to the source under a class mix."""
+        if (key := mix.tobytes()) not in self._lines:
+            self._lines[key] = self.change.lines(under_mix(self.source.sample, mix))
+        return self._lines[key]
+
+    def placed(self, correction: Steps) -> Placement:
+        """Where the subsample lies among the source's rows after a correction."""
+        steps = self.change.clean + correction + self.source.profile.bounded + self.view
+        return Placement(self.reference, in_memory(stepped(self.sampled.subsample, steps)))
+
+    def columns_moved(self, mix: Array) -> bool:
+        """Whether any column that can be corrected differs from the source's under a class mix."""
+        if not len(columns := self.source.profile.movable):
+            return False
+        cleaned = in_memory(stepped(self.sample, self.change.clean))
+        blocks = (block_of(rows.data, columns) for rows in (self.source.sample, cleaned))
+        return bool(
+            differences(*blocks, weights=(under_mix(self.source.sample, mix), self.shares)).moved().any()
+        )

@@ -1,0 +1,100 @@
+"""From scores to the hypotheses' weights, and from their disagreement to doubt and a warning."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from .hypotheses import Candidate, Hypothesis
+from .mix import softmax
+from .report import LOW_TRUST
+
+_LEAST_PRIOR = 0.02  # of a candidate, so that labelled rows can overrule any evidence
+_NEGLIGIBLE = 0.03  # taken off each weight in the answer, as each correction costs a pass over the rows
+_DOUBTFUL = 0.1  # more doubt gets a warning
+_STRAY = 0.2  # so does a larger share of rows that stray from the source
+
+
+def weigh(scores: Array, log_likelihoods: Array | None = None) -> Array:
+    """Each candidate's probability, (candidates,), from its evidence's score and any labelled rows."""
+    if log_likelihoods is None:
+        return softmax(scores)
+    return softmax(np.log(softmax(scores) + _LEAST_PRIOR) + log_likelihoods)
+
+
+def pruned(weights: Array) -> Array:
+    """The weights in the answer, (candidates,), in which the slightest are 0."""
+    weights = np.maximum(weights - _NEGLIGIBLE, 0)
+    return weights / weights.sum()
+
+
+class Doubt(NamedTuple):
+    """How much of the answer rests on which reading of the rows is true, from 0 to 1."""
+
+    size: float
+    leader: Hypothesis
+    rival: Hypothesis
+
+    @property
+    def warning(self) -> str:
+        """The sentence that gives both readings, or "" for little doubt."""
+        first, second = (f"{own.reading} (if so, pass {own.arguments})" for own in (self.leader, self.rival))
+        sentence = f"The rows alone cannot tell whether {first}, or {second}. kcov leans to the first."
+        return sentence * (self.size > _DOUBTFUL)
+
+
+def doubt_of(
+    hypotheses: Sequence[Hypothesis], weights: Array, answers: Array, apart: Callable[[Array, Array], float]
+) -> Doubt:
+    """The sum over the other readings of their odds against the leading one, times their distance from it.
+
+    `answers` is (candidates, ...), and `apart` gives the distance of two such from 0 to 1.
+    """
+    readings = {own.arguments: own for own in reversed(hypotheses)}
+    members = np.array([[own.arguments == reading for own in hypotheses] for reading in readings]) * weights
+    chances = members.sum(axis=1) + 1e-300
+    means, leader = np.tensordot(members / chances[:, None], answers, 1), int(chances.argmax())
+    parts = chances / (chances + chances[leader]) * [apart(means[leader], mean) for mean in means]
+    first, second = (list(readings.values())[index] for index in (leader, int(parts.argmax())))
+    return Doubt(min(1.0, 2 * float(parts.max())), first, second)
+
+
+class Outlook(NamedTuple):
+    """A learner's weighed candidates."""
+
+    candidates: list[Candidate]
+    weights: Array
+    doubt: Doubt
+
+    @property
+    def leading(self) -> Candidate:
+        return self.candidates[int(self.weights.argmax())]
+
+    @property
+    def answers(self) -> Array:
+        """The weighted mean of the candidates' answers on the target's sample, (rows, outputs)."""
+        return np.tensordot(self.weights, [own.answers for own in self.candidates], 1)
+
+    @property
+    def unknown(self) -> float:
+        """The share of the rows that are like no source row."""
+        return float(self.weights @ [own.placement.reach.unknown for own in self.candidates])
+
+    @property
+    def stray(self) -> float:
+        """The part of that share which no drift of all the rows explains."""
+        return float(self.weights @ [own.placement.reach.stray for own in self.candidates])
+
+    def warning(self, trust: float) -> str:
+        """The warning of a fit, or "" if it deserves none."""
+        reasons = [self.doubt.warning] * bool(self.doubt.warning)
+        if self.stray > _STRAY:
+            reasons.append(f"About {self.unknown:.0%} of the target's rows are like no source row.")
+        if trust >= LOW_TRUST and not reasons:
+            return ""
+        level = f"low ({trust:.2f} of 1)" if trust < LOW_TRUST else f"{trust:.2f} of 1"
+        advice = "A few labelled target rows (X_labelled) help most"
+        return " ".join(
+            [f"trust in the predictions on the target is {level}: see report().", *reasons, advice]
+        )
