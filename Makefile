@@ -15,7 +15,8 @@ test: .venvs/test/installed
 	OPENBLAS_THREAD_TIMEOUT=4 .venvs/test/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 docs: .venvs/docs/installed
-	.venvs/docs/bin/mkdocs build --strict
+	.venvs/docs/bin/python tools/site_files.py
+	.venvs/docs/bin/zensical build --clean --strict
 
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.speed $(ARGS)

@@ -1,7 +1,8 @@
+# Zensical reads this file. tools/site_files.py fills docs_dir.
 site_name: kcov
+docs_dir: build/pages
 site_dir: build/site
 use_directory_urls: false  # so that the site opens from a folder too
-hooks: [tools/site_files.py]
 
 nav:
   - Home: README.md
@@ -12,7 +13,7 @@ nav:
       - docs/correcting.md
       - docs/batches.md
       - docs/memory.md
-      - docs/embedding.md
+      - docs/library.md
   - Reference:
       - docs/classifier.md
       - docs/regressor.md
@@ -34,14 +35,7 @@ nav:
   - CHANGELOG.md
   - CONTRIBUTING.md
 
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
-
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
 

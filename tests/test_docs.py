@@ -45,6 +45,11 @@ def test_cython_samples_are_part_of_the_example_package():
     )
 
 
+def test_every_page_is_in_the_sites_menu():
+    listed = re.findall(r"\S+\.md", (ROOT / "mkdocs.yml").read_text())
+    assert sorted(ROOT / name for name in listed) == list(PAGES)
+
+
 def test_links():
     links = [page.parent / link for page, text in PAGES.items() for link in re.findall(r"]\(([^#)]+)", text)]
     assert [link for link in links if not link.exists()] == []

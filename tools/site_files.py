@@ -1,27 +1,33 @@
-"""A MkDocs hook that lays the site out as the repository is, so that a relative link works in both."""
+"""Copies the manual to build/pages, laid out as the repository is, so that a relative link works in both."""
 
 import re
+import shutil
+from functools import partial
 from pathlib import Path
 
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files, InclusionLevel
-
 ROOT = Path(__file__).resolve().parents[1]
+PAGES = ROOT / "build/pages"
 
 
-def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """The theme's files, the pages, and each file that a page links to, by their paths from the root."""
-    pages = {*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")}
-    linked = {
-        (page.parent / link).resolve()
-        for page in pages
-        for link in re.findall(r"]\(([^#)]+)", page.read_text(encoding="utf-8"))
-    }
-    site = Files(file for file in files if file.src_dir != config.docs_dir)
-    for path in sorted(filter(Path.is_file, pages | linked)):
-        name = path.relative_to(ROOT).as_posix()
-        file = File(name, str(ROOT), config.site_dir, False, inclusion=InclusionLevel.INCLUDED)
-        if path.suffix not in (".md", ".png"):
-            file.dest_uri = f"{name.lstrip('.')}.txt"  # a browser shows text, and a server hides dot files
-        site.append(file)
-    return site
+def staged(path: Path) -> Path:
+    """Where a file goes. Code gets a name that a browser shows as text, and that a server does not hide."""
+    name = path.relative_to(ROOT).as_posix()
+    return PAGES / (name if path.suffix in (".md", ".png") else f"{name.lstrip('.')}.txt")
+
+
+def copied_link(page: Path, link: re.Match[str]) -> str:
+    """The link as the site needs it, after copying the file that it leads to. Zensical reports a dead one."""
+    path = (page.parent / link[0]).resolve()
+    if path.suffix == ".md" or not path.is_file():
+        return link[0]
+    staged(path).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(path, staged(path))
+    return "../" * (page.parent != ROOT) + staged(path).relative_to(PAGES).as_posix()
+
+
+if __name__ == "__main__":
+    shutil.rmtree(PAGES, ignore_errors=True)
+    (PAGES / "docs").mkdir(parents=True)
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        text = re.sub(r"(?<=]\()[^#)]+", partial(copied_link, page), page.read_text(encoding="utf-8"))
+        staged(page).write_text(text, encoding="utf-8")

@@ -1,4 +1,4 @@
-# kcov's Cython API. Import it as `from kcov cimport ...`; docs/embedding.md has an example.
+# kcov's Cython API. Import it as `from kcov cimport ...`; docs/library.md has an example.
 #
 # No routine needs the GIL, starts a thread of its own or keeps state. Matrices are row-major,
 # strides count elements, and the result is a Status.
