@@ -41,7 +41,7 @@ def axis_count(classes: int) -> int:
 
 
 def target_axes(kernel: Kernel, rows: Rows, classes: int, job: Job) -> Axes:
-    """The kernel principal axes of rows in memory, with those rows' coordinates as `scores`."""
+    """The kernel principal axes of rows in memory, with their coordinates as `scores`."""
     gram, shares = matrix_of(kernel, rows, None, job), rows.shares()
     coefficients = principal_axes(gram, shares, axis_count(classes))
     scores = gram @ coefficients

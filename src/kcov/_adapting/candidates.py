@@ -8,6 +8,7 @@ import numpy as np
 from .._columns.mixes import class_sums, under_mix
 from .._columns.sampling import in_memory, labels_of
 from .._columns.steps import Steps, stepped
+from .._inputs.rows import Rows
 from .._operators.validation import validation_pass
 from .._ridge.function import Function, Term
 from .._typing import Array
@@ -98,9 +99,11 @@ def class_candidates(target: Target, choices: Choices) -> tuple[list[Candidate],
         plain.as_classes(h.MIX, likeliest_mix(plain.values, shares, prior)),
     ]
     if choices.correction == "none":
-        return [own for own in found if choices.allow(own.hypothesis)], embedded(target, ())
+        return [own for own in found if choices.allow(own.hypothesis)], embedded(target, (), target.sampled.subsample)
     matched = _matched(target, plain, prior, choices)
-    embedding = embedded(target, matched.correction, prior)
+    # Columns that share a unit have their variances aligned with the rest.
+    like_units = source.raw and matched.correction
+    embedding = embedded(target, target.lines(prior).step(gains=0.0) if like_units else matched.correction, target.sample)
     found += [
         matched.as_classes(h.COLUMNS, prior),
         _aligned(target, embedding, matched, h.COVARIANCE, prior, choices),
@@ -156,25 +159,16 @@ def _drifted_mix(target: Target, plain: Corrected, choices: Choices) -> Array:
     return with_prior_rows(np.bincount(labels, target.shares, len(mix)), target.shares, prior)
 
 
-def embedded(target: Target, correction: Steps, mix: Array | None = None) -> Embedding:
-    """Both domains on the corrected target's principal axes. Without a `mix`, from its subsample alone."""
-    source, request = target.source, target.request
-    if source.raw and correction and mix is not None:
-        correction = target.lines(mix).step(
-            gains=0.0
-        )  # like units have their variances aligned with the rest
-    steps = target.change.clean + correction + source.view
-    rows, others = (
-        in_memory(stepped(*own)) for own in ((target.sample, steps), (source.sample, source.view))
-    )
+def embedded(target: Target, correction: Steps, support: Rows) -> Embedding:
+    """Both domains on the principal axes of the corrected `support`, the target's sample or part of it."""
+    source, job, steps = target.source, target.job, target.change.clean + correction + target.source.view
+    rows, others = in_memory(stepped(support, steps)), in_memory(stepped(source.sample, source.view))
     # Whatever suits the ridge regression, the axes take the aligners' default kernel and width.
-    kernel = validation_pass(
-        source.kernel, [others, rows], request.seed, target.job, False
-    ).kernel.in_double()
-    axes = target_axes(kernel, rows, source.outputs, target.job)
-    points, source_points = axes.scores, axes.map.values(others, target.job)
+    kernel = validation_pass(source.kernel, [others, rows], target.request.seed, job, False).kernel.in_double()
+    axes = target_axes(kernel, rows, source.outputs, job)
+    points = axes.scores if support is target.sample else axes.map.values(stepped(target.sample, steps), job)
     assert points is not None
-    return Embedding(steps, replace(axes, scores=None), points, target.shares, source_points, source.outputs)
+    return Embedding(steps, replace(axes, scores=None), points, target.shares, axes.map.values(others, job), source.outputs)
 
 
 def _aligned(

@@ -117,7 +117,7 @@ def _unmoved(target: Target, choices: Choices, pvalue: float) -> tuple[list[Cand
         rows = 1 / (shares @ shares + source.held.shares @ source.held.shares)
         if scipy.special.chdtrc(source.outputs - 1, 2 * rows * max(gain, 0)) <= LEVEL:
             return None
-    return [plain.as_classes(NOTHING, mix)], embedded(target, ())
+    return [plain.as_classes(NOTHING, mix)], embedded(target, (), target.sampled.subsample)
 
 
 def _outlook(target: Target, candidates: list[Candidate], weights: Array) -> Outlook:

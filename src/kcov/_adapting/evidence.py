@@ -160,14 +160,18 @@ class Placement:
         )
 
     @cached_property
+    def _gram(self) -> Array:
+        return np.exp(-self._squares)
+
+    @cached_property
     def _overlap(self) -> Array:
         """Each source row's mean kernel value with the target."""
-        return self.rows.shares() @ np.exp(-self._squares)
+        return self.rows.shares() @ self._gram
 
     @cached_property
     def coordinates(self) -> Array:
         """On the source's kernel principal axes, (rows, axes)."""
-        return np.exp(-self._squares) @ self.reference.axes
+        return self._gram @ self.reference.axes
 
     def _misfit(self, weights: Array, product: float) -> float:
         """log(1 + the squared MMD from the weighted source, over its noise). `product` is w' gram w."""

@@ -93,27 +93,28 @@ def mixture_test(gram: Array, groups: Array, weights: Array) -> tuple[float, Arr
     membership = (groups[:, None] == np.arange(len(counts))) * (counts > 1)
     freedom = np.maximum(1 / np.bincount(groups, within**2) - 1, 1)
     pvalues, ratios, contrasts = [], [], []
-    for moment in (1, 2):
+    for _ in range(2):
         means = gram.mean(axis=0)
         gram -= means
         gram -= (means - means.mean())[:, None]
-        gram /= gram.diagonal().max() or 1
-        with_means = gram @ averaging.T
+        gram = (gram / (gram.diagonal().max() or 1)).astype(np.float32, copy=False)  # enough, once centred
+        with_means = gram @ averaging.T.astype(np.float32)
         products = averaging @ with_means
         # Each moment has its own mixture, or the first's error in a rare class would count as a misfit.
         cross = products[-1, :-1]
         nearest = nearest_mixture(products[:-1, :-1] - cross - cross[:, None] + products[-1, -1], 0 * cross)
         contrasts.append(np.append(-nearest, 1))
         half = with_means - membership @ products / 2
-        deviations = gram - np.hstack([membership, half]) @ np.hstack([half, membership]).T
+        deviations = np.hstack([membership, half], dtype=np.float32) @ np.hstack([half, membership], dtype=np.float32).T
+        np.subtract(gram, deviations, out=deviations)
         spreads, squares = deviations.diagonal().copy(), np.square(deviations, out=deviations)
         observed = (within * contrasts[-1][groups]) ** 2 * (1 + 1 / freedom)[groups]
         # A few rows often understate their own spread, so the noise of typical rows is tried as well.
         sizes = np.array([observed, np.full(len(gram), observed.mean())])
-        noises, halved_variances = sizes @ spreads + 1e-12, ((sizes @ squares) * sizes).sum(axis=1) + 1e-24
+        noises, halved_variances = sizes @ spreads + 1e-12, ((sizes.astype(np.float32) @ squares) * sizes).sum(axis=1) + 1e-24
         misfit = max(contrasts[-1] @ products @ contrasts[-1], 0)
         scales = halved_variances / noises
         pvalues.append(scipy.special.chdtrc(noises / scales, misfit / scales).max())
         ratios.append(max(contrasts[0] @ products @ contrasts[0], 0) / noises[0])
-        gram **= 3 - moment  # the kernel of the second moments
+        gram *= gram  # the kernel of the second moments
     return float(np.clip(2 * min(pvalues), LEVEL, 1)), np.array(ratios)

@@ -5,12 +5,12 @@ from dataclasses import replace
 from .._columns.profile import MOST_INDICATORS
 from .._inputs.rows import Rows
 from .._ridge.landmarks import landmark_memory
-from .._ridge.samples import SAMPLE_ROWS, SUBSAMPLE_ROWS, sample_size
+from .._ridge.samples import SAMPLE_ROWS, sample_size
 from .._runtime import planner
 from .._runtime.memory import MemoryEstimate, in_turn, together
 from .aligned import axis_count
 from .few_shot import LANDMARKS
-from .source import Outcome
+from .source import EVIDENCE_ROWS, Outcome
 
 
 def adapting_memory(source: Rows, target: Rows, labelled: Rows | None, outcome: Outcome) -> MemoryEstimate:
@@ -21,9 +21,7 @@ def adapting_memory(source: Rows, target: Rows, labelled: Rows | None, outcome: 
     domains = [source, target, *filter(None, [labelled])]
     samples = [replace(rows, layout=wide).distinct_sample(sample_size(rows, classes), 0) for rows in domains]
     sampled, own = sum(rows.count for rows in samples[:2]), samples[1].count
-    paired = sum(
-        min(rows.count, max(size, 2 * classes)) for rows, size in zip(samples, SUBSAMPLE_ROWS, strict=False)
-    )
+    paired = sum(min(rows.count, max(EVIDENCE_ROWS, 2 * classes)) for rows in samples[:2])
     copies = together(map(planner.copy_of, samples))
     columns = min(wide.width, 64 + copies.size // (4 * sampled))  # that can move
     axes = min(axis_count(classes), own) * bool(classes)

@@ -10,6 +10,8 @@ from .weighing import Outlook
 
 
 def class_scores(target: Target, candidates: list[Candidate], embedding: Embedding) -> Array:
+    if len(candidates) == 1:
+        return np.zeros(1)
     plain = target.placed(()) if candidates[0].hypothesis.corrects else candidates[0].placement
     selection, mixture = np.exp(-plain.selection_misfit()), np.exp(-plain.misfit())
     agreement = np.array([embedding.neighbour_agreement(own.answers.argmax(axis=1)) for own in candidates])
@@ -26,6 +28,8 @@ def class_scores(target: Target, candidates: list[Candidate], embedding: Embeddi
 
 
 def number_scores(target: Target, candidates: list[Candidate]) -> Array:
+    if len(candidates) == 1:
+        return np.zeros(1)
     errors = [member.error + 1e-9 for member in target.source.members]
     selection = np.exp(-target.placed(()).selection_misfit())
     return np.array(

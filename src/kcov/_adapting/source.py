@@ -8,7 +8,7 @@ import scipy
 
 from .._columns.mixes import classes_of
 from .._columns.profile import Profile
-from .._columns.sampling import in_memory, subset
+from .._columns.sampling import in_memory, stratified, subset
 from .._columns.steps import Affine, Steps, within
 from .._inputs import chunks
 from .._inputs.rows import Layout, Rows, rows_of
@@ -20,6 +20,9 @@ from .._runtime.records import stored_as
 from .._solvers.request import Request, Setup
 from .._typing import Array, Data
 from .joining import join_sources
+
+
+EVIDENCE_ROWS = 600  # of each domain, for all that costs the square of the rows
 
 
 @stored_as("Outcome")
@@ -159,6 +162,7 @@ def learn_source(
             Profile.of(request.kernel, sampled.sample, sampled.indices, sparse), clean=profile.clean
         )
     base = fit_base(request, sampled, profile, outputs, *auto)
+    some, shares = stratified(sampled.subsample, max(EVIDENCE_ROWS, 2 * outputs), np.random.default_rng(request.seed))
     return Source(
         setup=request.setup(replace(base.kernel, centre=None, centre_columns=None)),
         kernel=request.kernel,
@@ -168,7 +172,7 @@ def learn_source(
         matching=tuple(step.for_group(group) for step in matching for group in range(len(names))),
         cells=sampled.sample.data,
         sampled=Answers.of(sampled.sample, sampled.indices),
-        subsampled=Answers.of(sampled.subsample, sampled.subsample_indices),
+        subsampled=Answers.of(subset(sampled.subsample, some, shares), sampled.subsample_indices[some]),
         held=Answers.of(base.held, base.held_rows),
         members=base.members,
         view=base.view,

@@ -17,7 +17,7 @@ from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._typing import Array
 from .evidence import Placement, Reference
-from .source import Source
+from .source import EVIDENCE_ROWS, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Target:
     def of(source: Source, request: Request, labelled: Rows | None) -> "Target":
         """The samples of the request's target and of any labelled rows. Bad cells are refused."""
         random = np.random.default_rng([request.seed, 1])
-        sampled = sample_target(request.target, request, random)
+        sampled = sample_target(request.target, request, random, EVIDENCE_ROWS)
         known = None if labelled is None else sample_target(labelled, request, random, SAMPLE_ROWS)
         change = Change.between(source.profile, source.sample, sampled.sample, sampled.indices)
         # A column that the classes ignore says little of how they moved. Numbers need every column's word.
