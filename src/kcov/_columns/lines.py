@@ -22,8 +22,9 @@ _HEAVY = 0.1  # the share of a point mass that no sample would miss
 _NEAR = 0.1  # in deviations: a column whose lowest cells are this near 0 starts there
 _SKEWED = 0.7  # the median over the mean, under which a deviation is too noisy to give a gain
 _SURE = 2.5  # standard errors
-_FALSE_ALARMS = 0.01  # over all the columns
-_MISFIT = 0.1  # in deviations, beyond noise, up to which a line fits
+_FALSE_ALARMS = 0.01  # their share of the columns that are found to have moved
+_MISFIT = 0.06  # in deviations, beyond noise, up to which a line fits
+_USUAL = 3  # times the median column's misfit, which is allowed beside that
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
 _OUTLYING = 12  # squared deviations, from which a column's change is more likely its own than the common one
 _TINY = 1e-300
@@ -203,7 +204,9 @@ class Lines:
         offsets = _ratio((self.level - self.centre) ** 2, self.noise * self.deviation**2)
         offsets = np.where(anchored, np.where(origins[0] == origins[1], 0, np.inf), offsets)
         scores = offsets + _ratio(self.log_gain**2, self.gain_noise + 1e-6)
-        return scores > -2 * np.log(_FALSE_ALARMS / max(1, len(self.columns)))
+        # Benjamini and Hochberg's rule: the more columns moved, the less each must show.
+        limits = -2 * np.log(_FALSE_ALARMS * np.arange(len(scores), 0, -1) / max(1, len(scores)))
+        return scores > limits[np.sort(scores) > limits].min(initial=LARGEST)
 
     @cached_property
     def misfit(self) -> Array:
@@ -213,7 +216,7 @@ class Lines:
         found = matching.target.slices(matching.target_weights) - self.centre[:, None]
         found = self.level[:, None] + np.exp(self.log_gain)[:, None] * found
         # Noise is a band of ranks, whatever the shape of the column and however coarse its values.
-        reach, bounds = 2 * np.sqrt(np.outer(self.noise, (ranks + 0.5) * (_SLICES - ranks - 0.5))), []
+        reach, bounds = np.sqrt(np.outer(self.noise, (ranks + 0.5) * (_SLICES - ranks - 0.5))), []
         for places in (ranks - reach, ranks + reach):
             below = np.floor(places).clip(0, _SLICES - 2).astype(np.intp)
             first, second = (np.take_along_axis(wanted, below + step, axis=1) for step in (0, 1))
@@ -223,7 +226,11 @@ class Lines:
     @property
     def fits(self) -> Array:
         """Whether a line explains each column. If none does, its shape has changed."""
-        return self.misfit < _MISFIT
+        # Where the population drifts, every shape does a little. Nor should that hide a change of unit.
+        usual = np.sort(np.append(self.misfit, 0))[len(self.misfit) // 2]
+        return self.misfit < _MISFIT + _USUAL * usual + _MISFIT * np.abs(np.log(self.gain)) * (
+            self.offset == 0
+        )
 
     def outlying(self) -> Array:
         """The probability that each column's change is an outlier among those of all, (columns,)."""
@@ -244,13 +251,13 @@ class Lines:
         plain = np.isnan(kept).all(axis=1)
         steps = (
             Affine.of(self.columns[plain], scale[plain], shift[plain]),
-            self.line(~plain, scale, shift, kept[:, :0]),
+            self.line(~plain, scale, shift),
         )
         return tuple(step for step in steps if len(step.columns))
 
-    def line(self, chosen: Array, scale: Array, shift: Array, codes: Array) -> Line:
+    def line(self, chosen: Array, scale: Array, shift: Array, *codes: Array) -> Line:
         """The step on the chosen columns that keeps their shared point masses, their sign and these codes."""
-        kept = packed(np.hstack([self.matching.kept, codes])[chosen])
+        kept = packed(np.hstack([self.matching.kept, *codes])[chosen])
         return Line(self.columns[chosen], scale[chosen], shift[chosen], kept, self.matching.floored[chosen])
 
 
@@ -262,7 +269,8 @@ def _ratio(above: Array, below: Array) -> Array:
 def _log_gains(heights: Array) -> tuple[Array, Array]:
     """The log ratio of two sets of positive slices, (2, columns, slices), and its variance for one row.
 
-    It is a ratio of means below the geometric mean, and a mean of logarithms above it.
+    It is a ratio of means below the geometric mean, and a mean of logarithms above it. The slices show about
+    two thirds of its variance.
     """
     logs = np.log(np.maximum(heights, _TINY))
     typical = logs.mean(axis=2, keepdims=True)
@@ -272,7 +280,7 @@ def _log_gains(heights: Array) -> tuple[Array, Array]:
     influence = (
         _SLICES * emphasis[:, 1:] * np.diff(heights, prepend=heights[..., :1])[..., 1:] / sums
     ).cumsum(axis=2)
-    return np.subtract(*(typical + np.log(sums)))[:, 0], influence.var(axis=2).max(axis=0)
+    return np.subtract(*(typical + np.log(sums)))[:, 0], 1.5 * influence.var(axis=2).max(axis=0)
 
 
 def _is_amount(bulk: Bulk) -> Array:

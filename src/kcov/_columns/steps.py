@@ -6,7 +6,8 @@ missing until `Encode`. The same code runs on NumPy arrays and on a device's ten
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import cached_property
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,6 +29,22 @@ class OnColumns:
 
     columns: Array  # ascending
 
+    _NEUTRAL: ClassVar[dict[str, float]] = {}  # each field's value for a column that is left as it is
+
+    @cached_property
+    def _by_width(self) -> dict[int, Self]:
+        return {}
+
+    def _on_all(self, width: int) -> Self:
+        """The same step on all the columns, which is quicker than picking many of them out."""
+        if width not in self._by_width:
+            arrays = {}
+            for name, neutral in self._NEUTRAL.items():
+                arrays[name] = np.full((*getattr(self, name).shape[:-1], width), neutral)
+                arrays[name][..., self.columns] = getattr(self, name)
+            self._by_width[width] = replace(self, columns=np.arange(width), **arrays)
+        return self._by_width[width]
+
     def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
         """The new values of `columns`, (rows, columns), from a float64 block that is left as it is."""
         raise NotImplementedError
@@ -38,6 +55,8 @@ class OnColumns:
         chunk = ops.put(chunk, np.float64)
         if len(self.columns) == chunk.shape[1]:
             return self.changed(chunk, ops, groups)
+        if self._NEUTRAL and 4 * len(self.columns) > chunk.shape[1]:
+            return self._on_all(chunk.shape[1]).changed(chunk, ops, groups)
         columns, out = ops.constant(self.columns), chunk * 1
         out[:, columns] = self.changed(chunk[:, columns], ops, groups)
         return out
@@ -50,6 +69,8 @@ class Affine(OnColumns):
 
     scale: Array
     shift: Array
+
+    _NEUTRAL: ClassVar = {"scale": 1.0, "shift": -0.0}  # +0.0 would change a cell of -0.0
 
     @staticmethod
     def of(columns: Array, scale: Array | float, shift: Array | float) -> "Affine":
@@ -142,29 +163,32 @@ class Interpolation(OnColumns):
     knots: Array  # (columns, a power of two), ascending in each row
     values: Array
 
+    @cached_property
+    def _tables(self) -> tuple[Array, ...]:
+        """Each column's ends and its first position in the rest: the knots, values and slopes, all flat."""
+        runs = np.diff(self.knots, append=self.knots[:, -1:])
+        slopes = np.diff(self.values, append=0) / np.where(runs > 1e-290, runs, np.inf)
+        ends, firsts = self.knots[:, [0, -1]].T.copy(), self.knots.shape[1] * np.arange(len(self.knots))
+        return *ends, firsts, self.knots.ravel(), self.values.ravel(), slopes.ravel()
+
     def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
-        out, knots, heights = values * 1, ops.constant(self.knots), ops.constant(self.values)
-        step = max(1, _CACHED_CELLS // max(1, len(values)) if ops.xp is np else len(knots))
-        for start in range(0, len(knots), step):
-            part = slice(start, start + step)
-            out[:, part] = _interpolated(values[:, part], knots[part], heights[part], ops)
+        low, high, firsts, knots, heights, slopes = map(ops.constant, self._tables)
+        out = ops.xp.minimum(ops.xp.maximum(values, low), high)
+        step = max(1, _CACHED_CELLS // max(1, len(low)) if ops.xp is np else len(out))
+        for start in range(0, len(out), step):  # a binary search of many cells at once
+            x, stride = out[start : start + step], self.knots.shape[1] // 2
+            below = firsts + stride * (knots[stride:].take(firsts) < x)
+            while stride := stride // 2:
+                below += stride * (knots[stride:].take(below) < x)
+            x -= knots.take(below)
+            x *= slopes.take(below)
+            x += heights.take(below)
         return out
 
     def is_valid(self) -> bool:
         knots, count = self.knots, self.knots.shape[-1]
         shaped = knots.shape == self.values.shape and knots.shape[:-1] == self.columns.shape
         return shaped and count > 1 and count.bit_count() == 1 and bool((np.diff(knots) >= 0).all())
-
-
-def _interpolated(x: Data, knots: Data, heights: Data, ops: Ops) -> Data:
-    """Each column's broken line at `x`, (rows, columns), by a binary search of all the cells at once."""
-    x, (count, stride) = x.clip(knots[:, 0], knots[:, -1]), knots.shape
-    knots, heights, below = knots.reshape(-1), heights.reshape(-1), ops.put(stride * np.arange(count))
-    while stride := stride // 2:
-        below = below + stride * (knots[stride:].take(below) < x)
-    low, first = knots.take(below), heights.take(below)
-    way = (x - low) / (knots[1:].take(below) - low).clip(np.finfo(np.float64).tiny, None)
-    return first + way * (heights[1:].take(below) - first)
 
 
 @stored_as("Clip")
@@ -174,6 +198,8 @@ class Clip(OnColumns):
 
     low: Array
     high: Array
+
+    _NEUTRAL: ClassVar = {"low": -np.inf, "high": np.inf}
 
     def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
         values = ops.xp.maximum(values, ops.constant(self.low))
@@ -267,9 +293,12 @@ class Encode:
             values[known] = self.fill[np.searchsorted(self.filled, chunk.indices[known])]
             return chunks.with_values(chunk, np.nan_to_num(values, copy=False))
         xp, width, chunk = ops.xp, chunk.shape[1], ops.put(chunk, np.float64)
-        out, missing = ops.empty((len(chunk), width + self.appended), np.float64), xp.isnan(chunk)
+        missing = xp.isnan(chunk)
+        if not (has_gaps := bool(missing.any())) and not self.appended and not len(self.dropped):
+            return chunk
+        out = ops.empty((len(chunk), width + self.appended), np.float64)
         out[:, :width] = chunk
-        if missing.any():
+        if has_gaps:
             fill = ops.zeros((width,))
             fill[ops.constant(self.filled)] = ops.constant(self.fill)
             out[:, :width] = xp.where(missing, fill, chunk)
