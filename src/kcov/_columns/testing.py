@@ -95,6 +95,13 @@ def differences(
     return result._replace(discrete=result.discrete > 0)
 
 
+def means_differ(source: Array, target: Array) -> Array:
+    """The p-value and the variance inflation of each column's mean, (2, columns), for bounded scores."""
+    design = _design([source, target], np.zeros(source.shape[1], bool), (None, None))
+    scores = np.vstack([source, target]).T
+    return np.asarray(_mean_test(scores, design.signed(np.ones(scores.shape)), design)[::2])
+
+
 def _design(samples: list[Array], categorical: Array, weights: tuple[Array | None, Array | None]) -> _Design:
     shares = [
         np.full(len(values), 1 / len(values)) if own is None else own / own.sum()
@@ -128,7 +135,7 @@ def _mean_test(score: Array, signed: Array, design: _Design, excess: float = 1.0
 
     shuffled = deviate(score - dot(pooled, score)[:, None], np.full(len(gap), design.copies))
     within = np.hstack([score[:, s] - dot(abs(signed[:, s]), score[:, s])[:, None] for s in design.sides])
-    within *= signed != 0
+    within *= (signed != 0) & (abs(within) > 1e-12)  # a constant's round-off would look like a series
     found = [serial(within[:, s], blocks) for s, blocks in zip(design.sides, design.blocks, strict=True)]
     own, freedoms, evident = np.array(found).transpose(1, 0, 2)
     # If nothing moved both samples are the same series, and the longer shows more of it.
@@ -136,7 +143,8 @@ def _mean_test(score: Array, signed: Array, design: _Design, excess: float = 1.0
     shares = ratio(squares, squares.sum(axis=0))
     noises = np.array([dot(signed[:, side], signed[:, side]) for side in design.sides])
     borrowed = np.minimum(noises * (shares * own).sum(axis=0), np.maximum(1, noises * own))
-    inflation = ratio(np.maximum(borrowed, noises * own * evident).sum(axis=0), noise)
+    spread = np.minimum(1, ratio(shares * noises * noise, noises.prod(axis=0)))  # each one's, of the pooled
+    inflation = ratio(np.maximum(borrowed, noises * own * evident * spread).sum(axis=0), noise)
     inflation = np.maximum(inflation, design.copies)
     freedom = 1 / np.maximum((shares**2 / freedoms).sum(axis=0), 1e-9)
     plain = np.where(noises.all(axis=0), 2 * scipy.special.ndtr(-shuffled), 1)
@@ -165,8 +173,8 @@ def _of_gaps(gaps: Array, design: _Design) -> Array:
     return np.array([after - before, pvalue, _share_distance(before, after)])
 
 
-def rounded_alike(values: Array, count: int) -> Array:
-    """The values, (columns, rows), rounded as coarsely as the first `count` rows or the others were stored."""
+def _rounded_alike(values: Array, count: int) -> Array:
+    """The values, (columns, rows), as coarse as the first `count` rows or the others were stored."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
     exact = (single == values) | np.isnan(values)
@@ -187,7 +195,7 @@ def _quantiles(values: Array) -> Array:
 def _of_numbers(values: Array, design: _Design) -> list[Array]:
     """The first six fields of `Differences` for numeric columns."""
     source, present = design.sides[0], ~np.isnan(values)
-    values, signed = rounded_alike(values, source.stop), design.signed(present)
+    values, signed = _rounded_alike(values, source.stop), design.signed(present)
     marks = np.array([_quantiles(values[:, side]) for side in design.sides])[..., None]
     low, high = marks[:, 0].min(axis=0), marks[:, 4].max(axis=0)
     wild = (abs(values - (low + high) / 2) > _REACH * (high - low)) & (high > low)
@@ -264,7 +272,10 @@ def _of_levels(values: Array, design: _Design) -> list[Array]:
             leans[index] = ratio(gaps[levels] - np.bincount(own, signed[index])[own], shares[levels])
         filled = min(design.weights[side] @ ~np.isnan(column[side]) for side in design.sides)
         before = np.bincount(levels, np.maximum(-signed[index], 0))
-        sizes[index] = filled * abs(gaps).sum() / 2
+        # Among many levels, chance alone gives many rows another value.
+        chance = min(0.9, np.sqrt(shares * (signed[index] @ signed[index]) / (2 * np.pi)).sum())
+        chance *= counts[index] > _LEVELS
+        sizes[index] = filled * max(0, abs(gaps).sum() / 2 - chance) / (1 - chance)
         distances[index] = _share_distance(filled * before, filled * (before + gaps))[common].max()
     test, many = (
         _adjusted(_mean_test(best, signed, design), np.where(counts > 2, counts, 1)),

@@ -1,54 +1,43 @@
 """Comparing two tables column by column, and then the pairs of their columns."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from .._columns.steps import block_of, through
+from .._columns.change import Change
+from .._columns.profile import Profile
+from .._columns.steps import block_of
+from .._columns.testing import FALSE_ALARMS, means_differ
+from .._columns.words import ColumnChange, Comparison
 from .._inputs.rows import Rows, rows_of
 from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array
 from . import tables
-from .column_tests import (
-    LEAST_DISTANCE,
-    PER_SHARE,
-    Finding,
-    Test,
-    mean_test,
-    of_gaps,
-    of_numbers,
-    of_shares,
-    ranks,
-)
 
-_FALSE_ALARMS = 0.025  # among the columns, and again among the pairs
-_BLOCK = 64  # columns
+_BLOCK = 256  # columns
 _LEAST_FILLED = 8  # cells of a mostly zero column, under which no change could show
 _PAIRED_COLUMNS, _PAIRED_ROWS, _LISTED_PAIRS, _LEAST_CORRELATION = 1024, 4096, 20, 0.1
-_CERTAIN = Test(0.0, 0.0)
+_KEEP_RANKS = ("none", "offset", "gain")
 
 
-class ColumnResult(NamedTuple):
-    """What the comparison found in one column."""
+class Compared(NamedTuple):
+    """What the comparison found, with columns by their names. `kcov.Changes` describes the fields."""
 
-    finding: Finding  # the largest that is beyond chance, or else that on its values
-    moved: bool
-    missing: float  # the change in the share of missing cells
-    hidden: bool = False  # whether it would have moved if the rows were independent
-    keeps_ranks: bool = False  # whether it holds numbers that at most a line moved
+    columns: list[ColumnChange]
+    words: dict[Any, str]
+    distributions: dict[Any, dict[str, Any]]
+    pairs: list[tuple[Any, Any, float, float]]
+    inconclusive: list[Any]
+    ids: list[Any]
+    bands: list[tuple[Any, Any]]
 
 
-ABSENT = ColumnResult(Finding("absent", 1.0, PER_SHARE, _CERTAIN), moved=True, missing=1.0)
-
-
-def compared(
-    domains: list[Rows], seed: int, job: Job
-) -> tuple[dict[int, ColumnResult], list[tuple[int, int, float, float]]]:
-    """The result for each column, and the pairs of columns whose correlation changed, with its two values."""
+def compared(domains: list[Rows], names: Sequence[Any], seed: int, job: Job) -> Compared:
+    """The changes between samples of two tables, all of whose rows are checked."""
     domains = tables.stored_by_zeros(domains)
     size = min(map(tables.sample_size, domains))
     held, sampling = tables.sampling_memory(domains, size)
@@ -56,72 +45,74 @@ def compared(
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
     indices = [tables.sample_indices(rows, size, seed) for rows in domains]
-    samples, layout = list(map(tables.sample_at, domains, indices)), domains[0].layout
-    if layout.storage == "dense":
-        used = np.setdiff1d(np.arange(layout.width), layout.left_out).astype(np.intp)
-    else:
-        filled = np.concatenate([rows.data.indices[rows.data.data != 0] for rows in samples])
-        used, counts = np.unique(filled, return_counts=True)
-        used = used[counts >= _LEAST_FILLED]
-    results: dict[int, ColumnResult] = {}
+    samples = list(map(tables.sample_at, domains, indices))
+    used, result, steady, runs = _used_columns(samples), Compared([], {}, {}, [], [], [], []), [], []
     for start in range(0, len(used), _BLOCK):
         block = used[start : start + _BLOCK]
-        found = _column_results(samples, indices, block, _FALSE_ALARMS / len(used))
-        results.update(zip(block.tolist(), found, strict=True))
-        job.report("comparing columns", len(results), len(used))
-    steady = np.array([column for column, result in results.items() if result.keeps_ranks], np.intp)
-    return results, _changed_pairs(samples, _evenly(steady, _PAIRED_COLUMNS), seed)
+        source, target = (_dense(rows, block) for rows in samples)
+        change = Change.between(
+            Profile.of(tables.LINEAR, source, indices[0], False), source, target, indices[1]
+        )
+        comparison = Comparison.of(change, source, target, share=len(block) / len(used))
+        own = [names[column] for column in block.tolist()]
+        records = [comparison.record(at, name) for at, name in enumerate(own)]
+        result.columns.extend(records)
+        for at in np.flatnonzero(comparison.moved):
+            result.words[own[at]] = comparison.words(at, own)
+            result.distributions[own[at]] = comparison.distribution(at)
+        result.inconclusive.extend(own[at] for at in np.flatnonzero(comparison.hidden))
+        result.ids.extend(own[at] for at in np.flatnonzero(comparison.ids))
+        runs += [block[band[[0, -1]]].tolist() for band in comparison.bands() if len(band) > 1]
+        is_number = np.array([levels is None for levels in comparison.categories]) & ~comparison.ids
+        steady += block[is_number & [record.kind in _KEEP_RANKS for record in records]].tolist()
+        job.report("comparing columns", len(result.columns), len(used))
+    pairs = _changed_pairs(samples, _evenly(np.array(steady, np.intp), _PAIRED_COLUMNS), seed)
+    return result._replace(
+        pairs=[(names[a], names[b], before, after) for a, b, before, after in pairs],
+        bands=[(names[first], names[last]) for first, last in _joined(runs)],
+    )
+
+
+def _used_columns(samples: list[Rows]) -> Array:
+    if (layout := samples[0].layout).storage == "dense":
+        return np.setdiff1d(np.arange(layout.width), layout.left_out).astype(np.intp)
+    filled = np.concatenate([rows.data.indices[rows.data.data != 0] for rows in samples])
+    used, counts = np.unique(filled, return_counts=True)
+    return used[counts >= _LEAST_FILLED]
+
+
+def _dense(sample: Rows, columns: Array) -> Rows:
+    """Some columns of a sample, as a dense table of their own."""
+    layout = sample.layout
+    categories = tuple(layout.categories[column] for column in columns) if layout.categories else ()
+    layout = replace(
+        layout, storage="dense", width=len(columns), columns=None, categories=categories, left_out=()
+    )
+    return rows_of(block_of(sample.data, columns), sample.name, layout)
+
+
+def _joined(runs: list[list[int]]) -> list[list[int]]:
+    """The first and the last column of each band, in order, with those joined that a block's end has cut."""
+    bands: list[list[int]] = []
+    for first, last in sorted(runs):
+        bands.append([bands.pop()[0] if bands and bands[-1][1] + 1 == first else first, last])
+    return bands
 
 
 def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
     rows, width = sum(min(size, domain.count) for domain in domains), domains[0].layout.width
-    paired = min(width, _PAIRED_COLUMNS)
+    paired, block = min(width, _PAIRED_COLUMNS), min(width, _BLOCK)
     entries = sum(domain.entries(size) for domain in domains) * (domains[0].layout.storage == "sparse")
     reading = MemoryEstimate(tiles=2**21, sparse_entries=24 * entries)
-    columns = MemoryEstimate(sampled_columns=rows * (48 * min(width, _BLOCK) + 200))
+    tests = 200 * min(rows * block, max(rows, 2**16))
+    columns = MemoryEstimate(sampled_columns=rows * (120 * block + 200) + tests, correlations=200 * block**2)
     ranked = min(rows, 2 * _PAIRED_ROWS) * paired
     pairs = MemoryEstimate(ranked_columns=32 * ranked, correlations=96 * paired**2)
-    return [reading + columns, reading + pairs]
+    return [reading + columns, reading + columns + pairs]
 
 
 def _evenly(items: Array, most: int) -> Array:
     return items if len(items) <= most else items[np.linspace(0, len(items) - 1, most).astype(np.intp)]
-
-
-def _column_results(
-    samples: list[Rows], indices: list[Array], block: Array, level: float
-) -> Iterator[ColumnResult]:
-    layout = samples[0].layout
-    categories = tuple(layout.categories[column] for column in block) if layout.categories else ()
-    layout = replace(
-        layout, storage="dense", width=len(block), columns=None, categories=categories, left_out=()
-    )
-    sides = [rows_of(block_of(rows.data, block), rows.name, layout) for rows in samples]
-    columns = tables.typed(sides, [0 * drawn for drawn in indices])  # a counter is compared as any column is
-    reasons = {note.column: note.kind for note in columns.left_out}
-    winsorised = [through(columns.winsorise, rows.data) for rows in sides]
-    for index in range(len(block)):
-        gaps = [np.isnan(side[:, index]) for side in winsorised]
-        values = [side[~missing, index] for side, missing in zip(winsorised, gaps, strict=True)]
-        missing = of_gaps(gaps[0], gaps[1], level)
-        if reasons.get(index) == "absent":
-            finding = missing._replace(kind="absent", test=_CERTAIN)
-            yield ColumnResult(finding, bool(missing.size), missing.size)
-            continue
-        is_category = bool(categories) and categories[index] is not None
-        is_number = index in columns.movable or (index in reasons and not is_category)
-        finding = (of_numbers if is_number else of_shares)(values[0], values[1], level)
-        if index in reasons:
-            finding = finding._replace(
-                kind="stuck", gain=0.0, offset=np.nan if is_category else float(values[1][0])
-            )
-        findings = [finding, missing] if any(map(np.any, gaps)) else [finding]
-        large = [found for found in findings if found.distance >= LEAST_DISTANCE]
-        sure = [found for found in large if found.test.pvalue < level / len(findings)]
-        hidden = not sure and any(found.test.if_shuffled < level / len(findings) for found in large)
-        keeps_ranks = not is_category and all(found.kind in ("offset", "gain") for found in sure)
-        largest = max(sure or [finding], key=lambda found: found.distance)
-        yield ColumnResult(largest, bool(sure), missing.size, hidden, keeps_ranks)
 
 
 def _normal_scores(values: Array) -> Array:
@@ -129,7 +120,8 @@ def _normal_scores(values: Array) -> Array:
     scores = np.zeros(values.shape)
     for index, column in enumerate(values.T):
         if (present := ~np.isnan(column)).any():
-            normal = scipy.special.ndtri((ranks(column[present]) + 1) / 2)
+            _, indices, counts = np.unique(column[present], return_inverse=True, return_counts=True)
+            normal = scipy.special.ndtri((counts.cumsum() - counts / 2) / counts.sum())[indices]
             scores[present, index] = (normal - normal.mean()) / normal.std() if np.ptp(normal) else 0
     return scores
 
@@ -148,7 +140,7 @@ def _changed_pairs(samples: list[Rows], columns: Array, seed: int) -> list[tuple
     first, second = (side.T @ side / len(side) for side in sides)
     noise = sum(((side**2).T @ side**2 / len(side)) / len(side) for side in sides) + 1e-12
     scores = np.triu((second - first) ** 2 / noise * (abs(second - first) >= _LEAST_CORRELATION), 1)
-    level, found = _FALSE_ALARMS / (len(columns) * (len(columns) - 1) / 2), []
+    level, found = FALSE_ALARMS / (len(columns) * (len(columns) - 1) / 2), []
     for a, b in zip(
         *np.unravel_index(np.argsort(-scores, axis=None)[:_LISTED_PAIRS], scores.shape), strict=True
     ):
@@ -162,7 +154,12 @@ def _changed_pairs(samples: list[Rows], columns: Array, seed: int) -> list[tuple
         before, after = (float(r[a, b] / (np.sqrt(r[a, a] * r[b, b]) or 1)) for r in (first, second))
         # Fisher's test guards few rows, whose influences look too small for the pair that stands out.
         gap = np.ptp(np.arctanh(np.clip([before, after], -0.999, 0.999)))
-        fisher = 2 * scipy.special.ndtr(-gap / np.sqrt(sum(1 / max(1, len(side) - 3) for side in sides)))
-        if fisher < level and mean_test([np.concatenate(influences)], len(sides[0]), level).pvalue < level:
+        # In a series the squares are about as alike as the products, and one estimate is often too low.
+        scored = (
+            np.column_stack([own, side[:, [a, b]] ** 2]) for own, side in zip(influences, sides, strict=True)
+        )
+        pvalues, inflations = means_differ(*scored)
+        error = np.sqrt(inflations.max() * sum(1 / max(1, len(side) - 3) for side in sides))
+        if max(pvalues[0], 2 * scipy.special.ndtr(-gap / error)) < level:
             found.append((int(columns[a]), int(columns[b]), before, after))
     return found
