@@ -10,6 +10,8 @@ from .._typing import Array
 from .heads import Exp, Head, Linear, log_softmax
 
 _SHARES = np.linspace(0, 1, 9)  # that one member may have in a blend of two
+_NEEDED, _NEEDED_SHARE = 0.02, 0.3  # of y's variance, or else of the error, that a linear model must save
+_ROW_EVIDENCE = 0.25  # how much a held row counts against an even blend, which survives a shift best
 _LONG_TAIL = 2.0  # the skewness from which the logarithm of a positive answer is tried
 
 
@@ -68,11 +70,13 @@ def loss(values: Array, labels: Array, shares: Array) -> float:
     return float(-shares @ logs[np.arange(len(labels)), labels]) + 1e-12
 
 
-def blending_share(first: Array, second: Array, labels: Array, shares: Array) -> float:
-    """The share of the first of two held-out predictions in their blend: its mean, given the labels."""
-    losses = np.array([loss(second + share * (first - second), labels, shares) for share in _SHARES])
-    losses = (np.log(losses) / 2 if labels.ndim == 2 else losses) / (shares @ shares)
-    odds = np.exp(losses.min() - losses)
+def blending_share(kernel: Array, linear: Array, labels: Array, shares: Array) -> float:
+    """The share of the kernel's held-out predictions in their blend with the linear model's."""
+    losses = np.array([loss(linear + share * (kernel - linear), labels, shares) for share in _SHARES])
+    if labels.ndim == 2:  # a line can err without bound under a shift, so it must be needed
+        needed = losses[-1] - losses.min() > min(_NEEDED, _NEEDED_SHARE * losses[-1])
+        return float(_SHARES[losses.argmin()]) if needed else 1.0
+    odds = np.exp(_ROW_EVIDENCE * (losses.min() - losses) / (shares @ shares))
     return float(_SHARES @ odds / odds.sum())
 
 
