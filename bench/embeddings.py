@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import SVC
 
 import kcov
@@ -22,7 +22,7 @@ MANY_CLASSES = 8
 
 
 def probe(task: Task, view: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """A logistic regression on a `view` of rows of unit length. Labelled target rows get a third of the weight."""
+    """A logistic regression on a `view` of unit-length rows. Labelled ones get a third of the weight."""
     count, y, weights = len(task.y_target), task.y_source, np.ones(len(task.y_source))
     seen = task.X_target if task.X_labelled is None else np.vstack([task.X_target, task.X_labelled])
     source, target = view(normalize(task.X_source), normalize(seen))
@@ -42,10 +42,8 @@ METHODS: dict[str, Callable[[Task], np.ndarray]] = {
 
 def with_components(task: Task, count: int | None) -> np.ndarray:
     """An untuned SVM after KOT, or after none. The columns are standardised over both domains first."""
-    pooled = np.vstack([task.X_source, task.X_target])
-    source, target = (
-        X / np.where(pooled.std(0) > 0, pooled.std(0), 1) for X in (task.X_source, task.X_target)
-    )
+    scaler = StandardScaler().fit(np.vstack([task.X_source, task.X_target]))
+    source, target = scaler.transform(task.X_source), scaler.transform(task.X_target)
     if count:
         source, target = kcov.KOT(count).fit_transform(source, target)
     return SVC().fit(source, task.y_source).predict(target)
