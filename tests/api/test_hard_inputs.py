@@ -63,7 +63,10 @@ def test_zero_row_constant_column_and_repeated_rows(method, solver):
     Xs[:, 1], Xt[:, 1] = 3, 3
     Xs[0], Xt[5] = 0, 0
     for kernel in oracle.KERNELS:
-        assert is_real_and_finite(aligner(method, 5, kernel=kernel, solver=solver).fit_transform(Xs, Xt))
+        model = aligner(method, 5, kernel=kernel, solver=solver, center=False)
+        outputs, rows = model.fit_transform(Xs, Xt), (Xs, Xt, Xs[:0], Xt[:0])
+        expected = oracle.Aligned(method, rows, kernel, 5, model.rho_, gamma=model.gamma_)
+        assert_same_geometry(outputs, (expected.source, expected.target), 1e-5)
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
@@ -116,7 +119,8 @@ def test_very_narrow_rbf(method, solver, count, gamma):
     with pytest.warns(kcov.KcovWarning, match="gamma.*too large"):
         outputs = aligner(method, 10, gamma=gamma, solver=solver, landmarks=200).fit_transform(Xs, Xt)
     assert outputs[1].shape == (count, 10)
-    assert np.isfinite(outputs).all()
+    assert is_real_and_finite(outputs[1:])
+    assert np.isfinite(outputs[0]).all()
 
 
 def test_wide_sparse_in_any_format_is_never_densified(method):

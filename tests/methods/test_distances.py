@@ -48,7 +48,9 @@ def test_too_many_rows_are_refused_with_the_way_out():
     Xs, Xt = domains(100_000, 100_000, 2)
     with pytest.raises(ValueError, match="pass max_rows"):
         kcov.bures_distance(Xs, Xt)
-    assert kcov.bures_distance(Xs, Xt, max_rows=300) > 0
+    sampled = kcov.bures_distance(Xs, Xt, "linear", max_rows=3000)
+    assert sampled == pytest.approx(kcov.bures_distance(Xs, Xt, "linear"), 0.15)
+    assert 0 < kcov.bures_distance(Xs, Xt, max_rows=300) < np.sqrt(2)  # each trace is under 1
     assert kcov.mmd(Xs, Xt, max_rows=300).pvalue == 1 / 500
 
 

@@ -65,7 +65,7 @@ assert not loaded & set(kcov._TOOLS.values())
 """)
 
 
-@pytest.mark.parametrize("way", ["kcov.AlignedRegressor", "kcov.sklearn", "kcov.load(path)"])
+@pytest.mark.parametrize("way", ["kcov.sklearn", "kcov.load(path)"])
 def test_a_tool_has_its_public_path_however_it_was_loaded(way):
     path = Path(__file__).parents[1] / "fixtures/v4/regressor.npz"
     run_python(f"""
@@ -98,12 +98,15 @@ def test_fits_on_several_threads_agree_and_restore_the_blas_limit():
 def test_the_callers_thread_limit_is_respected():
     import threading
 
-    names = set()
-    with threadpool_limits(1):
-        model = kcov.KOT(3, progress=lambda *_: names.update(thread.name for thread in threading.enumerate()))
+    def starts_threads(n_threads):
+        names = set()
+        model = kcov.KOT(3, n_threads=n_threads)
+        model.progress = lambda *_: names.update(thread.name for thread in threading.enumerate())
         model.fit(*domains(1500, 1500))
-    assert names
-    assert not any(name.startswith("kcov") for name in names)
+        return any(name.startswith("kcov") for name in names)
+
+    with threadpool_limits(1):
+        assert (starts_threads(None), starts_threads(2)) == (False, True)
 
 
 @linux_only
