@@ -18,9 +18,10 @@ FALSE_ALARMS = 0.025  # over all the columns
 LEAST_DISTANCE = 0.05  # deviations
 PER_SHARE = 2.5  # deviations: about the offset that moves as many rows as a change in shares does
 _SCORES = 6
+_PLAINLY_CHANCE = 0.05
 _LEVELS = 32  # of a category, that are tested one by one
 _TAIL, _REACH = 500, 10  # a cell is wild so many ranges out, of the range less one cell in so many
-_CELLS = 2**16  # tested at once
+_CELLS = 2**15  # tested at once
 
 
 class Differences(NamedTuple):
@@ -28,7 +29,6 @@ class Differences(NamedTuple):
 
     pvalue: Array  # of the values that are present
     if_shuffled: Array  # the same if the rows were independent, where they are evidently a series
-    inflation: Array  # of the variance of a mean, by a series or by copied rows
     size: Array  # the Wasserstein distance; for a category or a flag, the share of rows with another value
     distance: Array  # without units: about the offset in deviations that changes as much
     discrete: Array  # whether it is a category or a flag
@@ -152,11 +152,6 @@ def _mean_test(score: Array, signed: Array, design: _Design, excess: float = 1.0
     return np.array([pvalue, np.where(evident.any(axis=0), plain, pvalue), inflation])
 
 
-def _adjusted(test: Array, count: Array) -> Array:
-    """A `_mean_test` of the best of `count` scores."""
-    return np.vstack([np.minimum(1, test[:2] * count), test[2:]])
-
-
 def _share_distance(before: Array, after: Array) -> Array:
     """The distance between two shares. By the arcsine, a rare event counts by its ratio."""
     angles = 2 * np.arcsin(np.sqrt(np.clip([before, after], 0, 1)))
@@ -193,14 +188,15 @@ def _quantiles(values: Array) -> Array:
 
 
 def _of_numbers(values: Array, design: _Design) -> list[Array]:
-    """The first six fields of `Differences` for numeric columns."""
+    """The first five fields of `Differences` for numeric columns."""
     source, present = design.sides[0], ~np.isnan(values)
     values, signed = _rounded_alike(values, source.stop), design.signed(present)
     marks = np.array([_quantiles(values[:, side]) for side in design.sides])[..., None]
     low, high = marks[:, 0].min(axis=0), marks[:, 4].max(axis=0)
     wild = (abs(values - (low + high) / 2) > _REACH * (high - low)) & (high > low)
     _, first, centre, last, _ = marks[0 if source.stop >= min(100, values.shape[1] / 2) else 1]
-    values = np.where(present, np.where(wild, values.clip(low, high), values), centre) - centre
+    np.clip(values, low, high, out=values, where=wild)
+    values = np.where(present, values - centre, 0)
     span = np.ptp(values, axis=1)
     values = ratio(values, span[:, None])  # so that no square overflows
     pooled = design.pooled(signed)
@@ -211,7 +207,10 @@ def _of_numbers(values: Array, design: _Design) -> list[Array]:
         variance = dot(pooled * score, score) - dot(pooled, score) ** 2
         strength = ratio(dot(signed, score) ** 2, variance - 1e-12)
         best[strength > largest], largest = score[strength > largest], np.maximum(strength, largest)
-    test = _adjusted(_mean_test(best, signed, design), np.clip(distinct - 1, 1, _SCORES))
+    test = np.tile(2 * scipy.special.ndtr(-np.sqrt(ratio(largest, dot(signed, signed)))), (2, 1))
+    if (suspect := test[0] < _PLAINLY_CHANCE).any():  # the full test only ever raises a p-value
+        test[:, suspect] = _mean_test(best[suspect], signed[suspect], design)[:2]
+    test = np.minimum(1, test * np.clip(distinct - 1, 1, _SCORES))
 
     shares = [abs(signed[:, side]) for side in design.sides]
     before, after = (dot(own, values[:, side]) for own, side in zip(shares, design.sides, strict=True))
@@ -233,27 +232,31 @@ def _scores(ranks: Array, tails: Array) -> Iterator[Array]:
 
 
 def _ranked(values: Array, signed: Array, pooled: Array) -> tuple[Array, Array, Array, Array]:
-    """The midranks from -1 to 1, (columns, rows), and for each column the count of its distinct values and
-    the area between the two distribution functions, over the ranks and over the values."""
+    """The midranks from -1 to 1, (columns, rows), and three figures of each column, (columns,).
+
+    They count its distinct values, and give the area between its two distribution functions over the ranks
+    and over the values.
+    """
     order = np.argsort(values) + values.shape[1] * np.arange(len(values))[:, None]
-    steps = np.diff(values.take(order), append=np.inf)
-    starts = np.append(0, np.flatnonzero(steps)[:-1] + 1)  # of the runs of equal values, in all columns
-    lengths, owners = np.diff(starts, append=values.size), starts // values.shape[1]
-
-    def below_middle(weights: Array) -> tuple[Array, Array]:
-        ordered = weights.take(order)
-        ends = ordered.cumsum(axis=1)
-        return ends, ((ends - ordered).take(starts) + ends.take(starts + lengths - 1)) / 2
-
-    (gaps, middle_gaps), (_, middles) = below_middle(signed), below_middle(pooled)
+    steps, weights = (
+        np.diff(values.take(order), append=np.inf),
+        np.array([signed.take(order), pooled.take(order)]),
+    )
+    ends, distinct = weights.cumsum(axis=2), np.count_nonzero(steps, axis=1)
+    middles = ends - weights / 2
+    if (tied := distinct < values.shape[1]).any():
+        lasts = np.flatnonzero(steps[tied])  # of the runs of equal values, in all those columns
+        lengths = np.diff(lasts, prepend=-1)
+        for middle, end, own in zip(middles, ends, weights, strict=True):
+            runs = end[tied].take(lasts) - np.add.reduceat(own[tied].ravel(), lasts + 1 - lengths) / 2
+            middle[tied] = np.repeat(runs, lengths).reshape(-1, values.shape[1])
     ranks = np.empty(values.shape)
-    ranks.ravel()[order.ravel()] = np.repeat(2 * middles - 1, lengths)
-    area = np.bincount(owners, abs(middle_gaps) * np.add.reduceat(pooled.take(order).ravel(), starts))
-    return ranks, np.bincount(owners), area, dot(abs(gaps[:, :-1]), steps[:, :-1])
+    ranks.ravel()[order.ravel()] = 2 * middles[1].ravel() - 1
+    return ranks, distinct, dot(abs(middles[0]), weights[1]), dot(abs(ends[0, :, :-1]), steps[:, :-1])
 
 
 def _of_levels(values: Array, design: _Design) -> list[Array]:
-    """The first six fields of `Differences` for categories.
+    """The first five fields of `Differences` for categories.
 
     Beside the level that changed most, a column of many has Pearson's statistic, as the mean of a score:
     how far each row's level leans to the target, among the rows that are no copy of it.
@@ -277,14 +280,12 @@ def _of_levels(values: Array, design: _Design) -> list[Array]:
         chance *= counts[index] > _LEVELS
         sizes[index] = filled * max(0, abs(gaps).sum() / 2 - chance) / (1 - chance)
         distances[index] = _share_distance(filled * before, filled * (before + gaps))[common].max()
-    test, many = (
-        _adjusted(_mean_test(best, signed, design), np.where(counts > 2, counts, 1)),
-        counts > _LEVELS,
-    )
+    test = _mean_test(best, signed, design)[:2] * np.where(counts > 2, np.minimum(counts, _LEVELS), 1)
+    many = counts > _LEVELS
     if many.any():
         # Each pair of rows counts twice in this mean, and its tail is longer than a normal one.
         scores = ratio(leans[many], abs(leans[many]).max(axis=1, keepdims=True))
         whole = _mean_test(scores, signed[many], design, excess=3.0)
         whole[:2, dot(signed[many], scores) < 0] = 1
-        test[:2, many] = np.minimum(1, 2 * np.minimum(test[:2, many], whole[:2]))
-    return [*test, sizes, np.maximum(PER_SHARE * sizes, distances), np.ones(len(values))]
+        test[:, many] = 2 * np.minimum(test[:, many], whole[:2])
+    return [*np.minimum(1, test), sizes, np.maximum(PER_SHARE * sizes, distances), np.ones(len(values))]

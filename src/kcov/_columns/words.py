@@ -267,7 +267,8 @@ def _of_levels(cells: list[tuple[Array, Array]], levels: Sequence[Any] | None, s
     values, before, after = _shares(cells)
     order = np.argsort(np.sqrt(before) - np.sqrt(after), kind="stable")  # a rare level counts by its ratio
     if len(values) == 2 and levels is None:
-        return [_went(_value(values[1], None), before[1], after[1])]
+        rarer = int(before[1] + after[1] <= before[0] + after[0] or values.tolist() == [0, 1])
+        return [_went(_value(values[rarer], None), before[rarer], after[rarer])]
     clauses, notable = (
         [f"{_percent(size)} of the rows have another value"],
         abs(np.sqrt(after) - np.sqrt(before)),
