@@ -139,6 +139,13 @@ def _digests(chunk: Chunk) -> list[bytes]:
     return [hashlib.blake2b(text, digest_size=16).digest() for text in texts]
 
 
+def replicate_radii(squares: Array, most: int, round_off: float) -> Array:
+    """For each row of squared distances, the last of the `most` least before a wide gap, or -inf, (rows,)."""
+    nearest = np.sort(np.partition(squares, most - 1, axis=1)[:, :most], axis=1)
+    gaps = nearest[:, :-1] < _APART * nearest[:, 1:] - round_off
+    return np.where(gaps, nearest[:, :-1], -np.inf).max(axis=1)
+
+
 def merged_replicates(sample: Rows, squares: Array) -> Array:
     """New weights, (rows,), in which one row of each near-identical group has the weight of them all.
 
@@ -155,13 +162,12 @@ def merged_replicates(sample: Rows, squares: Array) -> Array:
     for answers in () if sample.labels is None or sample.labels.ndim == 1 else sample.labels.T:
         scale = weights @ centrality / 2 / (weights @ (answers - weights @ answers) ** 2 or 1)
         squares += np.subtract.outer(answers, answers) ** 2 * (scale / sample.labels.shape[1])  # type: ignore[union-attr]
-    nearest = np.sort(np.partition(squares, most - 1, axis=1)[:, :most], axis=1)
-    gaps = (nearest[:, :-1] < _APART * nearest[:, 1:] - round_off) & unequal[:, None]
-    if not gaps.any():
+    radii = np.where(unequal, replicate_radii(squares, most, round_off), -np.inf)
+    if radii.max() < 0:
         return weights
     from scipy.sparse.csgraph import connected_components  # slow to import
 
-    links = sp.coo_array(squares <= np.where(gaps, nearest[:, :-1], -np.inf).max(axis=1)[:, None])
+    links = sp.coo_array(squares <= radii[:, None])
     links, strata = sp.coo_array(links.multiply(links.T)), _stratum(sample, slice(None))
     if np.count_nonzero(classes[links.row] != classes[links.col]) > _AT_ODDS * links.nnz:
         return weights

@@ -23,7 +23,7 @@ from .heads import Linear, finished
 from .landmarks import LandmarkFit, drawn, fit_on, grown, in_single, on_all_rows, training_size
 from .linear import Design, Predictions, has_few_features, linear_ridge
 from .primal import Training
-from .samples import Sampled
+from .samples import Sampled, mean_copies
 from .search import Search, Trial, search_size
 
 _GROWING_FROM = 2**15  # rows, from which the most landmarks grow
@@ -77,7 +77,7 @@ def fit_base(
 ) -> Base:
     """The base predictor of a source whose rows are cleaned. With `auto_kernel` it chooses the kernel too."""
     link, random = _link(request, source, profile), np.random.default_rng(request.seed)
-    rows, training, sample, subsample = _targets(request, source, link, outputs, random)
+    rows, training, sample, subsample = _targets(request, source, profile, link, outputs, random)
     exact, many = request.solver == "exact", rows.weighted_count > EXACT_ROWS
     search = Search.exact(request, subsample)
     if many and not exact and profile.complete and search_size(rows) > EXACT_ROWS:
@@ -89,7 +89,7 @@ def fit_base(
         design = Design.of(
             profile.bounded + (view if view is profile.raw else profile.standardised), training.rows
         )
-    wide = design is not None and not has_few_features(design, rows, source.copies)
+    wide = design is not None and not has_few_features(design, rows, training.copies)
     # These fits leave a row out only by solving on the held rows alone, which must not hold its replicates.
     alone = (exact or wide) and (source.replicated or sample.rows.count < rows.weighted_count)
     held = subsample if alone else sample
@@ -97,7 +97,9 @@ def fit_base(
 
     baseline = None
     if design and search.landmarks is not None and _ROWS_PER_FEATURE * design.width < training.rows.count:
-        baseline = linear
+        # Like the kernel, it levels off beyond the source's range.
+        terms = (replace(t, steps=profile.confined + t.steps[1:]) if t.steps else t for t in linear.function.terms)
+        baseline = linear._replace(function=replace(linear.function, terms=tuple(terms)))
     if baseline:  # the kernel learns what the linear model leaves
         training = replace(
             training, targets=training.targets - baseline.function.values(training.rows, request.job)
@@ -105,7 +107,7 @@ def fit_base(
         search = replace(
             search, training=replace(search.training, targets=training.targets[search.training.indices])
         )
-        trial = search.solved(trial)
+        trial = search.solved(replace(trial, primal=None))
     trial = search.tuned(trial, profile.complete, auto_kernel)
 
     if exact:
@@ -157,14 +159,17 @@ def _link(request: Request, source: Sampled, profile: Profile) -> Link | None:
 
 
 def _targets(
-    request: Request, source: Sampled, link: Link | None, outputs: int, random: np.random.Generator
+    request: Request, source: Sampled, profile: Profile, link: Link | None, outputs: int, random: np.random.Generator
 ) -> tuple[Rows, Training, Training, Training]:
     """All the rows on the link's scale, and with their targets a large sample, the sample and the subsample."""
     rows, sample, subsample = (
         part if link is None else replace(part, labels=link(labels_of(part)))
         for part in (source.rows, source.sample, source.subsample)
     )
-    training = Training.of(rows, outputs, training_size(rows, landmark_count(request)), random, source.copies)
+    training = Training.of(rows, outputs, training_size(rows, landmark_count(request)), random)
+    if source.replicated:
+        viewed = in_memory(stepped(training.rows, profile.bounded + profile.standardised))
+        training = replace(training, copies=mean_copies(viewed, request))
     indices = np.arange(rows.count) if source.rows is source.sample else source.indices
     if training.rows.count == rows.weighted_count:  # the rows need not be read again
         rows, indices = training.rows, np.searchsorted(training.indices, indices)

@@ -31,8 +31,10 @@ _TRAINING_ROWS = 2**15  # on which the moments are taken
 _TRAINING_BYTES = 2**26  # so that wide rows are fewer
 _FIRST_LANDMARKS = 256  # at least
 _TUNED_LANDMARKS = 512  # beyond these the penalty stays, and each size is factored once
-_DOUBLING_GAIN = 0.004  # the share of the error that doubling must save; more beyond `_TUNED_LANDMARKS`
-_VISIBLE = 0.02  # the share of the error that float32's jitter may account for
+_DOUBLING_GAIN = 0.005  # of the targets' variance, that the last doubling must save for each 512 landmarks
+_DOUBLING_SHARE = 0.2  # or else of the error
+_FINE = 0.01  # of the targets' variance: an error so small that round-off may show beside it
+_VISIBLE = 0.05  # the share of the error that float32's jitter may account for
 _SINGLE_REACH = 30  # the largest exponent of a typical row at which float32 keeps the kernel's digits
 _PASS_GAIN = 0.003  # the share of the error that a further pass must promise
 _MOST_PASSES = 8
@@ -98,18 +100,22 @@ def grown(
     """
     rows = gather(kernel, [stepped(training.rows, view)], job)
     size = -(-len(order) // 2 ** max(0, int(np.log2(len(order) / _FIRST_LANDMARKS))))
-    error = np.inf
+    answers, error = targets_of(labels_of(training.rows), training.targets.shape[1]), np.inf
+    variance = training.shares @ np.square(answers - training.shares @ answers).sum(axis=1)
     while True:
         support = Batch(rows.kernel, chunks.pick(rows.rows, order[:size]))
         found = fit_on(
             support, rows, training, penalty, size <= _TUNED_LANDMARKS or not rows.kernel.single, job
         )
         fit, error = found.fit, min(error, found.primal.variance)
-        if rows.kernel.single and fit.jitter * np.square(fit.coefficients).sum() > _VISIBLE * fit.error:
+        if rows.kernel.single and fit.bias > _VISIBLE * fit.error and fit.error < _FINE * variance:
             del found, rows
             rows = gather(kernel.in_double(), [stepped(training.rows, view)], job)
             continue
-        if size >= len(order) or fit.error > error * (1 - _DOUBLING_GAIN * max(1, size / _TUNED_LANDMARKS)):
+        # Accuracy follows the squared error, and numbers are judged by its root.
+        scale = variance if labels_of(training.rows).ndim == 1 else np.sqrt(variance * error)
+        wanted = min(_DOUBLING_GAIN * size / _TUNED_LANDMARKS * scale, _DOUBLING_SHARE * error)
+        if size >= len(order) or error - fit.error <= wanted:
             return found
         size, error, penalty = 2 * size, fit.error, fit.penalty
         del found

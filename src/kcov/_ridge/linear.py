@@ -20,7 +20,7 @@ from .._runtime.tiling import ChunkPlan
 from .._typing import Array, Chunk
 from .dual import EXACT_ROWS, DualSolution, hill_climb, ridges_of, squared_error, targets_of
 from .function import Function, LevelEffects, Term
-from .primal import Fit, Primal, Training, conjugate_gradients
+from .primal import PROBES, Fit, Primal, Training, conjugate_gradients
 
 MOST_FEATURES = 2048  # whose covariance is formed
 MOST_LEVELS = 1024  # that get an effect, over all the columns, unless the rows are few
@@ -169,7 +169,7 @@ def linear_ridge(design: Design, rows: Rows, training: Training, held: Training,
         moments = moments[:-1, :-1] - np.outer(mean, mean)
         features, answers = slice(width), slice(width, None)
         covariance, variance = moments[features, features], float(moments[answers, answers].trace())
-        probes = training.probes()
+        probes = training.probes(EXACT_ROWS if rows.weighted_count <= EXACT_ROWS else PROBES)
         centred = mean[features], covariance, moments[features, answers], mean[answers], variance
         probed = design.dense(training.rows.data[probes])
         primal = Primal(rows.weighted_count, *centred, None, training, probes, probed, job)

@@ -16,9 +16,9 @@ from .._typing import Array
 from .dual import hill_climb, targets_of, upper_factor
 
 TILE_ROWS = 2048  # whose features are held at once. No budget changes it, so float32 sums keep their bits
-PROBES = 1024  # rows on which the cost of leaving a row out is measured
+PROBES = 512  # rows on which the mean leverage is measured
 _PIECE = 256  # rows or columns that one thread takes
-_JITTER = {4: 2e-6, 8: 1e-11}  # of the mean variance, by the bytes of a float: more than its round-off
+_JITTER = {4: 5e-8, 8: 1e-14}  # of the covariance's trace, by the bytes of a float: more than its round-off
 _MOST_LEVERAGE = 0.95  # with replicates, whose number is only an estimate
 _PENALTY_GAIN = 0.001  # the share of the error that a step of the penalty must save
 
@@ -58,6 +58,7 @@ class Fit(NamedTuple):
     error: float  # the mean squared error of rows that are left out
     coefficients: Array
     jitter: float = 0.0  # what was added to the diagonal, so that round-off does not decide the result
+    bias: float = 0.0  # the part of the error that this accounts for
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +79,11 @@ class Primal:
 
     @staticmethod
     def of(
-        features: Callable[[slice], Array], training: Training, norm: Array, job: Job, probes: int = PROBES
+        features: Callable[[slice], Array], training: Training, norm: Array, job: Job
     ) -> "Primal":
         """The moments of `features(part)`, (part's rows, features), in the precision of `norm`."""
         size, dtype, shares, count = len(norm), norm.dtype, training.shares, training.rows.count
-        target_mean, probing = shares @ training.targets, training.probes(probes)
+        target_mean, probing = shares @ training.targets, training.probes()
         roots = np.sqrt(count * shares).astype(dtype)[:, None]
         sides = np.column_stack([training.targets - target_mean, np.ones(count)]).astype(dtype) * roots
         # Sums are taken about a typical row, since a covariance would drown in the square of the mean.
@@ -118,7 +119,7 @@ class Primal:
     def factor(self, penalty: float) -> tuple[Array, float]:
         """The upper Cholesky factor of the system, and the jitter that it took."""
         size, ridge = len(self.covariance), penalty / self.count
-        jitter = _JITTER[self.covariance.itemsize] * (float(self.covariance.trace()) / size or 1)
+        jitter = _JITTER[self.covariance.itemsize] * (float(self.covariance.trace()) or 1)
         while True:
             system = self.covariance.copy() if self.norm is None else ridge * self.norm
             if self.norm is not None:
@@ -131,17 +132,21 @@ class Primal:
                     raise
 
     def fit(self, penalty: float) -> Fit:
-        """The fit, whose error is that of all the rows plus what leaving out adds on the probes."""
+        """The fit. Unless every row is a probe, its error is by generalised cross-validation."""
         (factor, jitter), training = self.factor(penalty), self.training
         coefficients = self.solved(factor, self.cross)
         penalised = penalty / self.count * self.normed(coefficients) + jitter * coefficients
         error = self.variance - np.vdot(coefficients, self.cross + penalised)
-        fit = Fit(penalty, 0.0, coefficients, jitter)
-        shares, targets = training.shares[self.probes], training.targets[self.probes]
-        inside = np.square(targets - self.values(fit, self.probed)).sum(axis=1)
-        leverages = self._leverages(factor, self.probed, training.copies * shares)
-        added = np.average(inside * ((1 - leverages) ** -2 - 1), weights=shares)
-        return fit._replace(error=float(max(error, 0) + added) + 1e-12)
+        shares = training.shares[self.probes]
+        leverages = self._leverages(factor, self.probed, shares * training.rows.count / self.count)
+        squares = np.square(training.targets[self.probes] - self.values(coefficients, self.probed)).sum(axis=1)
+        if len(shares) == self.count and training.copies == 1:
+            error = shares @ (squares / (1 - leverages) ** 2)
+        else:  # a row's leverage counts as much as its error
+            leverage = np.average(leverages, weights=shares * squares / (1 - leverages) + 1e-300)
+            error = max(error, 0) / (1 - min(training.copies * leverage, _MOST_LEVERAGE)) ** 2
+        bias = jitter**2 * np.vdot(coefficients, self.solved(factor, coefficients))
+        return Fit(penalty, float(error) + 1e-12, coefficients, jitter, float(bias))
 
     def tuned(self, penalty: float) -> Fit:
         """The fit with the best penalty, which is sought in steps of 4 from this one."""
@@ -157,14 +162,14 @@ class Primal:
     def normed(self, coefficients: Array) -> Array:
         return coefficients if self.norm is None else self.norm @ coefficients.astype(self.norm.dtype)
 
-    def values(self, fit: Fit, features: Array) -> Array:
+    def values(self, coefficients: Array, features: Array) -> Array:
         """The fit's predictions, (rows, outputs)."""
-        return (features - self.mean) @ fit.coefficients.astype(features.dtype) + self.target_mean
+        return (features - self.mean) @ coefficients.astype(features.dtype) + self.target_mean
 
     def left_out(self, fit: Fit, features: Array, targets: Array, shares: Array) -> Array:
         """The predictions, (rows, outputs), for rows that have these shares of the fit, each without its own."""
         leverages = self._leverages(self.factor(fit.penalty)[0], features, shares)
-        return targets - (targets - self.values(fit, features)) / (1 - leverages)[:, None]
+        return targets - (targets - self.values(fit.coefficients, features)) / (1 - leverages)[:, None]
 
     def _leverages(self, factor: Array, features: Array, shares: Array) -> Array:
         def lengths(start: int) -> Array:

@@ -11,6 +11,7 @@ from .._columns.sampling import (
     in_memory,
     merged_copies,
     merged_replicates,
+    replicate_radii,
     stratified,
     subset,
 )
@@ -29,7 +30,8 @@ SAMPLE_ROWS = 2048  # of a domain, for the columns' profile and the held-out sco
 SUBSAMPLE_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
 _SAMPLE_CELLS = 2**22  # the most in a dense sample, so that wide rows are fewer
 _LEAST_ROWS = 600  # of a sample, however wide
-_REPLICATED = 0.02  # the share of a sample's rows that must be replicates to spoil a held-out score
+_COUNTED_ROWS = 128  # whose replicates are counted
+_REPLICATED = 0.01  # the share of a sample's rows that must be replicates to spoil a held-out score
 
 
 def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows | None, bool]:
@@ -86,7 +88,7 @@ class Sampled:
     indices: Array  # of the sample among the domain's rows
     subsample_indices: Array  # among the sample
     subsample_weights: Array
-    copies: float = 1.0  # how many replicates of a row `rows` holds, which would vouch for each other
+    replicated: bool = False  # whether `rows` holds replicates, which would vouch for each other
 
     @staticmethod
     def of(rows: Rows, size: int, random: np.random.Generator) -> "Sampled":
@@ -94,10 +96,6 @@ class Sampled:
         indices, weights = stratified(rows, size, random)
         sample = in_memory(subset(rows, indices, weights))
         return Sampled(rows, sample, indices, np.arange(len(indices)), weights)._merged(merged_copies(sample))
-
-    @property
-    def replicated(self) -> bool:
-        return self.copies > 1
 
     @cached_property
     def subsample(self) -> Rows:
@@ -120,21 +118,28 @@ class Sampled:
         merged = merged_replicates(subsample, Metric.on(subsample, request).squares(subsample))
         if len(indices) == self.sample.count:
             return self._merged(merged)
-        kept, copies = np.flatnonzero(merged), max(self.copies, self._copies(merged))
-        return replace(self, subsample_indices=indices[kept], subsample_weights=merged[kept], copies=copies)
-
-    def _copies(self, merged: Array) -> float:
-        """The replicates of a row among all rows, from the weights of a sample in which they were merged."""
-        share = float(np.mean(merged == 0))
-        copies = 1 + 2 * share * self.rows.weighted_count / len(merged)
-        return copies if share > _REPLICATED and copies < MOST_REPLICATES else 1.0
+        kept, replicated = np.flatnonzero(merged), self.replicated or bool(np.mean(merged == 0) > _REPLICATED)
+        return replace(self, subsample_indices=indices[kept], subsample_weights=merged[kept], replicated=replicated)
 
     def _merged(self, weights: Array) -> "Sampled":
         """The domain with new weights on its sample. A sample that holds all the rows replaces them."""
         kept, whole = np.flatnonzero(weights), self.sample.count == self.rows.weighted_count
         sample = self.sample if weights.all() else in_memory(subset(self.sample, kept, weights[kept]))
-        rows, copies = (sample, 1.0) if whole else (self.rows, max(self.copies, self._copies(weights)))
-        return Sampled(rows, sample, self.indices[kept], np.arange(len(kept)), weights[kept], copies)
+        replicated = not whole and (self.replicated or bool(np.mean(weights == 0) > _REPLICATED))
+        rows = sample if whole else self.rows
+        return Sampled(rows, sample, self.indices[kept], np.arange(len(kept)), weights[kept], replicated)
+
+
+def mean_copies(rows: Rows, request: Request) -> float:
+    """The mean number of near-identical copies, itself included, that a row has among these rows in memory."""
+    some = np.arange(0, rows.count, -(-rows.count // _COUNTED_ROWS))
+    metric, copies = Metric.on(rows.take(some), request), 0
+    for part in np.array_split(some, -(-len(some) * rows.count // 2**20)):
+        squares = metric.squares(rows.take(part), rows)
+        round_off, squares[np.arange(len(part)), part] = 1e-9 * squares.mean(), np.inf
+        radii = replicate_radii(squares, min(MOST_REPLICATES, rows.count // 2), round_off)
+        copies += len(part) + np.count_nonzero(squares <= radii[:, None])
+    return float(copies / len(some))
 
 
 def sample_source(

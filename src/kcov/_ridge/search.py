@@ -16,6 +16,7 @@ from .._solvers.request import Request
 from .._typing import Array
 from .dual import DualSolution, hill_climb, ridges_of
 from .primal import Primal, Training
+from .samples import SUBSAMPLE_ROWS
 
 _UNLIKE_UNITS = 10  # columns whose deviations span this factor are taken to have different units
 _UNITS_MARGIN = 0.015  # the error by which raw columns must then win, and may otherwise lose
@@ -24,7 +25,7 @@ _LEAST_RELEVANCE = 0.02  # of the mean, so that every column is still seen
 _OUTLIER = 100  # times the median distance from the centre, beyond which a row does not widen the bandwidth
 _MOST_SHARPNESS = 4**6  # of a bandwidth over the first, either way; further, round-off would set rows apart
 _SINGLE_RIDGE = 1e-5  # of the kernel matrix's trace: the least ridge that hides the round-off of float32
-_SEARCH_ROWS, _SEARCH_CELLS, SEARCH_LANDMARKS, _PROBES = 6000, 2**20, 192, 512  # of a trial on landmarks
+_SEARCH_ROWS, _SEARCH_CELLS, SEARCH_LANDMARKS = 4096, 2**20, 192  # of a trial on landmarks
 
 
 def search_size(rows: Rows) -> int:
@@ -77,6 +78,7 @@ class Trial:
     penalty: float = 0.0
     error: float = np.inf
     coefficients: Array | None = None
+    primal: Primal | None = None  # on landmarks, the moments that serve any penalty
 
     def gram(self, dtype: type[np.floating] = np.float64) -> Array:
         """The kernel matrix, (rows, support), as a new array."""
@@ -154,9 +156,11 @@ class Search:
         penalty = penalty or self.preferences.penalty * trial.unit
         rows, job = self.training.rows, self.request.job
         if self.landmarks is not None:
-            gram = trial.gram(np.float64 if trial.sharpness is None else np.float32)
-            fit = Primal.of(gram.__getitem__, self.training, gram[self.landmarks], job, _PROBES).fit(penalty)
-            return replace(trial, penalty=penalty, error=fit.error, coefficients=fit.coefficients)
+            if (primal := trial.primal) is None:
+                gram = trial.gram(np.float64 if trial.sharpness is None else np.float32)
+                primal = Primal.of(gram.__getitem__, self.training, gram[self.landmarks], job)
+            fit = primal.fit(penalty)
+            return replace(trial, penalty=penalty, error=fit.error, coefficients=fit.coefficients, primal=primal)
         ridges = ridges_of(rows, penalty)
         single = trial.sharpness is not None and ridges.min() > _SINGLE_RIDGE * rows.count
         gram = trial.gram(np.float32 if single else np.float64)
@@ -172,7 +176,7 @@ class Search:
         if kernel.gamma is None and len(profile.numeric) and kernel.function != "cosine":
             low, high = np.percentile(profile.deviations[profile.deviations > 0].tolist() or [1], [5, 95])
             alike = high < _UNLIKE_UNITS * low and not (profile.encode and profile.encode.appended)
-            views = [(profile.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN)] * preferences.tries_raw
+            views = [(profile.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN)] * (preferences.tries_raw and (alike or self.landmarks is None))
             views += [(profile.standardised, 0.0), (profile.ranked, preferences.ranks_margin)]
             views = views if profile.complete else views[:-1]
         trials = (
@@ -216,7 +220,7 @@ class Search:
 
     def _slopes(self, trial: Trial) -> Array:
         """The root mean squared slope of the fit along each column, (columns,), by the RBF kernel's formula."""
-        probes, coefficients = self.training.probes(), trial.coefficients
+        probes, coefficients = self.training.probes(SUBSAMPLE_ROWS[0]), trial.coefficients
         gram, values = replace(trial, values=trial.values[probes]).gram(), trial.rows.data
         if self.landmarks is None:  # the weights are part of the result, so they come from float64
             ridges = ridges_of(self.training.rows, trial.penalty)
@@ -246,7 +250,7 @@ class Search:
         def scaled(trial: Trial, factor: float) -> Trial:
             sharpness = (trial.sharpness or 1) * factor
             within = 1 / _MOST_SHARPNESS <= sharpness / (first.sharpness or 1) <= _MOST_SHARPNESS
-            return self.solved(replace(trial, sharpness=sharpness), trial.penalty) if within else trial
+            return self.solved(replace(trial, sharpness=sharpness, primal=None), trial.penalty) if within else trial
 
         return hill_climb(first, scaled, self.preferences.width_step, self.preferences.width_gain)
 
