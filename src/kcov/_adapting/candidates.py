@@ -99,11 +99,15 @@ def class_candidates(target: Target, choices: Choices) -> tuple[list[Candidate],
         plain.as_classes(h.MIX, likeliest_mix(plain.values, shares, prior)),
     ]
     if choices.correction == "none":
-        return [own for own in found if choices.allow(own.hypothesis)], embedded(target, (), target.sampled.subsample)
+        return [own for own in found if choices.allow(own.hypothesis)], embedded(
+            target, (), target.sampled.subsample
+        )
     matched = _matched(target, plain, prior, choices)
     # Columns that share a unit have their variances aligned with the rest.
     like_units = source.raw and matched.correction
-    embedding = embedded(target, target.lines(prior).step(gains=0.0) if like_units else matched.correction, target.sample)
+    embedding = embedded(
+        target, target.lines(prior).step(gains=0.0) if like_units else matched.correction, target.sample
+    )
     found += [
         matched.as_classes(h.COLUMNS, prior),
         _aligned(target, embedding, matched, h.COVARIANCE, prior, choices),
@@ -164,11 +168,15 @@ def embedded(target: Target, correction: Steps, support: Rows) -> Embedding:
     source, job, steps = target.source, target.job, target.change.clean + correction + target.source.view
     rows, others = in_memory(stepped(support, steps)), in_memory(stepped(source.sample, source.view))
     # Whatever suits the ridge regression, the axes take the aligners' default kernel and width.
-    kernel = validation_pass(source.kernel, [others, rows], target.request.seed, job, False).kernel.in_double()
+    kernel = validation_pass(
+        source.kernel, [others, rows], target.request.seed, job, False
+    ).kernel.in_double()
     axes = target_axes(kernel, rows, source.outputs, job)
     points = axes.scores if support is target.sample else axes.map.values(stepped(target.sample, steps), job)
     assert points is not None
-    return Embedding(steps, replace(axes, scores=None), points, target.shares, axes.map.values(others, job), source.outputs)
+    return Embedding(
+        steps, replace(axes, scores=None), points, target.shares, axes.map.values(others, job), source.outputs
+    )
 
 
 def _aligned(

@@ -5,17 +5,13 @@ import json
 import numpy as np
 
 from .._columns.mixes import under_mix
+from .._columns.words import largest_changes
 from .._typing import Array, Data
 from .hypotheses import NOTHING
 from .mix import total_variation
 from .report import LOW_TRUST, NOTABLE, Diagnostics, column_name, listed
 from .target import Target
 from .weighing import Outlook, pruned
-
-
-def largest_changes(*a):
-    return (), []
-
 
 _SURE = 3  # standard errors, from which a class has gained or lost
 
@@ -40,7 +36,7 @@ def described(
     )
     shifted = shifted or bool(changes)
     moved = ["The features differ." if shifted else "The features show no change beyond chance."]
-    moved += [f"Most of all, {'; '.join(changes)}."] * bool(changes)
+    moved += [f"Most of all, {', '.join(changes)}."] * bool(changes)
     moved += _of_classes(target, outlook, classes, *mixes) if mixes else []
     moved += _of_columns("Left out, as an id or a count of the rows", source.profile.ids, names)
     weighed = dict.fromkeys((own.hypothesis.name for own in outlook.candidates), 0.0)

@@ -105,13 +105,19 @@ def mixture_test(gram: Array, groups: Array, weights: Array) -> tuple[float, Arr
         nearest = nearest_mixture(products[:-1, :-1] - cross - cross[:, None] + products[-1, -1], 0 * cross)
         contrasts.append(np.append(-nearest, 1))
         half = with_means - membership @ products / 2
-        deviations = np.hstack([membership, half], dtype=np.float32) @ np.hstack([half, membership], dtype=np.float32).T
+        deviations = (
+            np.hstack([membership, half], dtype=np.float32)
+            @ np.hstack([half, membership], dtype=np.float32).T
+        )
         np.subtract(gram, deviations, out=deviations)
         spreads, squares = deviations.diagonal().copy(), np.square(deviations, out=deviations)
         observed = (within * contrasts[-1][groups]) ** 2 * (1 + 1 / freedom)[groups]
         # A few rows often understate their own spread, so the noise of typical rows is tried as well.
         sizes = np.array([observed, np.full(len(gram), observed.mean())])
-        noises, halved_variances = sizes @ spreads + 1e-12, ((sizes.astype(np.float32) @ squares) * sizes).sum(axis=1) + 1e-24
+        noises, halved_variances = (
+            sizes @ spreads + 1e-12,
+            ((sizes.astype(np.float32) @ squares) * sizes).sum(axis=1) + 1e-24,
+        )
         misfit = max(contrasts[-1] @ products @ contrasts[-1], 0)
         scales = halved_variances / noises
         pvalues.append(scipy.special.chdtrc(noises / scales, misfit / scales).max())

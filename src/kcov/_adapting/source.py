@@ -21,7 +21,6 @@ from .._solvers.request import Request, Setup
 from .._typing import Array, Data
 from .joining import join_sources
 
-
 EVIDENCE_ROWS = 600  # of each domain, for all that costs the square of the rows
 
 
@@ -162,7 +161,9 @@ def learn_source(
             Profile.of(request.kernel, sampled.sample, sampled.indices, sparse), clean=profile.clean
         )
     base = fit_base(request, sampled, profile, outputs, *auto)
-    some, shares = stratified(sampled.subsample, max(EVIDENCE_ROWS, 2 * outputs), np.random.default_rng(request.seed))
+    some, shares = stratified(
+        sampled.subsample, max(EVIDENCE_ROWS, 2 * outputs), np.random.default_rng(request.seed)
+    )
     return Source(
         setup=request.setup(replace(base.kernel, centre=None, centre_columns=None)),
         kernel=request.kernel,

@@ -159,7 +159,10 @@ class Learner(Model[Predictor]):
             resolved.kernel = "rbf"
         if auto_landmarks:
             resolved.landmarks = 1
-        request = validate_request(resolved, tables, weights, open_tables)
+        opened = all(isinstance(table, Rows) for table in tables.values())
+        request = validate_request(
+            resolved, tables, weights, (lambda own, _: [*own.values()]) if opened else open_tables
+        )
         for rows in request.domains:
             require_two_rows(rows)
         return sized(request, self.solver, auto_landmarks)
