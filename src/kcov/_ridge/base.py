@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._columns.profile import Profile
+from .._columns.profile import MOST_INDICATORS, Profile
 from .._columns.sampling import in_memory, labels_of
 from .._columns.steps import HOST, Steps, stepped
 from .._inputs.rows import Rows
@@ -96,7 +96,8 @@ def fit_base(
     linear = design and linear_ridge(design, rows, training, held, request.job)
 
     baseline = None
-    if design and search.landmarks is not None and _ROWS_PER_FEATURE * design.width < training.rows.count:
+    adds = design and (link or len(design.kept) > MOST_INDICATORS)
+    if adds and search.landmarks is not None and _ROWS_PER_FEATURE * design.width < training.rows.count:
         # Like the kernel, it levels off beyond the source's range.
         terms = (replace(t, steps=profile.confined + t.steps[1:]) if t.steps else t for t in linear.function.terms)
         baseline = linear._replace(function=replace(linear.function, terms=tuple(terms)))

@@ -68,8 +68,8 @@ def fit_on(
 ) -> LandmarkFit:
     """The fit to the training rows, which come prepared as `rows`."""
 
-    def features(part: slice) -> Array:
-        return Batch(rows.kernel, chunks.pick(rows.rows, np.arange(*part.indices(rows.count)))).against(support)
+    def features(indices: Array) -> Array:
+        return Batch(rows.kernel, chunks.pick(rows.rows, indices)).against(support)
 
     primal = Primal.of(features, training, support.against(support), job)
     return LandmarkFit(support, primal, primal.tuned(penalty) if tune else primal.fit(penalty))

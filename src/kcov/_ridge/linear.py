@@ -171,7 +171,7 @@ def linear_ridge(design: Design, rows: Rows, training: Training, held: Training,
         covariance, variance = moments[features, features], float(moments[answers, answers].trace())
         probes = training.probes(EXACT_ROWS if rows.weighted_count <= EXACT_ROWS else PROBES)
         centred = mean[features], covariance, moments[features, answers], mean[answers], variance
-        probed = design.dense(training.rows.data[probes])
+        probed = design.dense(training.rows.data[probes[0]])
         primal = Primal(rows.weighted_count, *centred, None, training, probes, probed, job)
         fit = _best(primal.fit, penalties * (float(covariance.trace()) or 1))
         shares = training.copies * rows.shares()[held.indices]

@@ -1,7 +1,7 @@
 """Ridge regression from the moments of explicit features, with its leave-one-out error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations_with_replacement
 from typing import NamedTuple
@@ -43,9 +43,14 @@ class Training:
     def shares(self) -> Array:
         return self.rows.shares()
 
-    def probes(self, count: int = PROBES) -> slice:
-        """Evenly spread rows, among which any landmarks are in proportion."""
-        return slice(0, None, -(-self.rows.count // count))
+    def probes(self, count: int = PROBES) -> tuple[Array, Array]:
+        """The indices of up to `count` rows, more often those far from the mean, and their weights, both 1-D."""
+        if self.rows.count <= count:
+            return np.arange(self.rows.count), self.shares
+        sizes = np.square(self.targets - self.shares @ self.targets).sum(axis=1)
+        sizes += self.shares @ sizes or 1
+        indices = replace(self.rows, weights=self.shares * sizes).sample_indices(count, 0)
+        return indices, 1 / sizes[indices]
 
     def shares_at(self, indices: Array) -> Array:
         """The share that each of these rows of the domain has here with its replicates, or 0, (indices,)."""
@@ -73,13 +78,13 @@ class Primal:
     variance: float  # of the targets, in all
     norm: Array | None  # |f|^2 is c' norm c for coefficients c; None is the identity
     training: Training
-    probes: slice  # of the training rows
+    probes: tuple[Array, Array]  # as the training rows give them
     probed: Array  # their features
     job: Job
 
     @staticmethod
     def of(
-        features: Callable[[slice], Array], training: Training, norm: Array, job: Job
+        features: Callable[[Array], Array], training: Training, norm: Array, job: Job
     ) -> "Primal":
         """The moments of `features(part)`, (part's rows, features), in the precision of `norm`."""
         size, dtype, shares, count = len(norm), norm.dtype, training.shares, training.rows.count
@@ -87,7 +92,7 @@ class Primal:
         roots = np.sqrt(count * shares).astype(dtype)[:, None]
         sides = np.column_stack([training.targets - target_mean, np.ones(count)]).astype(dtype) * roots
         # Sums are taken about a typical row, since a covariance would drown in the square of the mean.
-        probed = features(probing)
+        probed = features(probing[0])
         origin, square, cross = probed.mean(axis=0), np.zeros_like(norm), np.zeros((size, sides.shape[1]))
         width = max(_PIECE, -(-size // 4))
         pairs = [*combinations_with_replacement([slice(at, at + width) for at in range(0, size, width)], 2)]
@@ -96,7 +101,7 @@ class Primal:
         def fill(first: int, start: int) -> None:
             part = slice(start, min(count, start + _PIECE))
             piece = buffer[start - first : part.stop - first]
-            np.subtract(features(part), origin, out=piece)
+            np.subtract(features(np.arange(start, part.stop)), origin, out=piece)
             piece *= roots[part]
 
         def add(tile: Array, pair: tuple[slice, slice]) -> None:
@@ -137,13 +142,14 @@ class Primal:
         coefficients = self.solved(factor, self.cross)
         penalised = penalty / self.count * self.normed(coefficients) + jitter * coefficients
         error = self.variance - np.vdot(coefficients, self.cross + penalised)
-        shares = training.shares[self.probes]
+        indices, weights = self.probes
+        shares = training.shares[indices]
         leverages = self._leverages(factor, self.probed, shares * training.rows.count / self.count)
-        squares = np.square(training.targets[self.probes] - self.values(coefficients, self.probed)).sum(axis=1)
+        squares = np.square(training.targets[indices] - self.values(coefficients, self.probed)).sum(axis=1)
         if len(shares) == self.count and training.copies == 1:
             error = shares @ (squares / (1 - leverages) ** 2)
         else:  # a row's leverage counts as much as its error
-            leverage = np.average(leverages, weights=shares * squares / (1 - leverages) + 1e-300)
+            leverage = np.average(leverages, weights=weights * squares / (1 - leverages) + 1e-300)
             error = max(error, 0) / (1 - min(training.copies * leverage, _MOST_LEVERAGE)) ** 2
         bias = jitter**2 * np.vdot(coefficients, self.solved(factor, coefficients))
         return Fit(penalty, float(error) + 1e-12, coefficients, jitter, float(bias))

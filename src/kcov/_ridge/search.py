@@ -220,7 +220,7 @@ class Search:
 
     def _slopes(self, trial: Trial) -> Array:
         """The root mean squared slope of the fit along each column, (columns,), by the RBF kernel's formula."""
-        probes, coefficients = self.training.probes(SUBSAMPLE_ROWS[0]), trial.coefficients
+        probes, coefficients = slice(0, None, -(-trial.rows.count // SUBSAMPLE_ROWS[0])), trial.coefficients
         gram, values = replace(trial, values=trial.values[probes]).gram(), trial.rows.data
         if self.landmarks is None:  # the weights are part of the result, so they come from float64
             ridges = ridges_of(self.training.rows, trial.penalty)
