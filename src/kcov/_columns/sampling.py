@@ -101,14 +101,17 @@ def merged_copies(sample: Rows) -> Array:
     weights = sample.shares()
     if sample.layout.storage == "samples":
         return weights
-    digests = np.unique(_digests(sample.data), return_inverse=True)[1]
-    keys = digests if sample.groups is None else digests + sample.count * sample.groups.astype(np.intp)
-    _, firsts, equal, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    numbers = np.zeros((sample.count, 0)) if sample.labels is None or sample.labels.ndim == 1 else sample.labels
+    keys = np.column_stack([np.unique(_digests(sample.data), return_inverse=True)[1], numbers])
+    keys = keys if sample.groups is None else np.column_stack([keys, sample.groups])
+    _, firsts, equal, sizes = np.unique(keys, axis=0, return_index=True, return_inverse=True, return_counts=True)
     if not 1 < len(firsts) < sample.count:
         return weights
-    labels = np.zeros((sample.count, 1)) if sample.labels is None else sample.labels.reshape(sample.count, -1)
-    mixed = np.bincount(equal, (labels != labels[firsts[equal]]).any(axis=1)) > 0
-    if mixed[sizes > 1].mean() > _AT_ODDS or _is_coarse(sample.data[firsts]):
+    classes, equal = _classes(sample, slice(None)), equal.ravel()
+    mixed = np.bincount(equal, classes != classes[firsts[equal]]) > 0
+    if mixed[sizes > 1].mean() > _AT_ODDS:
+        return weights
+    if not chunks.is_sparse(sample.data) and _is_coarse(np.hstack([numbers[firsts], sample.data[firsts]])):
         return weights
     copies = ~mixed & (sizes < MOST_REPLICATES)
     totals = np.bincount(equal, weights)
@@ -117,10 +120,8 @@ def merged_copies(sample: Rows) -> Array:
     return weights
 
 
-def _is_coarse(distinct: Chunk) -> bool:
+def _is_coarse(distinct: Array) -> bool:
     """Whether some of these distinct rows would be equal if each column were shuffled by itself."""
-    if chunks.is_sparse(distinct):
-        return False
     twins = np.full(len(distinct), float(len(distinct)))  # that each row would have
     for column in distinct.T:
         _, values, counts = np.unique(column, return_inverse=True, return_counts=True)

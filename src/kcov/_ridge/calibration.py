@@ -10,7 +10,7 @@ from .._typing import Array
 from .heads import Exp, Head, Linear, log_softmax
 
 _SHARES = np.linspace(0, 1, 9)  # that one member may have in a blend of two
-_NEEDED, _NEEDED_SHARE = 0.02, 0.3  # of y's variance, or else of the error, that a linear model must save
+_NEEDED = 0.02  # the share of y's variance that a linear model must explain beyond the kernel
 _ROW_EVIDENCE = 0.25  # how much a held row counts against an even blend, which survives a shift best
 _LONG_TAIL = 2.0  # the skewness from which the logarithm of a positive answer is tried
 
@@ -74,8 +74,7 @@ def blending_share(kernel: Array, linear: Array, labels: Array, shares: Array) -
     """The share of the kernel's held-out predictions in their blend with the linear model's."""
     losses = np.array([loss(linear + share * (kernel - linear), labels, shares) for share in _SHARES])
     if labels.ndim == 2:  # a line can err without bound under a shift, so it must be needed
-        needed = losses[-1] - losses.min() > min(_NEEDED, _NEEDED_SHARE * losses[-1])
-        return float(_SHARES[losses.argmin()]) if needed else 1.0
+        return float(_SHARES[losses.argmin()]) if losses[-1] - losses.min() > _NEEDED else 1.0
     odds = np.exp(_ROW_EVIDENCE * (losses.min() - losses) / (shares @ shares))
     return float(_SHARES @ odds / odds.sum())
 

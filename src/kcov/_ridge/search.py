@@ -175,8 +175,9 @@ class Search:
         views = [(profile.raw, 0.0)]
         if kernel.gamma is None and len(profile.numeric) and kernel.function != "cosine":
             low, high = np.percentile(profile.deviations[profile.deviations > 0].tolist() or [1], [5, 95])
-            alike = high < _UNLIKE_UNITS * low and not (profile.encode and profile.encode.appended)
-            views = [(profile.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN)] * (preferences.tries_raw and (alike or self.landmarks is None))
+            mixed = bool(profile.encode and profile.encode.appended)
+            alike = high < _UNLIKE_UNITS * low and not mixed
+            views = [(profile.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN)] * (preferences.tries_raw and not (mixed and self.landmarks is not None))
             views += [(profile.standardised, 0.0), (profile.ranked, preferences.ranks_margin)]
             views = views if profile.complete else views[:-1]
         trials = (
