@@ -3,6 +3,7 @@
 import doctest
 import json
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -150,6 +151,12 @@ def test_sorted_rows_are_no_series(seed, gain, offset):
     assert (changes.moved, changes.inconclusive) == ([0], [])
 
 
+def test_a_counter_is_listed_only_in_another_unit():
+    source, target = (np.column_stack([np.arange(1000), own]) for own in normal(1000, 2))
+    assert kcov.compare(source, target + np.array([1000, 0, 0])).moved == []
+    assert kcov.compare(source, target * [60, 1, 1]).moved == [0]
+
+
 def test_only_a_series_is_told_to_shuffle():
     for seed in range(30):
         source, target = normal(100, 20, seed)
@@ -282,3 +289,12 @@ def test_bad_input():
     target[31_234, 1] = np.inf
     with pytest.raises(ValueError, match="infinity in row 31234"):
         kcov.compare(source, target)
+
+
+def test_a_learners_report_names_bands():
+    source, target = lfilter([1], [1, -0.98], normal(200, 160), axis=2)[..., 100:]
+    target[:, 20:40] += 10
+    with warnings.catch_warnings(action="ignore", category=kcov.KcovWarning):
+        report = kcov.AlignedRegressor().fit(source, source[:, 0], target).report()
+    assert "the band of columns 20 to 39 (at " in report.moved
+    assert {own["column"] for own in report.to_dict()["columns"]} == set(range(20, 40))

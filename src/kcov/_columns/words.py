@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _NAMED = 4  # levels
 _SENTENCES, _DETAILED = 5, 30  # the most changes in a learner's report, and on its page
 _CHANNELS, _ALIKE = 16, 0.9  # so many columns are a spectrum, if neighbours have this correlation
 _LEVELS = np.linspace(0.05, 0.95, 19)
+
+Names: TypeAlias = Sequence[Any] | None
 
 
 class ColumnChange(NamedTuple):
@@ -76,6 +78,7 @@ class Comparison:
                 codes[at] = {code: shares[1] @ (cells == code) for code in np.unique(cells[coded]).tolist()}
                 cells[coded] = np.nan
         ids = np.isin(columns, np.append(profile.ids, change.counters))
+        ids[ids] = [not _is_stretched(*(block[:, at] for block in blocks)) for at in np.flatnonzero(ids)]
         for block in blocks:
             block[:, ids] *= 0
         found = differences(*blocks, np.isin(columns, categorical_columns(layout)), shares)
@@ -174,7 +177,7 @@ class Comparison:
             for code, share in codes.items()
         ]
         gaps[1] -= sum(codes.values())
-        if self._gaps_moved[at] and (not codes or abs(gaps[1] - gaps[0]) >= _NOTABLE):
+        if self._gaps_moved[at] and (not clauses or abs(gaps[1] - gaps[0]) >= _NOTABLE / 2):
             clauses.append(f"missing cells went from {_percent(gaps[0])} to {_percent(gaps[1])} of the rows")
         return "; ".join(clauses)
 
@@ -210,6 +213,34 @@ class Comparison:
         bands = np.split(moved, 1 + np.flatnonzero(np.diff(moved) > reach))
         return sorted(bands, key=lambda band: -self.distances[band].max())
 
+    def largest(self, names: Names, levels: bool = True) -> tuple[tuple[str, ...], list[dict[str, Any]]]:
+        """A sentence on each of the few columns or bands that moved most, and the page's dicts of columns.
+
+        Without `levels`, those of a category go by their numbers, so that no text from the rows is kept.
+        """
+        if not levels:
+            numbered = [own and [f"level {n + 1}" for n in range(len(own))] for own in self.categories]
+            return replace(self, categories=numbered).largest(names)
+        names, sentences, details = names or range(self.columns.max(initial=0) + 1), [], []
+        for band in self.bands()[:_SENTENCES]:
+            at = band[self.distances[band].argmax()]
+            first, most, last = (names[column] for column in self.columns[[band[0], at, band[-1]]])
+            where = f"the band of columns {first!r} to {last!r} (at {most!r}, "
+            sentences.append(f"{where if len(band) > 1 else f'column {most!r} ('}{self.words(at, names)})")
+        for at in np.argsort(-self.distances * self.moved)[: min(_DETAILED, self.moved.sum())]:
+            record = self.record(at, names[self.columns[at]])._asdict()
+            details.append(record | {"change": self.words(at, names), "distribution": self.distribution(at)})
+        return tuple(sentences), strict(details)
+
+
+def _is_stretched(source: Array, target: Array) -> bool:
+    """Whether a counter has another unit: its span and its smallest step have changed by one large factor."""
+    steps = [np.diff(np.unique(cells[~np.isnan(cells)])) for cells in (source, target)]
+    if not all(map(len, steps)):
+        return False
+    logs = np.log([steps[1].sum() / steps[0].sum(), steps[1].min() / steps[0].min()])
+    return bool(abs(logs[0] - logs[1]) < abs(logs[1]) / 4 and abs(logs[1]) > np.log(5))
+
 
 def _quantiles(values: Array, weights: Array) -> Array:
     """The weighted quantiles at every twentieth, (19,)."""
@@ -226,6 +257,8 @@ def _shares(cells: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
 
 
 def _percent(share: float) -> str:
+    if 0.99 < share < 1 - 1e-9:
+        return f"{100 - float(f'{100 - 100 * share:.1g}'):g}%"
     return f"{100 * share:.2g}%" if 1e-9 < share < 0.095 else f"{abs(share):.0%}"
 
 
@@ -288,40 +321,9 @@ def _of_levels(cells: list[tuple[Array, Array]], levels: Sequence[Any] | None, s
     return clauses
 
 
-def band_name(columns: Array, names: Sequence[Any]) -> str:
-    """One column's name, or the first and the last of a band's."""
-    first, last = names[columns[0]], names[columns[-1]]
-    return f"column {first!r}" if len(columns) == 1 else f"the band of columns {first!r} to {last!r}"
-
-
 def largest_changes(
-    profile: Profile,
-    change: Change,
-    source: Rows,
-    target: Rows,
-    weights: Array | None,
-    names: Sequence[Any] | None,
-    levels: bool = True,
+    profile: Profile, change: Change, source: Rows, target: Rows, weights: Array | None, names: Names
 ) -> tuple[tuple[str, ...], list[dict[str, Any]]]:
-    """A sentence on each of the few columns or bands that moved most, and the page's dicts of the columns.
-
-    The source's codes count as missing cells. Without `levels`, those of a category go by their numbers.
-    """
+    """`Comparison.largest` of two samples in which the source's codes count as missing cells."""
     source, target = (replace(rows, data=through(profile.clean, rows.data)) for rows in (source, target))
-    comparison, names = Comparison.of(change, source, target, weights), names or range(source.layout.width)
-    if not levels:
-        numbered = [own and [f"level {n + 1}" for n in range(len(own))] for own in comparison.categories]
-        comparison = replace(comparison, categories=numbered)
-    sentences, details = [], []
-    for band in comparison.bands()[:_SENTENCES]:
-        at = band[comparison.distances[band].argmax()]
-        where = f"at {names[comparison.columns[at]]!r}, " * (len(band) > 1)
-        sentences.append(
-            f"{band_name(comparison.columns[band], names)} ({where}{comparison.words(at, names)})"
-        )
-    for at in np.argsort(-comparison.distances * comparison.moved)[: min(_DETAILED, comparison.moved.sum())]:
-        record = comparison.record(at, names[comparison.columns[at]])._asdict()
-        details.append(
-            record | {"change": comparison.words(at, names), "distribution": comparison.distribution(at)}
-        )
-    return tuple(sentences), strict(details)
+    return Comparison.of(change, source, target, weights).largest(names)
