@@ -6,6 +6,7 @@ Both domains come in one ``X``. ``sample_domain >= 0`` marks source rows, and a 
 from .. import _publish
 from ._adapters import KOTAdapter, KWCAdapter
 from ._corrector import Corrector
+from ._integrator import Integrator
 from ._learners import AlignedClassifier, AlignedRegressor
 from ._scoring import make_domain_scorer
 
@@ -13,6 +14,7 @@ __all__ = [
     "AlignedClassifier",
     "AlignedRegressor",
     "Corrector",
+    "Integrator",
     "KOTAdapter",
     "KWCAdapter",
     "make_domain_scorer",

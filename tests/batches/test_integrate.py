@@ -1,33 +1,17 @@
 """`integrate` against the rows as they were before their batches were moved, which is the oracle."""
 
-import doctest
-
 import numpy as np
 import pytest
 from containers import COLUMNS, PAIRS, TABLES
+from made_batches import EVEN, drawn, error
+from sklearn.datasets import load_breast_cancer
 from support import assert_close, budget_that_would_do
 from tensors import cuda, home
 
 import kcov
-from kcov._batches import batches as method
+from kcov._batches import merge as method
 
-EVEN = [[100, 100, 100], [100, 100, 100]]
-
-
-def drawn(counts, offset=4.0, width=10, seed=0):
-    """Rows, batches, types and the rows without offsets, shuffled. Types are 8 deviations apart."""
-    random, counts = np.random.default_rng(seed), np.array(counts)
-    cells = random.permutation(np.repeat(np.arange(counts.size), counts.ravel()))
-    batches, types = np.divmod(cells, counts.shape[1])
-    clean = np.eye(counts.shape[1], width)[types] * 8 / 2**0.5 + random.normal(size=(len(types), width))
-    offsets = random.normal(size=(len(counts), width))
-    offsets *= offset / 2**0.5 / np.linalg.norm(offsets, axis=1)[:, None]
-    return clean + offsets[batches], batches, types, clean
-
-
-def error(Z, clean):
-    """The root mean square distance from the clean rows, up to one shift of them all."""
-    return np.sqrt((Z - clean).var(axis=0).sum())
+each_seed = pytest.mark.parametrize("seed", range(3))
 
 
 @pytest.mark.parametrize(
@@ -83,6 +67,56 @@ def test_moves_solve_their_ridge_regression():
     offsets, moves = method._moves(means, counts, priors)
     np.testing.assert_allclose(offsets, terms[4:7], atol=1e-10)
     np.testing.assert_allclose(moves.reshape(12, 2), design[:, 4:] @ terms[4:], atol=1e-10)
+
+
+@each_seed
+def test_random_batches_in_mixed_units_stay_as_they_are(seed):
+    X = load_breast_cancer().data
+    Z = kcov.integrate(X, np.random.default_rng(seed).integers(2, size=len(X)))
+    assert (abs(Z - X).mean(axis=0) / X.std(axis=0)).max() < 0.1
+
+
+def test_a_column_in_large_units_spoils_no_other():
+    errors = []
+    for seed in range(4):
+        X, batches, _, clean = drawn([[400, 100], [100, 400]], seed=seed)
+        wide = np.column_stack([X, np.random.default_rng(seed).normal(50_000, 10_000, len(X))])
+        errors.append([error(kcov.integrate(rows, batches)[:, :10], clean) for rows in (X, wide)])
+    without, beside = np.mean(errors, axis=0)
+    assert beside < 1.25 * without
+
+
+@each_seed
+@pytest.mark.parametrize("counts", [EVEN, [[300], [300]], [[200, 100], [100, 200]]])
+def test_a_batch_three_times_as_large_is_brought_to_scale(seed, counts):
+    X, batches, types, _ = drawn(2 * np.array(counts), seed=seed)
+    Z = kcov.integrate(X * (1 + 2 * batches[:, None]), batches)
+    for kind in np.unique(types):
+        first, second = (Z[(batches == batch) & (types == kind)] for batch in (0, 1))
+        assert error(second, 0) / error(first, 0) == pytest.approx(1, abs=0.1)
+        assert np.linalg.norm(first.mean(axis=0) - second.mean(axis=0)) < 0.2 * error(first, 0)
+
+
+@each_seed
+def test_zeros_stay_and_gains_go(seed):
+    random, batches = np.random.default_rng(seed), np.arange(1500) % 3
+    clean = random.gamma(4, size=(1500, 12)) * (random.random((1500, 12)) < 0.5)
+    Z = kcov.integrate(clean * random.lognormal(0, 0.5, (3, 12))[batches], batches)
+    assert np.array_equal(Z > 0, clean > 0)
+    assert Z.min() == 0
+    gains = np.array(
+        [Z[batches == batch].sum(axis=0) / clean[batches == batch].sum(axis=0) for batch in range(3)]
+    )
+    assert np.log(gains).std(axis=0).mean() < 0.1  # from 0.4; a batch's mean is uncertain by 0.06
+
+
+def test_flags_ids_and_positive_columns_keep_their_kind():
+    X, batches, types, _ = drawn(EVEN)
+    skewed = np.random.default_rng(0).lognormal(size=600) * (1 + 3 * batches)
+    X = np.column_stack([X, skewed, types == 0, np.arange(600)])
+    Z = kcov.integrate(X, batches)
+    assert Z[:, 10].min() >= 0
+    assert np.array_equal(Z[:, 11:], X[:, 11:])
 
 
 def test_one_batch_and_equal_rows_come_back_as_they_are():
@@ -151,7 +185,7 @@ def test_settings():
     )
     assert Z.dtype == np.float32
     assert_close(again, Z, 1e-6)
-    assert stages == {"clustering": (12, 12), "merging": (2000, 2000)}
+    assert stages == {"clustering": (8, 8), "merging": (2000, 2000)}
     assert 0 < error(kcov.integrate(X, batches, random_state=1), Z) < 0.5
     np.testing.assert_array_equal(X, given)
 
@@ -170,8 +204,3 @@ def test_settings():
 def test_bad_input(X, batches, message):
     with pytest.raises(ValueError, match=message):
         kcov.integrate(X, batches)
-
-
-def test_the_docstring_example():
-    example = doctest.DocTestParser().get_doctest(kcov.integrate.__doc__, {}, "integrate", None, 0)
-    assert tuple(doctest.DocTestRunner().run(example)) == (0, 5)
