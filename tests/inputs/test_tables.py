@@ -402,3 +402,18 @@ def test_text_that_may_be_numbers_or_codes():
     diagnoses = [f"{age}.1" for age in ages] + [f"V{age}" for age in ages]
     for cells in (ages, diagnoses, ["0" + age for age in ages] + ["none"], ["1.0", "1.1", "beta"] * 9):
         assert set(opened(pd.DataFrame({"a": cells}))[0].layout.categories[0]) == set(cells)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_learner_reads_respelt_levels_and_warns_of_new_ones(seed):
+    random = np.random.default_rng(seed)
+    y = random.integers(2, size=400)
+    source = pd.DataFrame({"sex": np.take(["Male", "Female"], y), "a": random.normal(size=400)})
+    respelt, new = (source.assign(sex=np.take(own, y)) for own in (["male", " Female "], ["Male", "F"]))
+    model = kcov.AlignedClassifier().fit(source[:200], y[:200], respelt[200:])
+    assert_array_equal(model.predict(respelt), y)
+    with pytest.warns(kcov.KcovWarning, match=r"column 'sex' in \d\d%, such as 'F'"):
+        model.predict(new)
+    with pytest.warns(kcov.KcovWarning) as caught:
+        kcov.AlignedClassifier().fit(source[:200], y[:200], new[200:])
+    assert any("such as 'F'" in str(warning.message) for warning in caught)

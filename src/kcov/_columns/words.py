@@ -270,7 +270,7 @@ def _value(value: float, levels: Sequence[Any] | None) -> str:
 
 def _number(value: float, scale: float) -> str:
     """A number to three digits, or to more where it is large beside the `scale` of its change."""
-    digits = int(np.clip(2 + np.log10((abs(value) or 1) / (scale or 1)), 3, 12)) if value else 1
+    digits = int(np.clip(2 + np.log10(abs(value) or 1) - np.log10(scale or 1), 3, 12)) if value else 1
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 

@@ -104,8 +104,8 @@ def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
     paired, block = min(width, _PAIRED_COLUMNS), min(width, _BLOCK)
     entries = sum(domain.entries(size) for domain in domains) * (domains[0].layout.storage == "sparse")
     reading = MemoryEstimate(tiles=2**21, sparse_entries=24 * entries)
-    tests = 200 * min(rows * block, max(rows, 2**16))
-    columns = MemoryEstimate(sampled_columns=rows * (120 * block + 200) + tests, correlations=200 * block**2)
+    tests = 160 * min(rows * block, max(rows, 2**16))
+    columns = MemoryEstimate(sampled_columns=rows * (72 * block + 200) + tests, correlations=200 * block**2)
     ranked = min(rows, 2 * _PAIRED_ROWS) * paired
     pairs = MemoryEstimate(ranked_columns=32 * ranked, correlations=96 * paired**2)
     return [reading + columns, reading + columns + pairs]
