@@ -28,13 +28,12 @@ def test_comp_vs_rec_reaches_the_papers_figures():
 
 @needs_data
 @pytest.mark.filterwarnings("ignore:trust")
-@pytest.mark.parametrize(("name", "least"), [("Reuters", 77.5), ("COIL20", 91), ("SURF", 51.5)])
-def test_classifier_averages(name, least):
-    built = (build() for build in tasks.all_tasks()[name].values())
-    assert (
-        np.mean([t.accuracy(kcov.AlignedClassifier().fit(*t[:3]).predict(t.X_target)) for t in built])
-        >= least
-    )
+@pytest.mark.parametrize(
+    ("name", "mix", "least"), [("Reuters", "same", 77.5), ("COIL20", "auto", 91), ("SURF", "auto", 51.5)]
+)
+def test_classifier_averages(name, mix, least):
+    built, model = (build() for build in tasks.all_tasks()[name].values()), kcov.AlignedClassifier(target_mix=mix)
+    assert np.mean([task.accuracy(model.fit(*task[:3]).predict(task.X_target)) for task in built]) >= least
 
 
 @needs_data

@@ -9,7 +9,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 import kcov
-from kcov._learning.shift_test import LEVEL, mixture_test
+from kcov._adapting.mix import LEVEL, mixture_test
 
 pytestmark = pytest.mark.filterwarnings("ignore:trust")
 
@@ -60,8 +60,11 @@ def test_a_kernel_that_is_given_sees_the_columns_as_they_are(settings):
     X, y = blobs(0)
     X = (X - X.min()) * [1e-3, 1, 1, 1e3]
     model = kcov.AlignedClassifier(**settings).fit(X, y, X[::-1])
-    assert "ranks" not in model.report().corrected
-    assert "ranks" in kcov.AlignedClassifier().fit(X, y, X[::-1]).report().corrected
+    # Only the last column is large enough to count, so the first cannot move the answer.
+    noise = np.random.default_rng(0).random(len(X))[:, None] * [1e-4, 0, 0, 0]
+    assert abs(model.predict_proba(X + noise) - model.predict_proba(X)).max() < 0.01
+    chosen = kcov.AlignedClassifier().fit(X, y, X[::-1])
+    assert abs(chosen.predict_proba(X + noise) - chosen.predict_proba(X)).max() > 0.01
 
 
 def test_a_changed_mix_with_an_offset():
@@ -107,7 +110,7 @@ def test_a_rare_class_raises_no_false_alarms():
         y = np.append(1, random.random(199) < 0.02)
         X = random.normal(size=(200, 4)) + (1.5, 3, 6)[draw % 3] * y[:, None]
         gram, groups = kcov.kernel_matrix(X, gamma=0.5 / X.var(0).sum()), np.append(y[:100], [2] * 100)
-        alarms += mixture_test(gram, groups, np.ones(200), random)[0] <= LEVEL
+        alarms += mixture_test(gram, groups, np.ones(200))[0] <= LEVEL
     assert alarms <= 5  # six or more have a chance of 0.004 at the stated level
 
 
@@ -122,8 +125,7 @@ def test_one_row_past_the_exact_solvers_limit_costs_nothing_on_text(monkeypatch,
     random = np.random.default_rng(0)
     y = random.integers(4, size=802)
     X = sp.csr_array(1.0 * (random.random((802, 2000)) < 0.01 + 0.03 * (np.arange(2000) % 4 == y[:, None])))
-    monkeypatch.setattr("kcov._api.learner.EXACT_ROWS", 400)
-    monkeypatch.setattr("kcov._learning.ridge.EXACT_ROWS", 400)
+    monkeypatch.setattr("kcov._ridge.base.EXACT_ROWS", 400)
 
     def scored(count, **settings):
         sizes = {"source": 400, "target": 400, domain: count}

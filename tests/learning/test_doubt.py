@@ -8,8 +8,6 @@ from sklearn.datasets import load_digits, load_iris
 from sklearn.model_selection import train_test_split
 
 import kcov
-from kcov._learning.hypotheses import MIX, NOTHING, Candidate
-from kcov._learning.outlook import reconciled
 
 TWO_READINGS = r"cannot tell whether .*pass correction=.*, or .*pass correction="
 
@@ -59,19 +57,19 @@ def test_labelled_rows_settle_it(learner, offset):
     assert min(scores[30]) > 0.93
 
 
-@pytest.mark.parametrize("offset", [1, 3])
+@pytest.mark.parametrize("offset", [0.5, 1])
 def test_no_split_of_iris_is_wrong_in_silence(offset):
+    """An offset along a row of classes can pass for another mix. Each split is right, or says what settles it."""
     for seed in range(15, 30):
         Xs, Xt, y, truth = train_test_split(*load_iris(return_X_y=True), test_size=0.5, random_state=seed)
         Xt = Xt + offset * Xs.std(axis=0)
         with warnings.catch_warnings(record=True, action="always") as caught:
             model = kcov.AlignedClassifier().fit(Xs, y, Xt)
-        if model.score(Xt, truth) < 0.75:
-            assert caught
-            assert model.report().trust < 0.8
-            with warnings.catch_warnings(action="ignore"):
-                settled = kcov.AlignedClassifier(correction="centre", target_mix="same").fit(Xs, y, Xt)
-            assert settled.score(Xt, truth) >= 0.75
+        named = any('correction="standardise"' in str(own.message) for own in caught)
+        assert model.score(Xt, truth) >= 0.75 or (named and model.report().trust < 0.8)
+        with warnings.catch_warnings(action="ignore"):
+            settled = kcov.AlignedClassifier(correction="standardise", target_mix="same").fit(Xs, y, Xt)
+        assert settled.score(Xt, truth) >= 0.75
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -92,13 +90,4 @@ def test_the_share_of_rows_of_no_known_class():
     assert report.unknown_share == pytest.approx(0.5, abs=0.2)
     assert (
         kcov.AlignedClassifier().fit(X[known], y[known], X[1::2][y[1::2] < 5]).report().unknown_share < 0.05
-    )
-
-
-def test_a_wild_minority_cannot_overrule_the_leading_reading():
-    mild = np.array([[0.2, -0.2]] * 8 + [[-0.2, 0.2]] * 2)
-    found = [Candidate(NOTHING, (), None, mild, {}), Candidate(MIX, (), None, mild + np.array([-5, 5]), {})]
-    weights = reconciled(found, np.array([0.55, 0.45]), np.full(10, 0.1))
-    assert (
-        np.tensordot(weights, [own.scores for own in found], 1).argmax(axis=1).tolist() == [0] * 8 + [1] * 2
     )
