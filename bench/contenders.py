@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.svm import SVC
 
 import kcov
 
@@ -38,16 +37,6 @@ def text_kernel_pca(solver: str, n_jobs: int) -> Work:
 def text_dense(method: str) -> Work:
     task = tasks.comp_vs_rec()
     return lambda: peers.dense_alignment(task.X_source, task.X_target, method, 10, _TEXT_GAMMA, 1e-4)
-
-
-def text_classifier(threads: int | None = None) -> Work:
-    task = tasks.comp_vs_rec()
-    return lambda: kcov.AlignedClassifier(n_threads=threads).fit(*task[:3])
-
-
-def text_svm() -> Work:
-    task = tasks.comp_vs_rec()
-    return lambda: SVC(C=10, cache_size=2000).fit(task.X_source, task.y_source).predict(task.X_target)
 
 
 def _product_inputs(width: int, dtype: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:

@@ -83,7 +83,6 @@ def cases(rows: int = LANDMARK_ROWS) -> dict[str, Case]:
             )
             for name in ("KWC", "KOT")
         },
-        "classifier": Case("Comp vs Rec, AlignedClassifier", c.text_classifier, {"SVC": c.text_svm}),
         "product64": _product(64, "float64"),
         "product32": _product(64, "float32"),
         "wide64": _product(256, "float64"),

@@ -101,10 +101,14 @@ def merged_copies(sample: Rows) -> Array:
     weights = sample.shares()
     if sample.layout.storage == "samples":
         return weights
-    numbers = np.zeros((sample.count, 0)) if sample.labels is None or sample.labels.ndim == 1 else sample.labels
+    numbers = (
+        np.zeros((sample.count, 0)) if sample.labels is None or sample.labels.ndim == 1 else sample.labels
+    )
     keys = np.column_stack([np.unique(_digests(sample.data), return_inverse=True)[1], numbers])
     keys = keys if sample.groups is None else np.column_stack([keys, sample.groups])
-    _, firsts, equal, sizes = np.unique(keys, axis=0, return_index=True, return_inverse=True, return_counts=True)
+    _, firsts, equal, sizes = np.unique(
+        keys, axis=0, return_index=True, return_inverse=True, return_counts=True
+    )
     if not 1 < len(firsts) < sample.count:
         return weights
     classes, equal = _classes(sample, slice(None)), equal.ravel()

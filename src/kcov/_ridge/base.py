@@ -99,7 +99,9 @@ def fit_base(
     adds = design and (link or len(design.kept) > MOST_INDICATORS)
     if adds and search.landmarks is not None and _ROWS_PER_FEATURE * design.width < training.rows.count:
         # Like the kernel, it levels off beyond the source's range.
-        terms = (replace(t, steps=profile.confined + t.steps[1:]) if t.steps else t for t in linear.function.terms)
+        terms = (
+            replace(t, steps=profile.confined + t.steps[1:]) if t.steps else t for t in linear.function.terms
+        )
         baseline = linear._replace(function=replace(linear.function, terms=tuple(terms)))
     if baseline:  # the kernel learns what the linear model leaves
         training = replace(
@@ -160,7 +162,12 @@ def _link(request: Request, source: Sampled, profile: Profile) -> Link | None:
 
 
 def _targets(
-    request: Request, source: Sampled, profile: Profile, link: Link | None, outputs: int, random: np.random.Generator
+    request: Request,
+    source: Sampled,
+    profile: Profile,
+    link: Link | None,
+    outputs: int,
+    random: np.random.Generator,
 ) -> tuple[Rows, Training, Training, Training]:
     """All the rows on the link's scale, and with their targets a large sample, the sample and the subsample."""
     rows, sample, subsample = (

@@ -83,9 +83,7 @@ class Primal:
     job: Job
 
     @staticmethod
-    def of(
-        features: Callable[[Array], Array], training: Training, norm: Array, job: Job
-    ) -> "Primal":
+    def of(features: Callable[[Array], Array], training: Training, norm: Array, job: Job) -> "Primal":
         """The moments of `features(part)`, (part's rows, features), in the precision of `norm`."""
         size, dtype, shares, count = len(norm), norm.dtype, training.shares, training.rows.count
         target_mean, probing = shares @ training.targets, training.probes()

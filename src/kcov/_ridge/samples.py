@@ -119,7 +119,9 @@ class Sampled:
         if len(indices) == self.sample.count:
             return self._merged(merged)
         kept, replicated = np.flatnonzero(merged), self.replicated or bool(np.mean(merged == 0) > _REPLICATED)
-        return replace(self, subsample_indices=indices[kept], subsample_weights=merged[kept], replicated=replicated)
+        return replace(
+            self, subsample_indices=indices[kept], subsample_weights=merged[kept], replicated=replicated
+        )
 
     def _merged(self, weights: Array) -> "Sampled":
         """The domain with new weights on its sample. A sample that holds all the rows replaces them."""

@@ -160,7 +160,9 @@ class Search:
                 gram = trial.gram(np.float64 if trial.sharpness is None else np.float32)
                 primal = Primal.of(gram.__getitem__, self.training, gram[self.landmarks], job)
             fit = primal.fit(penalty)
-            return replace(trial, penalty=penalty, error=fit.error, coefficients=fit.coefficients, primal=primal)
+            return replace(
+                trial, penalty=penalty, error=fit.error, coefficients=fit.coefficients, primal=primal
+            )
         ridges = ridges_of(rows, penalty)
         single = trial.sharpness is not None and ridges.min() > _SINGLE_RIDGE * rows.count
         gram = trial.gram(np.float32 if single else np.float64)
@@ -177,7 +179,9 @@ class Search:
             low, high = np.percentile(profile.deviations[profile.deviations > 0].tolist() or [1], [5, 95])
             mixed = bool(profile.encode and profile.encode.appended)
             alike = high < _UNLIKE_UNITS * low and not mixed
-            views = [(profile.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN)] * (preferences.tries_raw and not (mixed and self.landmarks is not None))
+            views = [(profile.raw, -_UNITS_MARGIN if alike else _UNITS_MARGIN)] * (
+                preferences.tries_raw and not (mixed and self.landmarks is not None)
+            )
             views += [(profile.standardised, 0.0), (profile.ranked, preferences.ranks_margin)]
             views = views if profile.complete else views[:-1]
         trials = (
@@ -251,7 +255,11 @@ class Search:
         def scaled(trial: Trial, factor: float) -> Trial:
             sharpness = (trial.sharpness or 1) * factor
             within = 1 / _MOST_SHARPNESS <= sharpness / (first.sharpness or 1) <= _MOST_SHARPNESS
-            return self.solved(replace(trial, sharpness=sharpness, primal=None), trial.penalty) if within else trial
+            return (
+                self.solved(replace(trial, sharpness=sharpness, primal=None), trial.penalty)
+                if within
+                else trial
+            )
 
         return hill_climb(first, scaled, self.preferences.width_step, self.preferences.width_gain)
 
