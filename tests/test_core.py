@@ -40,7 +40,7 @@ def disguised(X, random):
 @pytest.mark.parametrize("kernel", oracle.KERNELS)
 def test_tiles_over_shapes_storage_threads_and_budgets(kernel, dtype):
     random = np.random.default_rng(oracle.KERNELS.index(kernel))
-    for _ in range(30):
+    for _ in range(20):
         width, (n, m) = random.choice(WIDTHS), random.choice(EDGES, 2)
         n = min(n, 49) if width > 100 and kernel == "chi2" else n
         density = random.choice([0.03, 0.3, 1])

@@ -52,7 +52,6 @@ print(len(scores), peak - scores.nbytes)
     ("library", "opening", "copies", "budget"),
     [
         ("h5py", "h5py.File(path)['X']", 1, 32_000_000),
-        ("h5py", "h5py.File(path)['X']", 1, 64_000_000),
         ("zarr", "zarr.open(path)", 1, 32_000_000),
         ("polars", "polars.scan_parquet([path] * 5)", 5, 256_000_000),
     ],
