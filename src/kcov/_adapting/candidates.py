@@ -10,13 +10,13 @@ from .._columns.sampling import in_memory, labels_of
 from .._columns.steps import Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.validation import validation_pass
-from .._ridge.function import Function, Term
+from .._ridge.function import Function
 from .._typing import Array
 from . import hypotheses as h
-from .aligned import Embedding, aligned_source, self_trained, target_axes
+from .aligned import AlignedSource, Embedding, aligned_source, self_trained, target_axes
 from .evidence import Placement
 from .hypotheses import Candidate, Hypothesis
-from .mix import likeliest_mix, mix_beside_drift, softmax, with_prior_rows
+from .mix import LEVEL, likeliest_mix, mix_beside_drift, mix_test, softmax, with_prior_rows
 from .target import Target
 
 
@@ -60,8 +60,12 @@ def _recentred(target: Target, found: Corrected, wanted: Array) -> Corrected:
 
 
 def number_candidates(target: Target, choices: Choices) -> list[Candidate]:
-    """A candidate for each hypothesis and each member of the base predictor."""
+    """A candidate for each hypothesis and each member, or "nothing moved" alone if no column did."""
     source, found = target.source, []
+    # Rows whose columns cannot move may still have moved in feature space.
+    if choices.allow(h.NOTHING) and source.profile.complete and not target.columns_moved(source.prior):
+        plain = corrected(target, source.best.function, ())
+        return [Candidate(h.NOTHING, (), plain.placement, source.prior, plain.function, plain.values)]
     forced = {"none": h.NOTHING, "centre": h.OFFSETS, "standardise": h.GAINS}.get(choices.correction)
     for hypothesis, fractions in undone_fractions(target).items():
         if forced not in (None, hypothesis):
@@ -89,68 +93,51 @@ def undone_fractions(target: Target) -> dict[Hypothesis, Array]:
     }
 
 
-def class_candidates(target: Target, choices: Choices) -> tuple[list[Candidate], Embedding]:
-    """A candidate for each hypothesis that the settings allow, and the target's own axes."""
-    source, shares = target.source, target.shares
+def class_candidates(target: Target, choices: Choices, pvalue: float) -> list[Candidate]:
+    """A candidate for each hypothesis of the columns and the mix that the settings allow.
+
+    It is "nothing moved" alone if no test sees a change. `pvalue` is that of `mixture_test`.
+    """
+    source = target.source
     prior = source.prior if choices.mix is None else choices.mix
-    plain = corrected(target, source.blended(source.member_weights)[0], ())
-    found = [
-        plain.as_classes(h.NOTHING, prior),
-        plain.as_classes(h.MIX, likeliest_mix(plain.values, shares, prior)),
-    ]
-    if choices.correction == "none":
-        return [own for own in found if choices.allow(own.hypothesis)], embedded(
-            target, (), target.sampled.subsample
-        )
-    matched = _matched(target, plain, prior, choices)
-    # Columns that share a unit have their variances aligned with the rest.
-    like_units = source.raw and matched.correction
-    embedding = embedded(
-        target, target.lines(prior).step(gains=0.0) if like_units else matched.correction, target.sample
-    )
-    found += [
-        matched.as_classes(h.COLUMNS, prior),
-        _aligned(target, embedding, matched, h.COVARIANCE, prior, choices),
-    ]
-    if choices.mix is None:
+    if pvalue > LEVEL and choices.allow(h.NOTHING) and not target.columns_moved(prior):
+        plain = corrected(target, source.members[0].function, ())
+        if (
+            choices.mix is not None
+            or mix_test(plain.values, target.shares, prior, source.held.shares) > LEVEL
+        ):
+            return [plain.as_classes(h.NOTHING, prior)]
+    plain, found = corrected(target, source.blend, ()), []
+    if choices.allow(h.NOTHING):
+        found.append(plain.as_classes(h.NOTHING, prior))
+    if choices.allow(h.MIX):
+        found.append(plain.as_classes(h.MIX, likeliest_mix(plain.values, target.shares, prior)))
+    if choices.allow(h.COLUMNS):
+        found.append(_matched(target, plain, prior, choices).as_classes(h.COLUMNS, prior))
+    if choices.allow(h.COLUMNS_AND_MIX):
         mix = _drifted_mix(target, plain, choices)
-        remixed = _matched(target, plain, mix, choices)
-        found += [
-            remixed.as_classes(h.COLUMNS_AND_MIX, mix),
-            _aligned(
-                target,
-                embedding,
-                remixed._replace(placement=matched.placement),
-                h.COVARIANCE_AND_MIX,
-                mix,
-                choices,
-            ),
-        ]
+        found.append(_matched(target, plain, mix, choices).as_classes(h.COLUMNS_AND_MIX, mix))
     if choices.correction == "auto" and (outlying := target.lines(prior).outlying()).max(initial=0) > 0.5:
-        few = corrected(
-            target, source.blended(source.member_weights)[0], target.lines(prior).step(outlying, outlying)
-        )
-        found += [
-            few.as_classes(h.FEW, prior),
-            few.as_classes(h.FEW_COLUMNS_AND_MIX, likeliest_mix(few.values, shares, prior)),
-        ]
-    return [own for own in found if choices.allow(own.hypothesis)], embedding
+        few = corrected(target, source.blend, target.lines(prior).step(outlying, outlying))
+        found.append(few.as_classes(h.FEW, prior))
+    return found
 
 
 def _matched(target: Target, plain: Corrected, mix: Array, choices: Choices) -> Corrected:
     """The base predictor, with the target's columns matched to the source's under a class mix."""
     source, found = target.source, plain
-    function, left_out = source.blended(source.member_weights)
     if len(source.profile.movable):
         if source.ranked and choices.correction == "auto":
             steps = target.change.quantiles(under_mix(source.sample, mix))
         else:
             steps = target.lines(mix).step(gains=float(choices.correction != "centre"))
-        found = corrected(target, function, steps)
+        found = corrected(target, source.blend, steps)
     if source.profile.complete:
         return found
     held = source.held
-    return _recentred(target, found, (mix / source.prior) @ (class_sums(held.labels, held.shares) @ left_out))
+    return _recentred(
+        target, found, (mix / source.prior) @ (class_sums(held.labels, held.shares) @ source.left_out)
+    )
 
 
 def _drifted_mix(target: Target, plain: Corrected, choices: Choices) -> Array:
@@ -163,36 +150,44 @@ def _drifted_mix(target: Target, plain: Corrected, choices: Choices) -> Array:
     return with_prior_rows(np.bincount(labels, target.shares, len(mix)), target.shares, prior)
 
 
-def embedded(target: Target, correction: Steps, support: Rows) -> Embedding:
+class Alignment(NamedTuple):
+    """Both domains on the target's axes, and the aligned hypothesis if it is tried."""
+
+    embedding: Embedding
+    source: AlignedSource
+    candidate: Candidate | None
+
+
+def aligned(target: Target, candidates: list[Candidate], weights: Array, choices: Choices) -> Alignment:
+    """The source mapped onto the target, after the leading correction and under the blend's class mix."""
+    source, leading = target.source, candidates[int(weights.argmax())]
+    mix, correction = weights @ [own.mix for own in candidates], leading.correction
+    tried = any(own.hypothesis.corrects for own in candidates)
+    if source.raw and correction:  # columns that share a unit have their variances aligned with the rest
+        correction = target.lines(leading.mix).step(gains=0.0)
+    embedding = _embedded(target, correction, target.sample if tried else target.sampled.subsample)
+    mapped = aligned_source(embedding, source.sampled.labels, under_mix(source.sample, mix), choices.method)
+    if not tried:
+        return Alignment(embedding, mapped, None)
+    anchor = np.log(np.tensordot(weights, [own.answers for own in candidates], 1) / mix + 1e-12)
+    head = self_trained(embedding, mapped, anchor) if choices.refine else mapped.head
+    # The discriminants are not calibrated, so they take the spread of the base predictor's held-out logits.
+    logits = embedding.logits(head)
+    spreads = source.held_under(mix) @ source.left_out.var(axis=1), target.shares @ logits.var(axis=1)
+    factor = float(np.sqrt(spreads[0] / (spreads[1] + 1e-12)))
+    function = Function((replace(embedding.term, heads=(head,), weight=factor),), np.zeros(len(mix)))
+    found = Corrected(leading.correction, leading.placement, function, factor * logits)
+    return Alignment(embedding, mapped, found.as_classes(h.covariance_beside(leading.hypothesis), mix))
+
+
+def _embedded(target: Target, correction: Steps, support: Rows) -> Embedding:
     """Both domains on the principal axes of the corrected `support`, the target's sample or part of it."""
     source, job, steps = target.source, target.job, target.change.clean + correction + target.source.view
     rows, others = in_memory(stepped(support, steps)), in_memory(stepped(source.sample, source.view))
     # Whatever suits the ridge regression, the axes take the aligners' default kernel and width.
-    kernel = validation_pass(
-        source.kernel, [others, rows], target.request.seed, job, False
-    ).kernel.in_double()
-    axes = target_axes(kernel, rows, source.outputs, job)
+    kernel = validation_pass(source.kernel, [others, rows], target.request.seed, job, must_vary=False).kernel
+    axes = target_axes(kernel.in_double(), rows, source.outputs, job)
     points = axes.scores if support is target.sample else axes.map.values(stepped(target.sample, steps), job)
     assert points is not None
-    return Embedding(
-        steps, replace(axes, scores=None), points, target.shares, axes.map.values(others, job), source.outputs
-    )
-
-
-def _aligned(
-    target: Target,
-    embedding: Embedding,
-    anchor: Corrected,
-    hypothesis: Hypothesis,
-    mix: Array,
-    choices: Choices,
-) -> Candidate:
-    """The self-trained discriminants, scaled to the spread of the base predictor's held-out logits."""
-    source, held = target.source, target.source.held
-    aligned = aligned_source(embedding, source.sampled.labels, under_mix(source.sample, mix), choices.method)
-    head = self_trained(embedding, aligned, anchor.values) if choices.refine else aligned.head
-    logits, usual = embedding.logits(head), source.blended(source.member_weights)[1].var(axis=1)
-    spreads = (held.shares * (mix / source.prior)[held.labels]) @ usual, target.shares @ logits.var(axis=1)
-    factor = float(np.sqrt(spreads[0] / (spreads[1] + 1e-12)))
-    function = Function((Term(embedding.steps, embedding.axes.map, (head,), factor),), np.zeros(len(mix)))
-    return anchor._replace(function=function, values=factor * logits).as_classes(hypothesis, mix)
+    source_points = axes.map.values(others, job)
+    return Embedding(steps, replace(axes, scores=None), points, target.shares, source_points, source.outputs)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from .._columns.mixes import under_mix
 from .._columns.steps import stepped
 from .._inputs.rows import joined
 from .._operators.products import matrix_of
@@ -14,15 +13,15 @@ from .._operators.validation import validation_pass
 from .._ridge.function import Function, Term, blend
 from .._ridge.heads import Linear, Log, UnderMixes
 from .._typing import Array, Data
-from .aligned import Embedding, aligned_source
-from .candidates import Choices, class_candidates, corrected, embedded
+from .aligned import Embedding
+from .candidates import Alignment, Choices, aligned, class_candidates
 from .describing import described
 from .few_shot import class_likelihoods, taught_classes
-from .hypotheses import NOTHING, Candidate
-from .mix import LEVEL, likeliest_mix, mixture_test, softmax, total_variation
+from .hypotheses import Candidate
+from .mix import LEVEL, mixture_test, softmax, total_variation
 from .novelty import distance_from_source, unclaimed
 from .predictor import NEVER, Classes, Domain, Predictor
-from .slopes import class_scores, class_trust
+from .slopes import alignment_evidence, class_evidence, class_trust, scored
 from .target import Target
 from .weighing import Outlook, doubt_of, pruned, weigh
 
@@ -59,28 +58,23 @@ class Answer(NamedTuple):
 
 def adapted_classifier(target: Target, labels: Labels, choices: Choices) -> tuple[Predictor, list[str]]:
     """The classifier for this target, and its warnings."""
-    labels, choices = _with_given_mix(target.source.prior, labels, choices)
+    source = target.source
+    labels, choices = _with_given_mix(source.prior, labels, choices)
     pvalue, ratios = _shift_test(target)
-    candidates, embedding = _unmoved(target, choices, pvalue) or class_candidates(target, choices)
-    likelihoods = target.labelled and class_likelihoods(target, candidates, labels.indices)
-    weights = weigh(class_scores(target, candidates, embedding), likelihoods)
-    outlook = _outlook(target, candidates, weights)
-    answer = _blended(candidates, pruned(weights), class_trust(target, outlook))
-    answer = _taught(target, answer, embedding, labels)
+    candidates = class_candidates(target, choices, pvalue)
+    scores = scored(class_evidence(target, candidates))
+    alignment = aligned(target, candidates, _weighed(target, candidates, scores, labels), choices)
+    candidates, scores = _with_aligned(target, candidates, scores, alignment)
+    outlook = _outlook(target, candidates, _weighed(target, candidates, scores, labels))
+    answer = _blended(candidates, pruned(outlook.weights), class_trust(target, outlook))
+    answer = _taught(target, answer, alignment.embedding, labels)
     mix = target.shares @ softmax(answer.logits) if labels.mix is None else labels.mix
     answer = _tempered(target, answer, labels)
 
-    diagnostics, warnings = described(
-        target,
-        outlook,
-        answer.trust,
-        pvalue <= LEVEL,
-        labels.classes,
-        (labels.widened(target.source.prior), mix),
-    )
+    mixes = labels.widened(source.prior), mix
+    diagnostics, warnings = described(target, outlook, answer.trust, pvalue <= LEVEL, labels.classes, mixes)
     classes = Classes(labels.classes, mix, diagnostics.corrected > 0.5, pvalue, ratios)
-    domains = _domains(target, labels, choices, embedding, outlook, answer)
-    source = target.source
+    domains = _domains(target, labels, alignment, outlook, answer)
     return Predictor(source.setup, source.names, domains, diagnostics, classes, source=source), warnings
 
 
@@ -104,20 +98,18 @@ def _shift_test(target: Target) -> tuple[float, Array]:
     return mixture_test(matrix_of(kernel.in_double(), both, None, target.job), groups, weights)
 
 
-def _unmoved(target: Target, choices: Choices, pvalue: float) -> tuple[list[Candidate], Embedding] | None:
-    """The one candidate "nothing moved", if no test sees a change of the rows, of a column or of the mix."""
-    source, shares = target.source, target.shares
-    mix = source.prior if choices.mix is None else choices.mix
-    if pvalue <= LEVEL or not choices.allow(NOTHING) or target.columns_moved(mix):
-        return None
-    plain = corrected(target, source.members[0].function, ())
-    if choices.mix is None and source.outputs > 1:
-        chances = softmax(plain.values)
-        gain = shares @ np.log(chances @ likeliest_mix(plain.values, shares, mix) / (chances @ mix))
-        rows = 1 / (shares @ shares + source.held.shares @ source.held.shares)
-        if scipy.special.chdtrc(source.outputs - 1, 2 * rows * max(gain, 0)) <= LEVEL:
-            return None
-    return [plain.as_classes(NOTHING, mix)], embedded(target, (), target.sampled.subsample)
+def _weighed(target: Target, candidates: list[Candidate], scores: Array, labels: Labels) -> Array:
+    return weigh(scores, target.labelled and class_likelihoods(target, candidates, labels.indices))
+
+
+def _with_aligned(
+    target: Target, candidates: list[Candidate], scores: Array, alignment: Alignment
+) -> tuple[list[Candidate], Array]:
+    """The candidates and their scores with the aligned one, whose score is its log odds against all others."""
+    if alignment.candidate is None:
+        return candidates, scores
+    odds = scored([alignment_evidence(target, candidates, alignment)])
+    return [*candidates, alignment.candidate], np.append(scipy.special.log_softmax(scores), odds)
 
 
 def _outlook(target: Target, candidates: list[Candidate], weights: Array) -> Outlook:
@@ -182,27 +174,22 @@ def _tempered(target: Target, answer: Answer, labels: Labels) -> Answer:
 
 
 def _domains(
-    target: Target, labels: Labels, choices: Choices, embedding: Embedding, outlook: Outlook, answer: Answer
+    target: Target, labels: Labels, alignment: Alignment, outlook: Outlook, answer: Answer
 ) -> tuple[Domain, ...]:
     """The functions of each source's rows, and then the target's."""
     source, distance, domains = target.source, distance_from_source(target), []
-    prior = source.prior if choices.mix is None else choices.mix
-    aligned = aligned_source(
-        embedding, source.sampled.labels, under_mix(source.sample, prior), choices.method
-    )
+    embedding, mapped, _ = alignment
     best, zeros = source.members[0].function, np.zeros(embedding.axes.map.columns)
     scores = labels.over_all(replace(best, bias=best.bias + np.log(source.prior)), NEVER)
     for steps in map(source.steps_of, range(len(source.names) or 1)):
-        coordinates = Function(
-            (Term(steps + source.view, embedding.axes.map, (aligned.onto_target,)),), zeros
-        )
+        coordinates = Function((Term(steps + source.view, embedding.axes.map, (mapped.onto_target,)),), zeros)
         domains.append(Domain(scores.then(after=steps), distance.then(after=steps), coordinates))
 
     correction = target.change.clean + outlook.leading.correction
     logits = answer.logits[:, labels.indices].clip(-30, None)
-    moved = total_variation(target.shares @ softmax(logits), prior)
+    moved = total_variation(target.shares @ softmax(logits), source.prior)
     claims = unclaimed(
-        embedding, aligned, target.sampled.subsample_indices, logits.max(axis=1) - logits.mean(axis=1), moved
+        embedding, mapped, target.sampled.subsample_indices, logits.max(axis=1) - logits.mean(axis=1), moved
     )
     unit = outlook.leading.placement.reach.spread
     novelty = blend([(1.0, distance.then(after=correction)), (unit, claims)])

@@ -4,8 +4,6 @@ import json
 
 import numpy as np
 
-from .._columns.mixes import under_mix
-from .._columns.words import largest_changes
 from .._typing import Array, Data
 from .hypotheses import NOTHING
 from .mix import total_variation
@@ -26,9 +24,8 @@ def described(
 ) -> tuple[Diagnostics, list[str]]:
     """The stored report and the warnings. `mixes` are the source's and the target's, over all `classes`."""
     source, names, weights = target.source, target.source.setup.layout.columns, pruned(outlook.weights)
-    mix = weights @ [own.mix for own in outlook.candidates]
-    changes, details = largest_changes(
-        source.profile, target.change, source.sample, target.sample, under_mix(source.sample, mix), names
+    changes, details = (
+        target.compared(outlook.leading.mix).largest(names) if source.profile.encode else ((), [])
     )
     corrected, aligned = (
         float(weights @ [getattr(own.hypothesis, trait) for own in outlook.candidates])

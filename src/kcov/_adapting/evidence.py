@@ -17,6 +17,7 @@ _USUAL = 0.95  # the quantile of the source's spacing beyond which a row lies of
 _NEAR = 0.1  # the quantile at which the target's distances are compared with the source's
 _TINY = 1e-3  # of the typical distance, since discrete rows lie at distance 0
 _TILTED_AXES = 12  # kernel principal axes, along which the source is reweighted
+_SHARP = 4  # times the default gamma: a broader kernel sees little but the moments that a correction matches
 _AXES = 30  # that describe the source, at the least
 
 
@@ -91,6 +92,10 @@ class Reference:
         return self.averaging @ self.gram @ self.averaging.T
 
     @cached_property
+    def sharp_class_gram(self) -> Array:
+        return self.averaging @ np.exp(self._squares * (-_SHARP / self.unit)) @ self.averaging.T
+
+    @cached_property
     def axes(self) -> Array:
         return principal_axes(self.gram, self.shares, max(_AXES, 2 * len(self.averaging)))
 
@@ -151,9 +156,28 @@ class Placement:
         )
 
     @cached_property
+    def _own_squares(self) -> Array:
+        return self.reference.metric.squares(self.rows) / self.reference.unit
+
+    @cached_property
+    def _sharp(self) -> tuple[Array, float]:
+        """The mean kernel value with each class, (classes,), and with its own rows, under the sharp kernel."""
+        shares = self.rows.shares()
+        cross = self.reference.averaging @ (shares @ np.exp(-_SHARP * self._squares))
+        return cross, float(shares @ np.exp(-_SHARP * self._own_squares) @ shares)
+
+    def noise_ratio(self, mix: Array) -> float:
+        """The squared MMD from a mixture of the classes, over what sampling alone would give: 1 if it fits."""
+        (cross, own), shares = self._sharp, self.rows.shares()
+        length, weights = mix @ self.reference.sharp_class_gram @ mix, mix @ self.reference.averaging
+        sides = (length, weights @ weights), (own, shares @ shares)
+        noise = sum((1 - mean) * alone / max(1 - alone, 1e-9) for mean, alone in sides)
+        return float(max(length - 2 * mix @ cross + own, 0) / (noise + 1e-9))
+
+    @cached_property
     def _within(self) -> tuple[float, float]:
         """The mean squared distance between its rows, and the squared length of their mean feature."""
-        shares, squares = self.rows.shares(), self.reference.metric.squares(self.rows) / self.reference.unit
+        shares, squares = self.rows.shares(), self._own_squares
         alone = min(float(shares @ shares), 1 - 1e-9)
         return float(shares @ squares @ shares), (float(shares @ np.exp(-squares) @ shares) - alone) / (
             1 - alone

@@ -51,9 +51,11 @@ COLUMNS_AND_MIX = Hypothesis(
     new_mix=True,
 )
 FEW = COLUMNS._replace(name="a few columns moved", few=True)
-FEW_COLUMNS_AND_MIX = COLUMNS_AND_MIX._replace(name="a few columns and the class mix moved", few=True)
-COVARIANCE = COLUMNS._replace(name="the covariance moved", aligns=True)
-COVARIANCE_AND_MIX = COLUMNS_AND_MIX._replace(name="the covariance and the class mix moved", aligns=True)
+
+
+def covariance_beside(leading: Hypothesis) -> Hypothesis:
+    """The aligned hypothesis. It refines the leading one's answer, and so is no reading of its own."""
+    return leading._replace(name="the covariance moved", corrects=True, aligns=True)
 
 
 class Candidate(NamedTuple):

@@ -43,6 +43,13 @@ def likeliest_mix(logits: Array, shares: Array, prior: Array) -> Array:
     return mix
 
 
+def mix_test(logits: Array, shares: Array, prior: Array, source_shares: Array) -> float:
+    """The p-value of the prior against the likeliest mix, by their likelihood ratio on unmoved rows."""
+    chances, rows = softmax(logits) + 1e-30, 1 / (shares @ shares + source_shares @ source_shares)
+    gain = shares @ np.log(chances @ likeliest_mix(logits, shares, prior) / (chances @ prior))
+    return float(scipy.special.chdtrc(max(1, len(prior) - 1), 2 * rows * max(gain, 0)))
+
+
 def mix_beside_drift(
     source: Array, labels: Array, shares: Array, target: Array, target_shares: Array
 ) -> Array:

@@ -9,13 +9,13 @@ from .._columns.steps import Steps
 from .._ridge.function import Function, blend
 from .._ridge.heads import AtLeast
 from .._typing import Array
-from .candidates import Choices, corrected, number_candidates, undone_fractions
+from .candidates import Choices, number_candidates, undone_fractions
 from .describing import described
 from .few_shot import Residuals
-from .hypotheses import NOTHING, Candidate
+from .hypotheses import Candidate
 from .novelty import distance_from_source
 from .predictor import Domain, Predictor
-from .slopes import number_scores, number_trust
+from .slopes import number_evidence, number_trust, scored
 from .source import Source
 from .target import Target
 from .weighing import Outlook, doubt_of, pruned, weigh
@@ -34,8 +34,8 @@ class Answer(NamedTuple):
 def adapted_regressor(target: Target, choices: Choices) -> tuple[Predictor, list[str]]:
     """The regressor for this target, and its warnings."""
     source = target.source
-    candidates = _unmoved(target, choices) or number_candidates(target, choices)
-    scores = number_scores(target, candidates)
+    candidates = number_candidates(target, choices)
+    scores = scored(number_evidence(target, candidates))
     residuals = target.labelled and Residuals.of(target, source.unit, source.noise)
     weights, optimism = residuals.weighed(candidates, scores) if residuals else (weigh(scores), None)
     outlook = _outlook(target, candidates, weights, residuals)
@@ -48,15 +48,6 @@ def adapted_regressor(target: Target, choices: Choices) -> tuple[Predictor, list
     return Predictor(
         source.setup, source.names, domains, diagnostics, None, source.outcome.flat, source
     ), warnings
-
-
-def _unmoved(target: Target, choices: Choices) -> list[Candidate]:
-    """The one candidate "nothing moved", if no column did. Rows that cannot move may have in feature space."""
-    source = target.source
-    if not (choices.allow(NOTHING) and source.profile.complete) or target.columns_moved(source.prior):
-        return []
-    plain = corrected(target, source.members[0].function, ())
-    return [Candidate(NOTHING, (), plain.placement, source.prior, plain.function, plain.values)]
 
 
 def _outlook(
@@ -109,7 +100,7 @@ def _domains(target: Target, answer: Answer) -> tuple[Domain, ...]:
     domains = []
     for index in range(len(source.names) or 1):
         steps, matching = source.steps_of(index), source.matching[index : index + 1]
-        scores = source.members[0].function.then(after=steps)
+        scores = source.best.function.then(after=steps)
         domains.append(Domain(scores, distance.then(after=steps), None, matching, errors))
     novelty = distance.then(after=target.change.clean + answer.correction)
     return *domains, Domain(
@@ -121,7 +112,7 @@ def _held_errors(source: Source) -> Array:
     """The absolute held-out errors, (rows, outputs), ascending and resampled to equal weights."""
     shares, columns = source.held.shares, []
     marks = (np.arange(len(shares)) + 0.5) / len(shares)
-    for sizes in np.abs(source.held.labels - source.members[0].left_out).T:
+    for sizes in np.abs(source.held.labels - source.best.left_out).T:
         order = np.argsort(sizes)
         columns.append(sizes[order[np.searchsorted(shares[order].cumsum(), marks + 1e-9)]])
     return np.column_stack(columns)

@@ -104,24 +104,36 @@ class Source:
     @cached_property
     def noise(self) -> Array:
         """A regressor's held-out mean squared errors over y's variances, (outputs,)."""
-        return self.held.shares @ ((self.held.labels - self.members[0].left_out) / self.unit) ** 2
+        return self.held.shares @ ((self.held.labels - self.best.left_out) / self.unit) ** 2
 
     @property
     def even_view(self) -> Steps:
         """The view in which every column counts, whatever its unit or relevance."""
         return self.profile.standardised if self.kernel.gamma is None else self.profile.raw
 
+    @property
+    def best(self) -> Member:
+        """The member of least held-out error."""
+        return min(self.members, key=lambda member: member.error)
+
     @cached_property
-    def member_weights(self) -> Array:
-        """The members' weights under a shift, which may harm either, by their held-out errors, (members,)."""
+    def _member_weights(self) -> Array:
         return scipy.special.softmax([-2 * np.log(member.error + 1e-9) for member in self.members])
 
-    def blended(self, weights: Array) -> tuple[Function, Array]:
-        """The weighted mean of the members, and its held-out values, (held rows, outputs)."""
-        function = blend(zip(weights.tolist(), (member.function for member in self.members), strict=False))
-        return function, np.tensordot(
-            weights, [member.left_out for member in self.members[: len(weights)]], 1
-        )
+    @cached_property
+    def blend(self) -> Function:
+        """A mean of the members, for a shift that may harm either. The lower error has the more weight."""
+        return blend(zip(self._member_weights.tolist(), (own.function for own in self.members), strict=True))
+
+    @cached_property
+    def left_out(self) -> Array:
+        """The held-out values of `blend`, (held rows, outputs)."""
+        return np.tensordot(self._member_weights, [member.left_out for member in self.members], 1)
+
+    def held_under(self, mix: Array) -> Array:
+        """The weights of the held rows under a class mix, (held rows,)."""
+        labels, shares = self.held.labels, self.held.shares
+        return shares * mix[labels] / np.bincount(labels, shares)[labels]
 
     def steps_of(self, index: int) -> Steps:
         """The steps that clean one source's rows and match them to the others."""

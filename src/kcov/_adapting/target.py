@@ -9,8 +9,8 @@ from .._columns.change import Change
 from .._columns.lines import Lines
 from .._columns.mixes import under_mix
 from .._columns.sampling import in_memory
-from .._columns.steps import Clip, Steps, block_of, stepped
-from .._columns.testing import differences
+from .._columns.steps import Clip, Steps, stepped
+from .._columns.words import Comparison
 from .._inputs.rows import Rows
 from .._ridge.samples import SAMPLE_ROWS, Metric, Sampled, sample_target
 from .._runtime.resources import Job
@@ -31,6 +31,7 @@ class Target:
     change: Change
     view: Steps  # in which rows of the two domains are compared
     _lines: dict[bytes, Lines] = field(default_factory=dict)
+    _comparisons: dict[bytes, Comparison] = field(default_factory=dict)
 
     @staticmethod
     def of(source: Source, request: Request, labelled: Rows | None) -> "Target":
@@ -73,12 +74,19 @@ class Target:
         steps = self.change.clean + correction + self.source.profile.bounded + self.view
         return Placement(self.reference, in_memory(stepped(self.sampled.subsample, steps)))
 
+    def compared(self, mix: Array) -> Comparison:
+        """The test of each column against the source's under a class mix."""
+        if (key := mix.tobytes()) not in self._comparisons:
+            source = self.source.sample
+            cleaned = in_memory(stepped(self.sample, self.source.profile.clean))
+            self._comparisons[key] = Comparison.of(self.change, source, cleaned, under_mix(source, mix))
+        return self._comparisons[key]
+
     def columns_moved(self, mix: Array) -> bool:
-        """Whether any column that can be corrected differs from the source's under a class mix."""
-        if not len(columns := self.source.profile.movable):
-            return False
-        cleaned = in_memory(stepped(self.sample, self.change.clean))
-        blocks = (block_of(rows.data, columns) for rows in (self.source.sample, cleaned))
-        return bool(
-            differences(*blocks, weights=(under_mix(self.source.sample, mix), self.shares)).moved().any()
+        """Whether any column that a correction could move differs from the source's under a class mix."""
+        change, movable = self.change, self.source.profile.movable
+        movable = np.setdiff1d(movable, np.concatenate([change.stuck, change.absent, change.counters]))
+        return (
+            bool(len(movable))
+            and np.isin(self.compared(mix).columns[self.compared(mix).moved], movable).any()
         )
