@@ -17,7 +17,10 @@ from .cells import REPEATED, Cells, search
 from .steps import LARGEST, Affine, Line, Steps, packed
 
 _SLICES = 24  # of equal weight, whose means serve as a column's quantiles
-_FENCE = 3  # in ranges between the outer deciles: 9 deviations of a normal column
+_FENCE = 3.5  # from the middle, in ranges between the outer deciles: 9 deviations of a normal column
+_FEW = 0.06  # a larger share of far cells is a mode of its own
+_ALIKE = 2  # the ratio of two kurtoses, up to which both columns have a like tail
+_WILD, _RARE = 300, 0.01  # even in a true tail, a few cells that lie this many ranges out are slips
 _HEAVY = 0.1  # the share of a point mass that no sample would miss
 _NEAR = 0.1  # in deviations: a column whose lowest cells are this near 0 starts there
 _SKEWED = 0.7  # the median over the mean, under which a deviation is too noisy to give a gain
@@ -45,12 +48,7 @@ class Bulk:
     centred: Array  # (columns, rows), 0 for a missing cell
 
     @staticmethod
-    def of(cells: Cells, masses: Array) -> "Bulk":
-        cells = cells.without(cells.among(masses))
-        # Each value counts once here, so that ties do not draw the fences in.
-        deciles = np.outer(np.maximum(cells.distinct - 1, 0), [0.1, 0.9])
-        low, high = np.hsplit(cells.inwards(0, np.rint(deciles).astype(np.intp))[0], 2)
-        cells = cells.without(np.abs(cells.values - (low + high) / 2) > (_FENCE + 0.5) * (high - low))
+    def of(cells: Cells) -> "Bulk":
         middle = np.nan_to_num(cells.quantiles(0.5)[0])
         return Bulk(cells, middle, np.where(cells.missing, 0, cells.values - middle[:, None]))
 
@@ -107,8 +105,9 @@ class Matching:
         paired, mass = np.where(at_top, heavy[1], (shared | heavy)[0]), np.where(at_top, values[1], values[0])
         zero = target.has_spike_at_zero() & ~(paired & (mass[1] == 0))
         kept = np.where([*shared, zero], [*values[:, 0], np.zeros(len(columns))], np.nan).T
+        source, target = _tamed(source, target)
         bulks = [
-            Bulk.of(cells, np.column_stack([kept, np.where(paired, own, np.nan)]))
+            Bulk.of(cells.without(cells.among(np.column_stack([kept, np.where(paired, own, np.nan)]))))
             for cells, own in zip((source, target), mass, strict=True)
         ]
         low, high = values
@@ -281,6 +280,25 @@ def _log_gains(heights: Array) -> tuple[Array, Array]:
         _SLICES * emphasis[:, 1:] * np.diff(heights, prepend=heights[..., :1])[..., 1:] / sums
     ).cumsum(axis=2)
     return np.subtract(*(typical + np.log(sums)))[:, 0], 1.5 * influence.var(axis=2).max(axis=0)
+
+
+def _tamed(*domains: Cells) -> list[Cells]:
+    """Each domain's cells without wild ones. Far cells are a true tail if the other domain has one too."""
+    reaches = []
+    for cells in domains:  # each value counts once here, so that ties do not draw the fences in
+        deciles = np.rint(np.outer(np.maximum(cells.distinct - 1, 0), [0.1, 0.9])).astype(np.intp)
+        low, high = np.hsplit(cells.inwards(0, deciles)[0], 2)
+        reaches.append(_ratio(np.abs(cells.values - (low + high) / 2), high - low))
+    far = [(reach > _FENCE) & (np.mean(reach > _FENCE, axis=1, keepdims=True) < _FEW) for reach in reaches]
+    some = np.flatnonzero(far[0].any(axis=1) | far[1].any(axis=1))
+    parts = [cells.of_columns(some) for cells in domains]
+    before = np.array([Bulk.of(cells).kurtosis for cells in parts])
+    after = np.array([Bulk.of(c.without(own[some])).kurtosis for c, own in zip(parts, far, strict=True)])
+    has_tail = some[before.min(axis=0) > _ALIKE * after.min(axis=0)]
+    for own, reach in zip(far, reaches, strict=True):
+        slips = reach[has_tail] > _WILD
+        own[has_tail] = slips & (slips.mean(axis=1, keepdims=True) < _RARE)
+    return [cells.without(own) for cells, own in zip(domains, far, strict=True)]
 
 
 def _is_amount(bulk: Bulk) -> Array:

@@ -56,8 +56,13 @@ class Profile:
     encode: Encode | None = None  # the last step of every view
 
     @staticmethod
-    def of(kernel: Kernel, sample: Rows, row_numbers: Array, sparse: bool) -> "Profile":
-        """The profile of a sample in memory. `row_numbers` are the indices of its rows in the domain."""
+    def of(
+        kernel: Kernel, sample: Rows, row_numbers: Array, sparse: bool, measured: Array | None = None
+    ) -> "Profile":
+        """The profile of a sample in memory. `row_numbers` are the indices of its rows in the domain.
+
+        The `measured` columns are no ids, whatever they look like.
+        """
         if not has_columns(kernel):
             return Profile(_NONE, _NONE, _NONE, np.empty(0), np.empty(0))
         layout, shares = sample.layout, sample.shares()
@@ -67,6 +72,7 @@ class Profile:
         numbers = np.setdiff1d(used, categorical)
         cells = Cells.of(block_of(sample.data, numbers))
         ids = cells.are_ids() | _are_counters(cells, row_numbers)
+        ids &= ~np.isin(numbers, _NONE if measured is None else measured)
         ids &= sparse or np.count_nonzero(~ids) + len(categorical) > 0  # all that there is must be meant
         kept = ~ids & (cells.counts > 0)
         numeric, cells = numbers[kept], cells.of_columns(kept)

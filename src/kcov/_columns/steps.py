@@ -100,6 +100,8 @@ class Line(OnColumns):
     kept: Array  # (k, columns), from `packed`
     floored: Array  # no cell from this value up comes back under 0
 
+    _NEUTRAL: ClassVar = {"scale": 1.0, "shift": -0.0, "kept": np.nan, "floored": np.inf}
+
     def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
         out = values * ops.constant(self.scale)
         out += ops.constant(self.shift)
