@@ -70,11 +70,9 @@ class BatchMap:
     def __call__(self, given: Data, batches: Array, ops: Ops = HOST) -> Data:
         """The merged rows, (rows, features). `batches` is (keys, rows)."""
         xp, centre, scale = ops.xp, ops.constant(self.centre), ops.constant(self.scale)
-        cells, tamed = given, through(self.tamed, given, ops)
+        cells = given * self._gains(batches, ops) if self.scaled.any() else given
+        tamed = through(self.tamed, cells, ops)
         missing = xp.isnan(tamed)
-        if self.scaled.any():
-            gains = xp.where(missing, 1.0, self._gains(batches, ops))
-            cells, tamed = cells * gains, tamed * gains
         out = self.merge((tamed - centre) / xp.where(scale > 0, scale, np.inf), batches, ops) * scale + centre
         # A code or an outlying cell does not affect its row's move, but keeps its value.
         out += xp.where(missing, 0.0, cells - tamed)

@@ -30,8 +30,7 @@ _ANCHORED = 0.4  # the size of the stored sample, over that of a fit's before th
 _WEIGHTS = (0.75, 2.5)  # the least and the most deviation that a column counts with, over the median one
 _GAP = 1.6  # the most by which a gap between two types raises a column's weight beyond those
 _MANY_ZEROS = 0.05  # of a column's cells
-_GAIN_FITS = 4
-_MOST_GAIN = 4  # of such a column, in each of those
+_FEW_CELLS = 3  # positive ones in a batch, which show half of such a column's gain
 
 
 def fitted_atlas(
@@ -165,26 +164,35 @@ def _fitted_map(
     job: Job,
 ) -> BatchMap:
     """The map of a sample's features, (rows, features), whose batches are (keys, rows)."""
-    profile = Profile.of(_LINEAR, open_tables({"X": cells}, "linear")[0], np.arange(len(cells)), sparse=False)
-    order, steps = np.argsort(batches[0], kind="stable"), profile.clean + profile.bounded
-    cells, batches, covariates = through(steps, cells[order]), batches[:, order], covariates[order]
-    centre, scale = _units(cells, profile)
-    fixed, floor = ~np.isin(np.arange(len(centre)), profile.movable), ~(cells < 0).any(axis=0)
-    scaled = floor & ~fixed & _have_many_zeros(cells, batches[0])
-    gains = [np.ones((own.max() + 1, len(centre))) for own in batches]
-    # Clusters follow a part of a gain, so gains take several fits.
-    for _ in range(_GAIN_FITS if scaled.any() else 1):
+    order = np.argsort(batches[0], kind="stable")
+    cells, batches, covariates = cells[order], batches[:, order], covariates[order]
+
+    def plain_map(cells: Array) -> BatchMap:
+        """The map that treats no column as one of many zeros."""
+        profile = Profile.of(_LINEAR, open_tables({"X": cells}, "linear")[0], order, sparse=False)
+        cells = through(steps := profile.clean + profile.bounded, cells)
+        centre, scale = _units(cells, profile)
         values = (cells - centre) / np.where(scale > 0, scale, np.inf)
         merge = fit_merge(values, batches, covariates, random, partial(job.report, "clustering"))
         for key in np.flatnonzero(reference >= 0):
             merge = merge.onto(int(key), reference[key])
-        if scaled.any():
-            wanted = (merge(values, batches) * scale + centre)[:, scaled]
-            for key, own in enumerate(batches):
-                ratios = _ratios(wanted, cells[:, scaled], own, reference[key])
-                gains[key][:, scaled] *= ratios
-                cells[:, scaled] *= ratios[own]
-    return BatchMap(keys, reference, steps, centre, scale, merge, fixed, floor, scaled, np.vstack(gains))
+        fixed, floor = ~np.isin(np.arange(len(centre)), profile.movable), ~(cells < 0).any(axis=0)
+        gains = np.ones((sum(len(key.gains) for key in merge.keys), len(centre)))
+        return BatchMap(keys, reference, steps, centre, scale, merge, fixed, floor, fixed & False, gains)
+
+    if not (scaled := _have_many_zeros(cells, batches[0])).any():
+        return plain_map(cells)
+    # In the logarithms of the positive cells a gain is an offset, which a first merge finds.
+    logs = np.where(scaled, np.log(np.where(cells > 0, cells, np.nan)), cells)
+    moves = np.where(scaled, plain_map(logs)(logs, batches) - logs, np.nan)
+    known, gains = ~np.isnan(moves), []
+    for own, stays in zip(batches, reference, strict=True):
+        counts = cluster_means(known, own) + _FEW_CELLS / np.bincount(own)[:, None]
+        means = cluster_means(np.nan_to_num(moves), own) / counts * (np.arange(len(counts)) != stays)[:, None]
+        moves -= means[own]
+        cells *= np.exp(means)[own]
+        gains.append(np.exp(means))
+    return replace(plain_map(cells), scaled=scaled, gains=np.vstack(gains))
 
 
 def _units(cells: Array, profile: Profile) -> tuple[Array, Array]:
@@ -205,17 +213,10 @@ def _units(cells: Array, profile: Profile) -> tuple[Array, Array]:
 
 
 def _have_many_zeros(cells: Array, batches: Array) -> Array:
-    """Whether each column has many zeros, in most batches: else it is whole numbers that an offset moved."""
-    shares = cluster_means(cells == 0, batches)
-    sizes = np.bincount(batches) / len(batches)
-    return (sizes @ shares >= _MANY_ZEROS) & (sizes @ (shares > 0) > 0.75)
+    """Whether each column has many zeros, no negative cell, and is no flag, (columns,).
 
-
-def _ratios(wanted: Array, given: Array, batches: Array, reference: int) -> Array:
-    """The gains that give each batch but the reference its `wanted` mean, (batches, columns)."""
-    wanted, given = np.where(np.isnan(given), 0, wanted), np.nan_to_num(given)
-    # One typical cell more on both sides keeps a rare column's gain near 1.
-    prior = given.sum(axis=0) / np.count_nonzero(given, axis=0) / np.bincount(batches)[:, None]
-    ratios = (cluster_means(wanted, batches) + prior) / (cluster_means(given, batches) + prior)
-    ratios[np.arange(len(ratios)) == reference] = 1
-    return ratios.clip(1 / _MOST_GAIN, _MOST_GAIN)
+    Most batches must have zeros, or else it holds whole numbers that an offset moved.
+    """
+    shares, sizes = cluster_means(cells == 0, batches), np.bincount(batches) / len(batches)
+    graded = ((cells > 0) & (cells < np.fmax.reduce(cells))).any(axis=0) & ~(cells < 0).any(axis=0)
+    return graded & (sizes @ shares >= _MANY_ZEROS) & (sizes @ (shares > 0) > 0.75)

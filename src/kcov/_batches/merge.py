@@ -45,6 +45,8 @@ Parts: TypeAlias = list[tuple[int, Data]]  # each batch that is there, and a sli
 
 def parts_of(batches: Array, ops: Ops = HOST) -> Parts:
     """Each batch that is present, with its rows."""
+    if (batches == batches[0]).all():
+        return [(int(batches[0]), slice(None))]
     order = np.argsort(batches, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
     return [
@@ -148,7 +150,7 @@ def _affinities(
     if rewards is not None:
         logs += rewards
     logs -= ops.xp.amax(logs, 1)[:, None]
-    return ops.xp.exp(logs.clip(-60, None))  # denormal numbers are slow
+    return ops.xp.exp(ops.xp.clip(logs, -60, None, out=logs), out=logs)  # denormal numbers are slow
 
 
 def _times_by_batch(rows: Data, matrices: Data, parts: Parts, ops: Ops = HOST) -> Data:
