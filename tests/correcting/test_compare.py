@@ -135,6 +135,14 @@ def test_a_rare_event_counts_by_its_ratio(seed, values):
     assert f"{100 * events[0].mean():.2g}% to {100 * events[1].mean():.2g}%" in changes.words["fraud"]
 
 
+def test_a_rare_level_among_many_counts_by_its_ratio():
+    random = np.random.default_rng(0)
+    cells = np.where(
+        random.random((2, 10_000)) < [[0.002], [0.016]], 99, random.integers(50, size=(2, 10_000))
+    )
+    assert kcov.compare(*frames(fault=np.char.add("E", cells.astype(str)))).words["fault"].count("'E99'") == 1
+
+
 def test_a_long_tail_hides_no_change():
     for seed in range(10):
         source, target = np.exp(10 + 3 * normal(3000, 2, seed))

@@ -22,7 +22,7 @@ from .._typing import Data, Progress
 from .settings import DEFAULT_MEMORY
 
 _SHOWN, _NAMED = 30, 3  # columns in the table, and in the verdict
-_HEAD = "column", "kind", "distance", "change"
+_HEADINGS = "column", "kind", "distance", "change"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -161,7 +161,7 @@ class Changes:
         return [f"These are the first {_SHOWN}."] * (len(self.moved) > _SHOWN) + self._notes()
 
     def __repr__(self) -> str:
-        rows = [_HEAD, *self._rows()] if self.moved else []
+        rows = [_HEADINGS, *self._rows()] if self.moved else []
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         return "\n".join([self.verdict, *lines, *self._sentences()])
@@ -171,7 +171,7 @@ class Changes:
             return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
         body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in self._rows())
-        table = f"<table><thead><tr>{tagged('th', _HEAD)}</tr></thead><tbody>{body}</tbody></table>"
+        table = f"<table><thead><tr>{tagged('th', _HEADINGS)}</tr></thead><tbody>{body}</tbody></table>"
         # The classes keep MathJax from reading a name with dollar signs as a formula.
         content = tagged("p", [self.verdict]) + table * bool(body) + tagged("p", self._sentences())
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
@@ -233,7 +233,7 @@ def changes_between(
     found = compared([source, target], names, seed, job)
     columns = sorted([*found.columns, *absent], key=lambda change: (not change.moved, -change.distance))
     words = {own.column: f"no such column in the {'target' if own.size > 0 else 'source'}" for own in absent}
-    fields = found._asdict() | {"columns": tuple(columns), "words": found.words | words}
+    fields: dict[str, Any] = found._asdict() | {"columns": tuple(columns), "words": found.words | words}
     return Changes([change.column for change in columns if change.moved], **fields)
 
 

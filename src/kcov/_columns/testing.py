@@ -19,8 +19,8 @@ LEAST_DISTANCE = 0.05  # deviations
 PER_SHARE = 2.5  # deviations: about the offset that moves as many rows as a change in shares does
 _SCORES = 6
 _PLAINLY_CHANCE = 0.05
-_LEVELS = 32  # of a category, that are tested one by one
-_TAIL, _REACH = 500, 10  # a cell is wild so many ranges out, of the range less one cell in so many
+_TESTED_LEVELS = 32  # the commonest are tested one by one, and so is any with this many cells
+_TRIMMED, _FAR_RANGES = 500, 10  # one cell in so many is trimmed from a range, and so many out one is wild
 _CELLS = 2**15  # tested at once
 
 
@@ -46,7 +46,7 @@ class Differences(NamedTuple):
         return sure & (self.missing_distance >= LEAST_DISTANCE)
 
 
-class _Design(NamedTuple):
+class _Sampling(NamedTuple):
     """What the tests of all columns know of the rows."""
 
     sides: tuple[slice, slice]
@@ -102,21 +102,23 @@ def means_differ(source: Array, target: Array) -> Array:
     return np.asarray(_mean_test(scores, design.signed(np.ones(scores.shape)), design)[::2])
 
 
-def _design(samples: list[Array], categorical: Array, weights: tuple[Array | None, Array | None]) -> _Design:
+def _design(
+    samples: list[Array], categorical: Array, weights: tuple[Array | None, Array | None]
+) -> _Sampling:
     shares = [
         np.full(len(values), 1 / len(values)) if own is None else own / own.sum()
         for values, own in zip(samples, weights, strict=True)
     ]
     # A column of many levels cannot show that its own repeats are copies.
-    many = categorical & (np.fmax(*(np.fmax.reduce(values) for values in samples)) >= _LEVELS)
+    many = categorical & (np.fmax(*(np.fmax.reduce(values) for values in samples)) >= _TESTED_LEVELS)
     groups, signed = copy_groups(samples, np.flatnonzero(~many)), np.append(-shares[0], shares[1])
     # Rows that repeat by chance fall in either sample, and cancel here.
     copies = max(1.0, (np.bincount(groups, signed) ** 2).sum() / (signed @ signed))
     sides = slice(len(samples[0])), slice(len(samples[0]), None)
-    return _Design(sides, np.abs(signed), list(map(sorted_blocks, samples)), groups, copies)
+    return _Sampling(sides, np.abs(signed), list(map(sorted_blocks, samples)), groups, copies)
 
 
-def _mean_test(score: Array, signed: Array, design: _Design, excess: float = 1.0) -> Array:
+def _mean_test(score: Array, signed: Array, design: _Sampling, excess: float = 1.0) -> Array:
     """The `pvalue`, `if_shuffled` and `inflation` of each score's mean, (3, scores).
 
     A score must pass as in a permutation test, and again by its spread within each sample, as a series.
@@ -158,7 +160,7 @@ def _share_distance(before: Array, after: Array) -> Array:
     return np.asarray(np.maximum(PER_SHARE * abs(after - before), abs(angles[1] - angles[0])))
 
 
-def _of_gaps(gaps: Array, design: _Design) -> Array:
+def _of_gaps(gaps: Array, design: _Sampling) -> Array:
     """The last three fields of `Differences`, from masks of the missing cells."""
     before, after = (gaps[:, side] @ design.weights[side] for side in design.sides)
     pvalue, some = np.ones(len(gaps)), gaps.any(axis=1) & ~gaps.all(axis=1)
@@ -182,18 +184,18 @@ def _rounded_alike(values: Array, count: int) -> Array:
 def _quantiles(values: Array) -> Array:
     """Each column's trimmed minimum, first decile, median, last decile and trimmed maximum, (5, columns)."""
     last = np.maximum(np.count_nonzero(~np.isnan(values), axis=1) - 1, 0)
-    tail = np.minimum(1 + last // _TAIL, last // 2)
+    tail = np.minimum(1 + last // _TRIMMED, last // 2)
     places = np.array([tail, last // 10, last // 2, last - last // 10, last - tail])
     return np.nan_to_num(np.take_along_axis(np.sort(values), places.T, axis=1).T)
 
 
-def _of_numbers(values: Array, design: _Design) -> list[Array]:
+def _of_numbers(values: Array, design: _Sampling) -> list[Array]:
     """The first five fields of `Differences` for numeric columns."""
     source, present = design.sides[0], ~np.isnan(values)
     values, signed = _rounded_alike(values, source.stop), design.signed(present)
     marks = np.array([_quantiles(values[:, side]) for side in design.sides])[..., None]
     low, high = marks[:, 0].min(axis=0), marks[:, 4].max(axis=0)
-    wild = (abs(values - (low + high) / 2) > _REACH * (high - low)) & (high > low)
+    wild = (abs(values - (low + high) / 2) > _FAR_RANGES * (high - low)) & (high > low)
     _, first, centre, last, _ = marks[0 if source.stop >= min(100, values.shape[1] / 2) else 1]
     np.clip(values, low, high, out=values, where=wild)
     values = np.where(present, values - centre, 0)
@@ -255,7 +257,7 @@ def _ranked(values: Array, signed: Array, pooled: Array) -> tuple[Array, Array, 
     return ranks, distinct, dot(abs(middles[0]), weights[1]), dot(abs(ends[0, :, :-1]), steps[:, :-1])
 
 
-def _of_levels(values: Array, design: _Design) -> list[Array]:
+def _of_levels(values: Array, design: _Sampling) -> list[Array]:
     """The first five fields of `Differences` for categories.
 
     Beside the level that changed most, a column of many has Pearson's statistic, as the mean of a score:
@@ -263,25 +265,26 @@ def _of_levels(values: Array, design: _Design) -> list[Array]:
     """
     signed = design.signed(~np.isnan(values))
     pooled, (best, leans) = design.pooled(signed), np.zeros((2, *values.shape))
-    counts, sizes, distances = np.zeros((3, len(values)))
+    counts, tried, sizes, distances = np.zeros((4, len(values)))
     for index, column in enumerate(values):
         levels = np.unique(np.nan_to_num(column, nan=-2), return_inverse=True)[1]
         gaps, shares = np.bincount(levels, signed[index]), np.bincount(levels, pooled[index])
-        common = np.argsort(-shares, kind="stable")[:_LEVELS]
+        tried[index] = max(_TESTED_LEVELS, np.count_nonzero(np.bincount(levels) >= _TESTED_LEVELS))
+        common = np.argsort(-shares, kind="stable")[: int(tried[index])]
         best[index] = levels == common[ratio(gaps**2, shares * (1 - shares))[common].argmax()]
         counts[index] = np.count_nonzero(shares)
-        if counts[index] > _LEVELS:
+        if counts[index] > _TESTED_LEVELS:
             own = np.unique(design.groups * len(gaps) + levels, return_inverse=True)[1]
             leans[index] = ratio(gaps[levels] - np.bincount(own, signed[index])[own], shares[levels])
         filled = min(design.weights[side] @ ~np.isnan(column[side]) for side in design.sides)
         before = np.bincount(levels, np.maximum(-signed[index], 0))
         # Among many levels, chance alone gives many rows another value.
         chance = min(0.9, np.sqrt(shares * (signed[index] @ signed[index]) / (2 * np.pi)).sum())
-        chance *= counts[index] > _LEVELS
+        chance *= counts[index] > _TESTED_LEVELS
         sizes[index] = filled * max(0, abs(gaps).sum() / 2 - chance) / (1 - chance)
         distances[index] = _share_distance(filled * before, filled * (before + gaps))[common].max()
-    test = _mean_test(best, signed, design)[:2] * np.where(counts > 2, np.minimum(counts, _LEVELS), 1)
-    many = counts > _LEVELS
+    test = _mean_test(best, signed, design)[:2] * np.where(counts > 2, np.minimum(counts, tried), 1)
+    many = counts > _TESTED_LEVELS
     if many.any():
         # Each pair of rows counts twice in this mean, and its tail is longer than a normal one.
         scores = ratio(leans[many], abs(leans[many]).max(axis=1, keepdims=True))

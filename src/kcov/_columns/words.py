@@ -21,11 +21,11 @@ from .testing import FALSE_ALARMS, Differences, differences
 
 _GAP_ALARMS = 0.005  # among the shares of missing cells
 _CODE_CHANCE = 0.05  # that all the cells with a code fall in the target
-_NOTABLE = 0.05  # a share of the rows
-_NAMED = 4  # levels
+_WORTH_SAYING = 0.05  # a share of the rows
+_LEVELS_NAMED = 2  # that gained, and that lost
 _SENTENCES, _DETAILED = 5, 30  # the most changes in a learner's report, and on its page
-_CHANNELS, _ALIKE = 16, 0.9  # so many columns are a spectrum, if neighbours have this correlation
-_LEVELS = np.linspace(0.05, 0.95, 19)
+_CHANNELS, _SMOOTH = 16, 0.9  # so many columns are a spectrum, if neighbours have this correlation
+_TWENTIETHS = np.linspace(0.05, 0.95, 19)
 
 Names: TypeAlias = Sequence[Any] | None
 
@@ -68,20 +68,22 @@ class Comparison:
         columns = np.setdiff1d(every, layout.left_out).astype(np.intp)
         blocks = [np.array(block_of(rows.data, columns)) for rows in (source, target)]
         shares = source.shares() if weights is None else weights / weights.sum(), target.shares()
-        codes = {}
+        codes: dict[int, dict[float, float]] = {}
         for column, listed in zip(change.columns, change.codes, strict=True):
             if np.isnan(listed).all():
                 continue
             cells = blocks[1][:, (at := int(columns.searchsorted(column)))]
             coded = np.isin(cells, listed) & ~np.isin(cells, blocks[0][:, at])
             if (target.count / (source.count + target.count)) ** coded.sum() < _CODE_CHANCE:
-                codes[at] = {code: shares[1] @ (cells == code) for code in np.unique(cells[coded]).tolist()}
+                codes[at] = {
+                    code: float(shares[1] @ (cells == code)) for code in np.unique(cells[coded]).tolist()
+                }
                 cells[coded] = np.nan
         ids = np.isin(columns, np.append(profile.ids, change.counters))
         ids[ids] = [not _is_stretched(*(block[:, at] for block in blocks)) for at in np.flatnonzero(ids)]
         for block in blocks:
             block[:, ids] *= 0
-        found = differences(*blocks, np.isin(columns, categorical_columns(layout)), shares)
+        found = differences(blocks[0], blocks[1], np.isin(columns, categorical_columns(layout)), shares)
         categories = [layout.categories[column] if layout.categories else None for column in columns]
         return Comparison(change, columns, categories, blocks, shares, codes, ids, found, share)
 
@@ -167,7 +169,7 @@ class Comparison:
 
     def words(self, at: int, names: Sequence[Any]) -> str:
         """What happened to a column that moved, in clauses. `names` are those of all the table's columns."""
-        gaps = [w @ np.isnan(block[:, at]) for block, w in zip(self.blocks, self.weights, strict=True)]
+        gaps = [float(w @ np.isnan(block[:, at])) for block, w in zip(self.blocks, self.weights, strict=True)]
         codes, empty = self.codes.get(at, {}), [np.isnan(block[:, at]).all() for block in self.blocks]
         if any(empty):
             return f"no value in the {'source' if empty[0] else 'target'}"
@@ -177,7 +179,7 @@ class Comparison:
             for code, share in codes.items()
         ]
         gaps[1] -= sum(codes.values())
-        if self._gaps_moved[at] and (not clauses or abs(gaps[1] - gaps[0]) >= _NOTABLE / 2):
+        if self._gaps_moved[at] and (not clauses or abs(gaps[1] - gaps[0]) >= _WORTH_SAYING / 2):
             clauses.append(f"missing cells went from {_percent(gaps[0])} to {_percent(gaps[1])} of the rows")
         return "; ".join(clauses)
 
@@ -209,7 +211,7 @@ class Comparison:
         scores = ratio(scores, abs(scores).max(axis=1, keepdims=True))
         norms = np.sqrt(dot(scores, scores))
         alike = ratio(dot(scores[1:], scores[:-1]), norms[1:] * norms[:-1])
-        reach = 3 if len(sample) >= _CHANNELS and np.median(alike) > _ALIKE else 0
+        reach = 3 if len(sample) >= _CHANNELS and np.median(alike) > _SMOOTH else 0
         bands = np.split(moved, 1 + np.flatnonzero(np.diff(moved) > reach))
         return sorted(bands, key=lambda band: -self.distances[band].max())
 
@@ -246,7 +248,7 @@ def _quantiles(values: Array, weights: Array) -> Array:
     """The weighted quantiles at every twentieth, (19,)."""
     order = np.argsort(values)
     ends = weights[order].cumsum()
-    return values[order[ends.searchsorted(_LEVELS * ends[-1])]]
+    return values[order[ends.searchsorted(_TWENTIETHS * ends[-1])]]
 
 
 def _shares(cells: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
@@ -290,7 +292,7 @@ def _of_numbers(cells: list[tuple[Array, Array]], with_range: bool) -> list[str]
     if with_range:
         values, old, new = _shares(cells)
         most = abs(new - old).argmax()
-        if max(old[most], new[most]) > max(2 * _NOTABLE, 3 / min(len(own) for own, _ in cells)):
+        if max(old[most], new[most]) > max(2 * _WORTH_SAYING, 3 / min(len(own) for own, _ in cells)):
             clauses.append(_went(_value(values[most], None), old[most], new[most]))
     return clauses
 
@@ -309,11 +311,11 @@ def _of_levels(cells: list[tuple[Array, Array]], levels: Sequence[Any] | None, s
     for verb, sign in (("gained", 1), ("lost", -1)):
         most = [
             f"{_value(values[at], levels)} ({_percent(before[at])} to {_percent(after[at])})"
-            for at in order[::sign][: _NAMED // 2]
+            for at in order[::sign][:_LEVELS_NAMED]
             if sign * (after[at] - before[at]) > 0 and notable[at] > notable.max() / 4
         ]
         clauses += [f"{' and '.join(most)} {verb} most"] * bool(most)
-    if (new := after[before == 0].sum()) > _NOTABLE * size:
+    if (new := after[before == 0].sum()) > _WORTH_SAYING * size:
         # A level that the source has once is about as likely as one that it lacks (Good, 1953).
         chance = np.count_nonzero(np.unique(cells[0][0], return_counts=True)[1] == 1) * cells[0][1].mean()
         usual = f", where chance gives {_percent(chance)}" * bool(chance > new / 10)

@@ -18,7 +18,7 @@ from .._runtime.resources import Job
 from .._typing import Array
 from . import tables
 
-_BLOCK = 256  # columns
+_BLOCK_COLUMNS = 256  # columns
 _LEAST_FILLED = 8  # cells of a mostly zero column, under which no change could show
 _PAIRED_COLUMNS, _PAIRED_ROWS, _LISTED_PAIRS, _LEAST_CORRELATION = 1024, 4096, 20, 0.1
 _KEEP_RANKS = ("none", "offset", "gain")
@@ -47,8 +47,8 @@ def compared(domains: list[Rows], names: Sequence[Any], seed: int, job: Job) -> 
     indices = [tables.sample_indices(rows, size, seed) for rows in domains]
     samples = list(map(tables.sample_at, domains, indices))
     used, result, steady, runs = _used_columns(samples), Compared([], {}, {}, [], [], [], []), [], []
-    for start in range(0, len(used), _BLOCK):
-        block = used[start : start + _BLOCK]
+    for start in range(0, len(used), _BLOCK_COLUMNS):
+        block = used[start : start + _BLOCK_COLUMNS]
         source, target = (_dense(rows, block) for rows in samples)
         change = Change.between(
             Profile.of(tables.LINEAR, source, indices[0], False), source, target, indices[1]
@@ -57,7 +57,7 @@ def compared(domains: list[Rows], names: Sequence[Any], seed: int, job: Job) -> 
         own = [names[column] for column in block.tolist()]
         records = [comparison.record(at, name) for at, name in enumerate(own)]
         result.columns.extend(records)
-        for at in np.flatnonzero(comparison.moved):
+        for at in np.flatnonzero(comparison.moved).tolist():
             result.words[own[at]] = comparison.words(at, own)
             result.distributions[own[at]] = comparison.distribution(at)
         result.inconclusive.extend(own[at] for at in np.flatnonzero(comparison.hidden))
@@ -101,7 +101,7 @@ def _joined(runs: list[list[int]]) -> list[list[int]]:
 
 def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
     rows, width = sum(min(size, domain.count) for domain in domains), domains[0].layout.width
-    paired, block = min(width, _PAIRED_COLUMNS), min(width, _BLOCK)
+    paired, block = min(width, _PAIRED_COLUMNS), min(width, _BLOCK_COLUMNS)
     entries = sum(domain.entries(size) for domain in domains) * (domains[0].layout.storage == "sparse")
     reading = MemoryEstimate(tiles=2**21, sparse_entries=24 * entries)
     tests = 160 * min(rows * block, max(rows, 2**16))

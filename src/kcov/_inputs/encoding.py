@@ -24,7 +24,7 @@ _NEARLY_ALL = 0.9  # the share of distinct cells from which a column holds ids
 _FEW_LEVELS = 16  # up to this many may all differ just because the rows are few
 _FEW_NUMERALS, _FEW_ODD = 8, 5  # text with more numbers, and no more other values, was meant as numbers
 _NEW_SHARE = 0.2  # of the rows with a level that the source lacks, from which a warning says so
-_NAMED = 3  # levels in a message
+_EXAMPLES = 3  # levels in a message
 
 
 class CellTypeError(ValueError, TypeError):
@@ -79,8 +79,8 @@ class _Levels:
         found = np.array([*map(self.index, levels), np.nan] if self.kind else [-1] * len(levels) + [np.nan])
         cells, self.cells = found[indices], self.cells + len(indices)
         np.add.at(self.counts, cells[np.isfinite(cells)].astype(np.intp), 1)
-        if len(self.unknown) < _NAMED:
-            self.unknown |= dict.fromkeys(levels[index] for index in np.flatnonzero(found == -1)[:_NAMED])
+        if len(self.unknown) < _EXAMPLES:
+            self.unknown |= dict.fromkeys(levels[index] for index in np.flatnonzero(found == -1)[:_EXAMPLES])
         return cells
 
 
@@ -91,13 +91,13 @@ def warn_of_new_levels(rows: Rows, source: Rows | None = None) -> None:
         new = own.counts[:-1] * (known[column].counts[:-1] == 0 if column in known else 0)
         if (share := (new.sum() + own.counts[-1]) / own.cells) >= _NEW_SHARE:
             commonest = [
-                own.levels[index] for index in np.argsort(-new, kind="stable")[:_NAMED] if new[index]
+                own.levels[index] for index in np.argsort(-new, kind="stable")[:_EXAMPLES] if new[index]
             ]
-            examples = ", ".join(map(_shown, [*commonest, *own.unknown][:_NAMED]))
+            examples = ", ".join(map(_shown, [*commonest, *own.unknown][:_EXAMPLES]))
             sentences.append(f"column {rows.layout.column_name(column)!r} in {share:.0%}, such as {examples}")
     if sentences:
-        more = f"; and {len(sentences) - _NAMED} more columns" * (len(sentences) > _NAMED)
-        listed = "; ".join(sentences[:_NAMED]) + more
+        more = f"; and {len(sentences) - _EXAMPLES} more columns" * (len(sentences) > _EXAMPLES)
+        listed = "; ".join(sentences[:_EXAMPLES]) + more
         warn(f"many rows of {rows.name} have levels that the source lacks, and so say nothing: {listed}")
 
 

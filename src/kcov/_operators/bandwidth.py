@@ -14,9 +14,9 @@ from .._runtime import checks
 from .._runtime.planner import PROBE_ROWS
 from .._runtime.resources import Job
 from .kernels import NAMES, Kernel
-from .ops import Ops
+from .ops import HOST
 from .products import multiply
-from .summary import Bulk, Summary, summarise, tame_summary
+from .summary import Summary, TameRows, summarise, tame_summary
 
 _DISTANCE_SAMPLE = 512
 # |a|^2 + |b|^2 - 2ab errs by about epsilon x gamma x the rows' squared distance from the centre.
@@ -117,8 +117,8 @@ def _mean_distance(
 def _tame(sample: Rows) -> Rows:
     """A sample without its wild rows."""
     sample = sample.local()
-    bulk = Bulk.of(sample.sample(PROBE_ROWS, 0).read(0, PROBE_ROWS))
-    squares = np.concatenate([bulk.squares(chunk, Ops()) for chunk in sample.chunks(PROBE_ROWS)])
+    bulk = TameRows.of(sample.sample(PROBE_ROWS, 0).read(0, PROBE_ROWS))
+    squares = np.concatenate([bulk.squares(chunk, HOST) for chunk in sample.chunks(PROBE_ROWS)])
     return sample.take(kept := np.flatnonzero(squares <= bulk.limit), sample.shares()[kept])
 
 

@@ -13,10 +13,10 @@ from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.resources import Job
 from .._typing import Array, Chunk
-from .ops import Ops
+from .ops import HOST, Ops
 from .passes import Pass
 
-_WILD = 20  # times as far from a typical row as 95% of the rows are
+_WILD_REACH = 20  # times as far from a typical row as 95% of the rows are
 _SUSPECT = 25  # a squared distance over the variance, which a few rows must pass to make up most of it
 
 
@@ -98,19 +98,19 @@ class Summary:
         return self.scatter / self.weight
 
 
-class Bulk(NamedTuple):
+class TameRows(NamedTuple):
     """Where the rows lie that hold no wild cell."""
 
     typical: Chunk  # one row
     limit: float  # of the squared distance to it
 
     @staticmethod
-    def of(sample: Chunk) -> "Bulk":
+    def of(sample: Chunk) -> "TameRows":
         sample = sample.astype(np.float64)
-        middle = np.argsort(_squared_norms(sample, Ops()))[[chunks.length(sample) // 2]]
+        middle = np.argsort(_squared_norms(sample, HOST))[[chunks.length(sample) // 2]]
         typical = chunks.pick(sample, middle)
-        squares = Bulk(typical, 0).squares(sample, Ops())
-        return Bulk(typical, _WILD**2 * float(np.quantile(squares, 0.95, method="lower")) or np.inf)
+        squares = TameRows(typical, 0).squares(sample, HOST)
+        return TameRows(typical, _WILD_REACH**2 * float(np.quantile(squares, 0.95, method="lower")) or np.inf)
 
     def squares(self, chunk: Chunk, ops: Ops) -> Array:
         """Each row's squared distance to the typical one, (rows,)."""
@@ -134,7 +134,7 @@ def tame_summary(rows: Rows, job: Job) -> Summary:
     if not _SUSPECT * whole.variance < whole.farthest < np.inf:
         return whole
     sample = rows.sample(planner.PROBE_ROWS, 0).local()
-    bulk = Bulk.of(sample.read(0, sample.count))
+    bulk = TameRows.of(sample.read(0, sample.count))
     if 4 * whole.farthest < bulk.limit:
         return whole
     tame = rows.reduce(partial(summarise, bulk=bulk), job)
@@ -143,7 +143,7 @@ def tame_summary(rows: Rows, job: Job) -> Summary:
     return replace(tame, wild=whole.scatter - tame.scatter)
 
 
-def summarise(rows: Rows, job: Job, bulk: Bulk | None = None) -> Summary:
+def summarise(rows: Rows, job: Job, bulk: TameRows | None = None) -> Summary:
     """The weight, mean and scatter of local rows, or those in the `bulk`, from one pass that checks them.
 
     Sums are taken of the differences to one row, so offsets cancel first and equal rows give exactly 0.
@@ -203,7 +203,7 @@ class _SparseSums(_Sums):
     def __init__(self, origin: Chunk, columns: Array | None) -> None:
         self.columns, self.rows, self.stored_total = columns, 0, 0.0
         width = origin.shape[1] if columns is None else len(columns)
-        super().__init__(origin.data.astype(np.float64), width, Ops())
+        super().__init__(origin.data.astype(np.float64), width, HOST)
         self.anchors = self._indices(origin)
         self.anchored = np.zeros(len(self.first), bool)
         self.anchored[self.anchors] = True
