@@ -12,6 +12,7 @@ from .._inputs.rows import Rows
 from .._linalg.lapack import all_pairs
 from .._linalg.moments import Moments, moments_of
 from .._linalg.operator_functions import OperatorFunction
+from .._linalg.symmetric import leading_signs
 from .._methods.formulas import METHODS
 from .._operators.copies import gather
 from .._operators.kernels import Kernel
@@ -46,7 +47,8 @@ def target_axes(kernel: Kernel, rows: Rows, classes: int, job: Job) -> Axes:
     coefficients = principal_axes(gram, shares, axis_count(classes))
     scores = gram @ coefficients
     scores -= (offset := shares @ scores)
-    onto = KernelMap.of(gather(kernel, [rows], job), coefficients, offset)
+    scores *= (signs := leading_signs(scores))
+    onto = KernelMap.of(gather(kernel, [rows], job), coefficients * signs, offset * signs)
     scale = float(shares @ gram.diagonal()) or 1.0
     return Axes(np.maximum(shares @ scores**2, 1e-14 * scale), onto, shares, scale, scores)
 

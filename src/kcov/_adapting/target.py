@@ -38,8 +38,11 @@ class Target:
         """The samples of the request's target and of any labelled rows. Bad cells are refused."""
         random = np.random.default_rng([request.seed, 1])
         sampled = sample_target(request.target, request, random, EVIDENCE_ROWS)
-        known = None if labelled is None else sample_target(labelled, request, random, SAMPLE_ROWS)
         change = Change.between(source.profile, source.sample, sampled.sample, sampled.indices)
+        known = None if labelled is None else sample_target(labelled, request, random, SAMPLE_ROWS)
+        if known is not None:  # replicate scans would vouch for each other when one is held out
+            scaled = change.clean + source.profile.bounded + source.profile.standardised
+            known = known.with_subsample(known.sample.count, scaled, request, random)
         # A column that the classes ignore says little of how they moved. Numbers need every column's word.
         view = source.even_view if source.outcome.classes is None else source.weighted_view
         return Target(
