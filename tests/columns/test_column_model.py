@@ -123,9 +123,9 @@ def test_a_constant_is_stuck_only_if_something_contradicts_it(seed):
     source, truth = correlated(seed, rows=20000).round()
     source, picked, truth = source[:2000], truth[truth[:, 2] == 80], truth[:500]
     assert not len(between(source, picked).stuck)
-    assert np.array_equal(
-        through(between(source, picked).lines(np.ones(2000)).step(), picked)[:, 2], picked[:, 2]
-    )
+    # Lines that take the other columns to the source's means carry it along.
+    centred = through(between(source, picked).lines(np.ones(2000)).step(), picked)
+    assert centred[0, 2] == pytest.approx(80 - (picked[:, [1, 3]].mean() - 70), abs=1)
     for value in (70, 0, np.nan):
         target = np.where(np.arange(5) == 2, value, truth)
         change = between(source, target)

@@ -54,17 +54,28 @@ class Change:
         )
 
         absent, counters = after.counts == 0, faults.are_counters(before, after, target_row_numbers)
-        constant = (after.distinct == 1) & (before.distinct > 1)
-        fill, stuck = _filling(profile, blocks[0], source, target, clean, [before, after], absent | counters)
-        filled = absent | counters | stuck
-        # Rows that share a true value say nothing of the instrument, so no line may move them.
-        after = after.without((constant | filled)[:, None] & ~after.missing)
+        fill: Steps = ()
+        stuck, carried = np.zeros(len(columns), bool), np.zeros(len(columns))
+        if (blind := absent | counters | (after.distinct == 1) & (before.distinct > 1)).any():
+            step, errors = faults.filling(
+                blocks[0], source.shares(), profile.range, blind, after.distinct > 1
+            )
+            predicted = step(block_of(through(clean, target.data), columns))[:, blind]
+            stuck[blind] = faults.are_stuck(
+                *(own.of_columns(blind) for own in (before, after)), predicted, errors
+            )
+            if (filled := (absent | counters | stuck)[blind]).any():
+                outputs, slopes = step.outputs[filled], step.slopes[:, filled]
+                fill = (replace(step, columns=columns[step.columns], outputs=outputs, slopes=slopes),)
+            # These columns say nothing of the instrument, so each moves as far as the others carry it.
+            carried[blind] = step.centres[step.outputs] - target.shares() @ predicted
+            after = after.without(blind[:, None] & ~after.missing)
         movable = columns.searchsorted(profile.movable)
         cells = before.of_columns(movable), after.of_columns(movable)
         return Change(
             profile,
             clean + fill,
-            Matching.of(profile.movable, *cells, target.shares()),
+            Matching.of(profile.movable, *cells, target.shares(), carried[movable]),
             cells,
             known,
             codes,
@@ -91,8 +102,9 @@ class Change:
         """The steps that give each movable column the quantiles of the source with these weights."""
         (source, target), (knots, ranks) = self.cells, self._knots
         values = source.at(search(source.shares(source_weights).cumsum(axis=1), ranks - 1e-9))
-        known = target.counts > 0
-        return (Interpolation(self.profile.movable[known], knots[known], values[known]),)
+        known, movable = target.counts > 0, self.profile.movable
+        carried = Affine.of(movable[~known], 1.0, self.matching.carried[~known])
+        return Interpolation(movable[known], knots[known], values[known]), carried
 
     def cautions(self, names: Sequence[str] | None, mended: bool = True) -> list[str]:
         """Warnings of new codes for missing and of swaps, which `clean` has `mended` or which are left."""
@@ -130,33 +142,3 @@ def _recoding(columns: Array, source: Cells, target: Cells) -> Affine:
     )
     scale = (np.diff(old[found]) / np.diff(new[found]))[:, 0]
     return Affine.of(columns[found], scale, old[found, 0] - scale * new[found, 0])
-
-
-def _filling(
-    profile: Profile,
-    block: Array,
-    source: Rows,
-    target: Rows,
-    clean: Steps,
-    cells: list[Cells],
-    useless: Array,
-) -> tuple[Steps, Array]:
-    """The step that fills the `useless` and the stuck columns from the others, and the mask of stuck ones."""
-    before, after = cells
-    (low, high), value = before.quantiles(0, 1), after.quantiles(0)[0]
-    constant = (after.distinct == 1) & (after.counts > 2) & (before.distinct > 1)
-    slack = 1e-6 * np.abs(value)  # for a float32 copy of a value at the end of the range
-    stuck = constant & ((value < low - slack) | (value > high + slack))
-    # A flag's value, or one that most rows have, fills a target by selection or by chance.
-    doubtful = constant & ~stuck & (before.distinct > 2) & (2 * before.count_of(value) < before.counts)
-    if not (useless | stuck | doubtful).any():
-        return (), stuck
-    ends, inputs, shares = profile.range, ~useless & (after.distinct > 1), source.shares()
-    if doubtful.any():
-        rows = block_of(through(clean, target.data), profile.numeric)
-        step, errors = faults.filling(block, shares, ends, inputs, doubtful)
-        stuck[doubtful] = faults.contradicted(step, errors, rows, profile.deviations)
-    if not (useless | stuck).any():
-        return (), stuck
-    step = faults.filling(block, shares, ends, inputs, useless | stuck)[0]
-    return (replace(step, columns=profile.numeric[step.columns]),), stuck

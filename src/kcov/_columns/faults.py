@@ -77,14 +77,14 @@ def are_counters(source: Cells, target: Cells, row_numbers: Array) -> Array:
     return found
 
 
-def filling(source: Array, weights: Array, ends: Array, inputs: Array, outputs: Array) -> tuple[Fill, Array]:
+def filling(source: Array, weights: Array, ends: Array, outputs: Array, inputs: Array) -> tuple[Fill, Array]:
     """The step that predicts a block's `outputs` from its `inputs`, two masks, and its squared errors."""
     source = source.clip(*ends)
     means, deviations = moments(source, weights)
     scores = (
         np.nan_to_num(source - means) / np.where(deviations > 0, deviations, np.inf) * weights[:, None] ** 0.5
     )
-    inputs, wanted = np.flatnonzero(inputs & (deviations > 0)), scores[:, outputs]
+    inputs, wanted = np.flatnonzero(inputs & ~outputs & (deviations > 0)), scores[:, outputs]
     relevance = np.abs(scores[:, inputs].T @ wanted).max(axis=1, initial=0)
     inputs = np.sort(inputs[np.argsort(-relevance)[: min(_MOST_INPUTS, len(source) // _ROWS_AN_INPUT)]])
     given, used = scores[:, inputs], len(inputs) / len(source)
@@ -96,16 +96,22 @@ def filling(source: Array, weights: Array, ends: Array, inputs: Array, outputs: 
     return Fill(columns, np.flatnonzero(outputs[columns]), means[columns], ends[:, columns], slopes), errors
 
 
-def contradicted(fill: Fill, errors: Array, target: Array, deviations: Array) -> Array:
-    """Whether the other columns contradict the constant that the target has in each of a step's outputs.
+def are_stuck(source: Cells, target: Cells, predicted: Array, errors: Array) -> Array:
+    """Whether the target has one value in a column, which the source's range or the other columns contradict.
 
-    Rows that were picked by their value of a column leave its prediction close to that value, and steady.
+    Rows that were picked by their value leave its prediction, (rows, columns), steady and close to it.
+    `errors` are the prediction's mean squared errors in the source.
     """
-    outputs = fill.columns[fill.outputs]
-    predicted, value = fill(target)[:, outputs], np.fmax.reduce(target[:, outputs])
-    unusual = (value - fill.centres[fill.outputs]) ** 2 / np.where(errors > 0, deviations[outputs] ** 2, 1)
+    (low, high), value = source.quantiles(0, 1), target.quantiles(0)[0]
+    slack = 1e-6 * np.abs(value)  # for a float32 copy of a value at the end of the range
+    outside = (value < low - slack) | (value > high + slack)
+    means, deviations = moments(source.values.T, np.ones(source.values.shape[1]))
+    unusual = ((value - means) / np.where(deviations > 0, deviations, np.inf)) ** 2
     misses = (predicted.mean(axis=0) - value) ** 2
-    return (predicted.var(axis=0) > 2 * errors) | (misses > (9 + unusual) * errors)
+    contradicted = (predicted.var(axis=0) > 2 * errors) | (misses > (9 + unusual) * errors)
+    # A flag's value, or one that most rows have, fills a target by selection or by chance.
+    contradicted &= (source.distinct > 2) & (2 * source.count_of(value) < source.counts)
+    return (target.distinct == 1) & (target.counts > 2) & (outside | contradicted)
 
 
 def swapped(blocks: list[Array], cells: list[Cells]) -> Array:

@@ -90,9 +90,12 @@ class Matching:
     kept: Array  # the values that a line leaves as they are, (columns, k), padded with NaN
     floored: Array  # as in `Line`
     outside: Array  # the share of the target's cells in a point mass that moves with the line
+    carried: Array  # the offset of a column in which the target has no cells to go by
 
     @staticmethod
-    def of(columns: Array, source: Cells, target: Cells, weights: Array) -> "Matching":
+    def of(
+        columns: Array, source: Cells, target: Cells, weights: Array, carried: Array | float = 0.0
+    ) -> "Matching":
         """The matching of cells that hold no codes. `weights` are the target's."""
         ends = [[cells.inwards(end, np.zeros(1, np.intp)) for cells in (source, target)] for end in (0, 1)]
         values, counts = np.moveaxis(np.array(ends)[..., 0], 2, 0)  # (low or high, domain, columns)
@@ -116,7 +119,18 @@ class Matching:
         outside = (paired & (mass[0] != mass[1])) * target.count_of(mass[1]) / np.maximum(target.counts, 1)
         # A negative cell in later rows of a column that had none may be a code, which must stay in sight.
         floored = np.where(low[0] >= 0, np.where(low[1] < 0, 2 * low[1] - high[1], 0), LARGEST)
-        return Matching(columns, bulks[0], bulks[1], weights, origins, anchored, kept, floored, outside)
+        return Matching(
+            columns,
+            bulks[0],
+            bulks[1],
+            weights,
+            origins,
+            anchored,
+            kept,
+            floored,
+            outside,
+            carried + np.zeros(len(columns)),
+        )
 
     @cached_property
     def target_moments(self) -> Moments:
@@ -138,7 +152,7 @@ class Matching:
         )
         noise = source.noise + target.noise
         gain_noise = noise * np.maximum(np.maximum(self.source.kurtosis, self.target.kurtosis) - 1, 1) / 4
-        level = np.where(known, source.mean, target.mean)
+        level = np.where(known, source.mean, target.mean + self.carried)
 
         through = self.anchored
         heights = np.abs(self.source.slices(weights, through) - self.origins[0, through, None])
@@ -202,7 +216,7 @@ class Lines:
         origins, anchored = self.matching.origins, self.matching.anchored
         offsets = _ratio((self.level - self.centre) ** 2, self.noise * self.deviation**2)
         offsets = np.where(anchored, np.where(origins[0] == origins[1], 0, np.inf), offsets)
-        scores = offsets + _ratio(self.log_gain**2, self.gain_noise + 1e-6)
+        scores = (offsets + _ratio(self.log_gain**2, self.gain_noise + 1e-6)) * (self.matching.carried == 0)
         # Benjamini and Hochberg's rule: the more columns moved, the less each must show.
         limits = -2 * np.log(_FALSE_ALARMS * np.arange(len(scores), 0, -1) / max(1, len(scores)))
         return scores > limits[np.sort(scores) > limits].min(initial=LARGEST)
