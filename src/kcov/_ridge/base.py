@@ -177,7 +177,7 @@ def _targets(
     training = Training.of(rows, outputs, training_size(rows, landmark_count(request)), random)
     if source.replicated:
         viewed = in_memory(stepped(training.rows, profile.bounded + profile.standardised))
-        training = replace(training, copies=mean_copies(viewed, request))
+        training = replace(training, copies=mean_copies(viewed, training.targets, request))
     indices = np.arange(rows.count) if source.rows is source.sample else source.indices
     if training.rows.count == rows.weighted_count:  # the rows need not be read again
         rows, indices = training.rows, np.searchsorted(training.indices, indices)

@@ -95,7 +95,7 @@ class Sampled:
         """A sample of about `size` rows, in which copies are merged."""
         indices, weights = stratified(rows, size, random)
         sample = in_memory(subset(rows, indices, weights))
-        return Sampled(rows, sample, indices, np.arange(len(indices)), weights)._merged(merged_copies(sample))
+        return Sampled(rows, sample, indices, np.arange(len(indices)), weights).merged(merged_copies(sample))
 
     @cached_property
     def subsample(self) -> Rows:
@@ -117,13 +117,13 @@ class Sampled:
         subsample = in_memory(stepped(subset(self.sample, indices, weights), view))
         merged = merged_replicates(subsample, Metric.on(subsample, request).squares(subsample))
         if len(indices) == self.sample.count:
-            return self._merged(merged)
+            return self.merged(merged)
         kept, replicated = np.flatnonzero(merged), self.replicated or bool(np.mean(merged == 0) > _REPLICATED)
         return replace(
             self, subsample_indices=indices[kept], subsample_weights=merged[kept], replicated=replicated
         )
 
-    def _merged(self, weights: Array) -> "Sampled":
+    def merged(self, weights: Array) -> "Sampled":
         """The domain with new weights on its sample. A sample that holds all the rows replaces them."""
         kept, whole = np.flatnonzero(weights), self.sample.count == self.rows.weighted_count
         sample = self.sample if weights.all() else in_memory(subset(self.sample, kept, weights[kept]))
@@ -132,12 +132,15 @@ class Sampled:
         return Sampled(rows, sample, self.indices[kept], np.arange(len(kept)), weights[kept], replicated)
 
 
-def mean_copies(rows: Rows, request: Request) -> float:
+def mean_copies(rows: Rows, targets: Array, request: Request) -> float:
     """The mean number of near-identical copies, itself included, that a row has among these rows in memory."""
     some = np.arange(0, rows.count, -(-rows.count // _COUNTED_ROWS))
     metric, copies = Metric.on(rows.take(some), request), 0
     for part in np.array_split(some, -(-len(some) * rows.count // 2**20)):
         squares = metric.squares(rows.take(part), rows)
+        unlike = np.square(targets[part]).sum(axis=1)[:, None] - 2 * targets[part] @ targets.T
+        unlike += np.square(targets).sum(axis=1)
+        squares += unlike * (squares.mean() / (unlike.mean() or 1))  # replicates share their answer
         round_off, squares[np.arange(len(part)), part] = 1e-9 * squares.mean(), np.inf
         radii = replicate_radii(squares, min(MOST_REPLICATES, rows.count // 2), round_off)
         copies += len(part) + np.count_nonzero(squares <= radii[:, None])
@@ -152,6 +155,8 @@ def sample_source(
     source = Sampled.of(rows, sample_size(rows, classes), random)
     profile = Profile.of(request.kernel, source.sample, source.indices, sparse)
     validation_pass(request.kernel, [stepped(source.sample, profile.raw)], request.seed, request.job)
+    if len(profile.ids):  # each copy of a row may have an id of its own
+        source = source.merged(merged_copies(in_memory(stepped(source.sample, profile.raw))))
     view = profile.clean + profile.bounded + profile.standardised
     return source.with_subsample(max(SUBSAMPLE_ROWS[0], 2 * classes), view, request, random), profile
 

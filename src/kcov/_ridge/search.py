@@ -43,6 +43,7 @@ class Preferences(NamedTuple):
     rough_factor: float  # on the error of the Laplacian or the exponential kernel
     relevance_power: float
     relevance_gain: float = 0.05  # the share of the error that weighting the columns must save
+    relevance_rounds: int = 2
     width_gain: float = 0.1  # that a step of the bandwidth must save
     width_step: float = 4
     penalty_gain: float = 0.015  # that a step of the penalty must save
@@ -58,7 +59,8 @@ FOR_NUMBERS = Preferences(
 FOR_MANY_ROWS = FOR_CLASSES._replace(
     ranks_margin=0.0,
     rough_factor=0.9,
-    relevance_gain=0.0,
+    relevance_gain=0.005,
+    relevance_rounds=6,
     width_gain=0.002,
     width_step=2.5,
     penalty_gain=0.002,
@@ -119,9 +121,10 @@ class Search:
     def _support(self) -> Array | slice:
         return slice(None) if self.landmarks is None else self.landmarks
 
-    def prepared(self, view: Steps) -> Trial:
-        """The unsolved trial of the request's kernel in a view, at its first bandwidth."""
-        request, rows = self.request, in_memory(stepped(self.training.rows, view))
+    def prepared(self, view: Steps, after: Trial | None = None) -> Trial:
+        """The unsolved trial of the request's kernel in a view, which may follow another trial's."""
+        request, rows = self.request, in_memory(stepped(after.rows if after else self.training.rows, view))
+        view = after.view + view if after else view
         kernel = validation_pass(request.kernel, [rows], request.seed, request.job, False).kernel.in_double()
         if request.kernel.gamma is None and kernel.function in UNIT_DIAGONAL:
             return self._free(view, rows, kernel)
@@ -206,18 +209,14 @@ class Search:
     def with_relevance(self, trial: Trial) -> Trial:
         """The trial with each column weighted by the typical slope along it, if that helps."""
         # The slopes have seen the held-out rows, which flatters them the more, the more columns there are.
-        width, view, weights = trial.rows.layout.width, trial.view, np.ones(trial.rows.layout.width)
+        plain, width = trial, trial.rows.layout.width
+        weights, power = np.ones(width), self.preferences.relevance_power
         gain = self.preferences.relevance_gain + _GAIN_PER_COLUMN * min(2, width / trial.rows.count)
-        for _ in range(2):
+        for _ in range(self.preferences.relevance_rounds):
             slopes = self._slopes(trial)
-            weights = (
-                weights
-                * np.maximum(slopes / (slopes.mean() or 1), _LEAST_RELEVANCE)
-                ** self.preferences.relevance_power
-            )
-            weighted = self.solved(
-                self.prepared((*view, Affine.of(np.arange(width), weights, 0.0))), trial.penalty
-            )
+            weights = weights * np.maximum(slopes / (slopes.mean() or 1), _LEAST_RELEVANCE) ** power
+            weighted = self.prepared((Affine.of(np.arange(width), weights, 0.0),), after=plain)
+            weighted = self.solved(weighted, trial.penalty)
             if weighted.error > (1 - gain) * trial.error:
                 break
             trial = weighted
