@@ -11,6 +11,7 @@ nav:
       - docs/calibration.md
       - docs/changes.md
       - docs/correcting.md
+      - docs/monitoring.md
       - docs/batches.md
       - docs/memory.md
       - docs/library.md

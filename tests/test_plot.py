@@ -80,3 +80,18 @@ def test_no_class_shares_a_colour_with_another_or_with_the_unlabelled_target(cou
     assert len(set(classes)) == count
     assert np.ptp(target) == 0
     assert np.ptp(classes, axis=1).min() > 0.1
+
+
+def test_both_distributions_of_each_column_that_moved():
+    random = np.random.default_rng(0)
+    source, target = random.uniform(size=(2, 2000, 3))
+    source[:, 1], target[:, 1], target[:, 2] = source[:, 1] < 0.2, target[:, 1] < 0.6, target[:, 2] + 1
+    ax = kcov.plot.columns(kcov.compare(source, target))
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["2", "1"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["source", "target"]
+    before, after = (patch.get_data() for patch in ax.patches if hasattr(patch, "get_data"))
+    assert not (before.values - before.baseline)[13:].any()
+    assert not (after.values - after.baseline)[:11].any()
+    heights = np.array([[bar.get_height() for bar in bars] for bars in ax.containers[2:]])
+    assert_close(heights[:, 1] / heights.sum(axis=1), [source[:, 1].mean(), target[:, 1].mean()])
+    assert kcov.plot.columns(kcov.compare(source, source)).get_title("left") == "None of 3 columns moved"

@@ -10,5 +10,4 @@ PAGE = Path(__file__).parents[1] / "changes.md"
 example: dict = {}
 exec(re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[0], example)
 ax = kcov.plot.columns(example["changes"])
-ax.set(ylabel="column")
 ax.figure.savefig(PAGE.with_suffix(".png"), dpi=80)

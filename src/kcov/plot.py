@@ -1,6 +1,7 @@
-"""Pictures of a shift and of an alignment. Needs the ``plot`` extra."""
+"""Pictures of a shift, of an alignment and of a model's checks. Needs the ``plot`` extra."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from ._api.aligners import KOT, KWC
 from ._api.changes import Changes
+from ._api.check import TITLES, Check
 from ._api.invariant import source_indices, tiles_memory
 from ._inputs.foreign import as_numpy
 from ._inputs.labels import paired
@@ -22,13 +25,17 @@ from ._linalg.lapack import top_pairs
 from ._linalg.symmetric import centre_in_place, leading_signs
 from ._operators.groups import members
 from ._operators.products import matrix_of
-from ._runtime import checks
+from ._pages.page import axis_words
+from ._runtime.checks import whole_number
 from ._runtime.resources import Job
 from ._typing import Array, Data
 
-__all__ = ["columns", "joint_embedding", "spectra"]
+__all__ = ["columns", "history", "joint_embedding", "spectra"]
 
 _DOMAINS = ("source", "target")
+_SIDES = {"before": "C0", "after": "C1"}
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name with $ or _ is still text
+_NOTE = _PLAIN | {"fontsize": "small"}
 _MARKERS = "os^Dv<>ph"
 _LEAST_ROWS = 48
 _JOINT_MATRICES, _SPARE_MATRICES = 19, 2  # of one domain's size; a matrix of both domains counts as four
@@ -184,12 +191,15 @@ def spectra(
 
 
 def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) -> Axes:
-    """Matplotlib axes with a bar for each column's distance: the largest on top, and the unmoved in grey.
+    """Matplotlib axes with a row for each column that moved: its two distributions, and what happened.
+
+    Each row has a scale of its own, whose ends or levels are written under it.
 
     Parameters
     ----------
-    changes : the result of `kcov.compare`
+    changes : the result of `kcov.compare`, or the `columns` of a `kcov.Check`
     max_columns : int, default 20
+        The first so many are drawn.
     ax : matplotlib axes, optional
 
     Returns
@@ -206,24 +216,98 @@ def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) 
     """
     if not isinstance(changes, Changes):
         raise TypeError(f"changes must be the result of kcov.compare, but is a {type(changes).__name__}")
-    shown = changes.columns[: checks.whole_number(max_columns, "max_columns")]
-    ax = ax or plt.subplots(figsize=(7, 1 + 0.28 * len(shown)), layout="constrained")[1]
-    indices, distances = range(len(shown)), [change.distance for change in shown]
-    bars = ax.barh(indices, distances, color=["C3" if change.moved else "0.75" for change in shown])
-    ax.bar_label(bars, [change.kind * change.moved for change in shown], padding=3, fontsize="small")
-    ax.set_yticks(indices, [str(change.column) for change in shown], parse_math=False, usetex=False)
-    ax.set_xscale("symlog", linthresh=1)  # a change of unit would flatten all other bars
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.set(xlabel="distance, in the source's deviations (logarithmic beyond 1)")
-    ax.set(xlim=(0, 3 * max([1 / 3, *distances])), ylim=(len(shown) - 0.4, -0.6))
+    shown = changes.moved[: whole_number(max_columns, "max_columns")]
+    ax = ax or plt.subplots(figsize=(8, 1 + 1.1 * len(shown)), layout="constrained")[1]
+    for row, name in enumerate(shown):
+        ax.text(0, row - 0.32, textwrap.fill(changes.words[name], 100, max_lines=2), **_NOTE)
+        if name in changes.distributions:
+            _draw_distribution(ax, changes.distributions[name], row + 0.25)
+    ax.set_yticks(range(len(shown)), [_short(name, 30) for name in shown], **_PLAIN)
+    ax.set(xlim=(-0.01, 1.01), ylim=(max(1, len(shown)) - 0.5, -0.5), xticks=[], frame_on=False)
+    ax.tick_params(length=0)
+    ax.set_title(f"{len(changes.moved) or 'None'} of {len(changes.columns)} columns moved", loc="left")
+    handles = [Patch(color=colour, alpha=0.6) for colour in _SIDES.values()]
+    _legend(ax, handles, list(_DOMAINS), loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     return ax
+
+
+def history(checks: Sequence[Check], *, metric: str | None = None, ax: Axes | None = None) -> Axes:
+    """Matplotlib axes with each check's expected score and interval, the alerts, and the reference's score.
+
+    Parameters
+    ----------
+    checks : results of `kcov.Monitor.check`
+        In the order to draw. Each is labelled with its name, or else numbered from 1.
+    metric : a key of their `metrics`, optional
+        By default "accuracy" or "rmse".
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> import numpy as np, kcov
+    >>> X, noise, *weeks = np.random.default_rng(0).normal(size=(4, 200, 3))
+    >>> monitor = kcov.Monitor(lambda X: X[:, 0], task="regression").fit(X, X[:, 0] + noise[:, 0])
+    >>> kcov.plot.history([monitor.check(week) for week in weeks]).get_ylabel()
+    'RMSE'
+    """
+    checks = list(checks)
+    if not checks or not all(isinstance(check, Check) for check in checks):
+        raise TypeError("checks must be one or more results of Monitor.check")
+    metric = checks[0].metric if metric is None else metric
+    if lacking := [check for check in checks if metric not in check.metrics]:
+        raise ValueError(f"not every check has the metric {metric!r}: one has {list(lacking[0].metrics)}")
+    reference, expected, intervals, _ = map(
+        np.array, zip(*(own.metrics[metric] for own in checks), strict=True)
+    )
+    places, alerts = np.arange(len(checks)), np.array([check.alert for check in checks])
+    ax = ax or plt.subplots(figsize=(8, 3.6), layout="constrained")[1]
+    ax.vlines(places, *intervals.T, color="C1", alpha=0.35, linewidth=7, label="90% interval")
+    ax.plot(places, expected, "o-", color="C1", markersize=4, label="expected")
+    ax.plot(places[alerts], expected[alerts], "X", color="C3", markersize=11, label="alert")
+    ax.stairs(reference, np.arange(len(checks) + 1) - 0.5, baseline=None, color="C0", label="reference")
+    names = [_short(place + 1 if own.name is None else own.name, 20) for place, own in enumerate(checks)]
+    step, slanted = 1 + len(checks) // 25, {"rotation": 45, "ha": "right"} if len("".join(names)) > 60 else {}
+    ax.set_xticks(places[::step], names[::step], **_PLAIN, **slanted)
+    ax.set(ylabel=TITLES[metric])
+    ax.use_sticky_edges = False
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+    return ax
+
+
+def _draw_distribution(ax: Axes, shares: dict[str, Any], floor: float) -> None:
+    """One column's histograms or pairs of bars, from x = 0 to 1, standing on y = `floor`."""
+    edges, names = shares.get("edges", ()), [*shares.get("levels", ())]
+    heights = np.column_stack([[shares[side] for side in _SIDES], shares["missing"]])
+    heights *= 0.5 / heights.max()
+    bins, names = max(0, len(edges) - 1), names + ["(missing)"] * any(shares["missing"])
+    end = (0.8 if names else 1) * bool(bins)
+    width = 0.15 if bins else 1 / max(4, len(names))
+    places = end + 0.05 * bool(bins) + width * (np.arange(len(names)) + 0.5)
+    for colour, own, side in zip(_SIDES.values(), heights, (-1, 1), strict=True):
+        style = {"color": colour, "alpha": 0.6}
+        ax.bar(places, -own[bins:][: len(names)], side * width / 3, floor, align="edge", **style)
+        if bins:
+            ax.stairs(floor - own[:bins], np.linspace(0, end, bins + 1), baseline=floor, fill=True, **style)
+    labels = [(place, _short(name, 14), "center") for place, name in zip(places, names, strict=True)]
+    if bins:
+        labels += zip((0, end / 2, end), axis_words(edges), ("left", "center", "right"), strict=True)
+    for place, text, align in labels:
+        ax.text(place, floor + 0.03, text, ha=align, va="top", color="0.35", **_NOTE)
+
+
+def _short(name: Any, most: int) -> str:
+    return text if len(text := str(name)) <= most else text[: most - 1] + "…"
 
 
 def _legend(ax: Axes, handles: list[Any], labels: list[str], **options: Any) -> None:
     for text, label in zip(
         ax.legend(handles, [""] * len(labels), **options).get_texts(), labels, strict=True
     ):
-        text.set(text=label, parse_math=False, usetex=False)  # a label with $ or _ is still text
+        text.set(text=label, **_PLAIN)
 
 
 def _source_names(model: KWC | KOT, groups: Data, rows: Rows, sample: Rows) -> Array:
@@ -251,7 +335,7 @@ def _sample_size(model: KWC | KOT, domains: list[Rows], max_rows: int, matrices:
     """The most rows for which so many square matrices take half of what the tiles leave of the budget."""
     room = max(0, Job(model.max_memory).spare - tiles_memory(model._fitted, *domains).size)
     affordable = max(_LEAST_ROWS, math.isqrt(room // (16 * matrices)))
-    return min(checks.whole_number(max_rows, "max_rows", 2), affordable)
+    return min(whole_number(max_rows, "max_rows", 2), affordable)
 
 
 def _plain_gram(model: KWC | KOT, samples: list[Rows]) -> Array:

@@ -162,15 +162,12 @@ def _distribution(shares: Record) -> str:
             f"V{100 - 100 * share / top:.0f}H{100 * n / len(shares[side]):.1f}" for n, share in steps
         )
         shapes += f'<path class="{side}" d="M0 100{outline}V100"/>'
-    scale = "logarithmic" * is_logarithmic(edges)
-    return _svg("histogram", shapes) + _ends(_edge(edges[0], edges), scale, _edge(edges[-1], edges)) + missing
+    return _svg("histogram", shapes) + _ends(*axis_words(edges)) + missing
 
 
-def is_logarithmic(edges: Sequence[float]) -> bool:
-    return edges[0] > 0 and edges[-1] - edges[-2] > 2 * (edges[1] - edges[0])
-
-
-def _edge(value: float, edges: Sequence[float]) -> str:
-    """An end of an axis, with enough digits to tell it from the other."""
-    spare = math.log10(max(1, abs(value) / (edges[-1] - edges[0])))
-    return figure(value) if spare < 1 else f"{value:.{3 + int(spare)}g}"
+def axis_words(edges: Sequence[float]) -> tuple[str, str, str]:
+    """The left, middle and right text under a histogram. The ends have enough digits to tell them apart."""
+    low, high = edges[0], edges[-1]
+    spare = int(math.log10(max(1, abs(low) / (high - low))))
+    first, last = (f"{end:.{3 + spare}g}" if spare else figure(end) for end in (low, high))
+    return first, "logarithmic" * (low > 0 and high - edges[-2] > 2 * (edges[1] - low)), last

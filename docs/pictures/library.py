@@ -1,4 +1,4 @@
-"""Draw docs/embedding.png, the two ways into kcov: python docs/pictures/embedding.py"""
+"""Draw docs/library.png, the two ways into kcov: python docs/pictures/library.py"""
 
 from pathlib import Path
 
@@ -27,4 +27,4 @@ for start, end, label, centre in ARROWS:
     ends = {"patchA": drawn[start].get_bbox_patch(), "patchB": drawn[end].get_bbox_patch()}
     ax.annotate("", BOXES[end][1], BOXES[start][1], arrowprops={"arrowstyle": "-|>", "color": "0.2", **ends})
     ax.text(*centre, label, ha="center", va="center", fontsize="small")
-figure.savefig(Path(__file__).parents[1] / "embedding.png", dpi=85)
+figure.savefig(Path(__file__).parents[1] / "library.png", dpi=85)
