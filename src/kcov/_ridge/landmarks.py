@@ -14,6 +14,7 @@ from .._columns.sampling import labels_of
 from .._columns.steps import Steps, stepped, through
 from .._inputs import chunks
 from .._inputs.rows import Rows
+from .._linalg.lapack import top_pairs
 from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
@@ -33,9 +34,10 @@ _FIRST_LANDMARKS = 256  # at least
 _TUNED_LANDMARKS = 512  # beyond these the penalty stays, and each size is factored once
 _DOUBLING_GAIN = 0.005  # of the targets' variance, that the last doubling must save for each 512 landmarks
 _DOUBLING_SHARE = 0.2  # or else of the error
-_FINE = 0.01  # of the targets' variance: an error so small that round-off may show beside it
-_VISIBLE = 0.05  # the share of the error that float32's jitter may account for
+_VISIBLE = 0.01  # the share of the error that float32's jitter may account for
 _SINGLE_REACH = 30  # the largest exponent of a typical row at which float32 keeps the kernel's digits
+_FLATTENED_AXES = 32
+_ROUND_OFF = 1e-4  # of the targets' deviation: the most that float32 may add to a prediction
 _PASS_GAIN = 0.003  # the share of the error that a further pass must promise
 _MOST_PASSES = 8
 
@@ -46,21 +48,68 @@ def training_size(rows: Rows, landmarks: int) -> int:
     return max(landmarks, min(max(_TRAINING_ROWS, 8 * landmarks), _TRAINING_BYTES // row_bytes))
 
 
-class LandmarkFit(NamedTuple):
+class Flattening(NamedTuple):
+    """The symmetric change of the features that shrinks their few dominant axes.
+
+    The round-off of a covariance follows its largest eigenvalue, and in float32 would hide the smallest.
+    """
+
+    axes: Array  # (features, axes)
+    removed: Array  # the share of each axis that is taken off
+
+    @staticmethod
+    def of(features: Array) -> "Flattening":
+        """The flattening for some rows' features. It changes nothing in float64."""
+        if features.dtype == np.float64:
+            return Flattening(np.empty((features.shape[1], 0)), np.empty(0))
+        centred = features - features.mean(axis=0, dtype=np.float64)
+        values, vectors = top_pairs(centred @ centred.T, _FLATTENED_AXES)
+        kept = values > 1e-9 * values.max()
+        values, axes = values[kept], vectors[kept] @ centred / np.sqrt(values[kept, None])
+        removed = 1 - np.sqrt(values.min(initial=np.inf) / values)
+        return Flattening(axes.T.astype(np.float32), removed.astype(np.float32))
+
+    def __call__(self, features: Array) -> Array:
+        """The changed features, (rows, features), which overwrite the given ones."""
+        if len(self.removed):
+            features -= (features @ self.axes * self.removed) @ self.axes.T
+        return features
+
+    def columns(self, vectors: Array) -> Array:
+        """The change of each column, (features, columns). It takes coefficients back to the kernel's own."""
+        return self(vectors.T.copy()).T
+
+
+class Features(NamedTuple):
+    """The features of rows: their kernel values at the landmarks, less a typical row's, flattened."""
+
     support: Batch
+    origin: Array
+    flattening: Flattening
+
+    def __call__(self, rows: Batch) -> Array:
+        values = rows.against(self.support)
+        values -= self.origin
+        return self.flattening(values)
+
+    def map(self, coefficients: Array, offset: Array) -> KernelMap:
+        """The map k(rows, landmarks) @ coefficients - offset, in float64 if float32 would show in it."""
+        support = self.support
+        if support.kernel.epsilon * np.linalg.norm(coefficients) > _ROUND_OFF:
+            support = support.converted(support.kernel.in_double())
+        return KernelMap.of(support, coefficients, offset)
+
+
+class LandmarkFit(NamedTuple):
+    features: Features
     primal: Primal
     fit: Fit
 
-    @property
-    def map(self) -> KernelMap:
-        offset = self.primal.mean @ self.fit.coefficients - self.primal.target_mean
-        return KernelMap.of(self.support, self.fit.coefficients, offset)
-
     def left_out(self, held: Training, view: Steps) -> Array:
         """The predictions for some rows of the domain, (rows, outputs), each as if it had been left out."""
-        rows, primal = gather(self.support.kernel, [stepped(held.rows, view)], self.primal.job), self.primal
-        shares = primal.training.shares_at(held.indices)
-        return primal.left_out(self.fit, rows.against(self.support), held.targets, shares)
+        rows = gather(self.features.support.kernel, [stepped(held.rows, view)], self.primal.job)
+        shares = self.primal.training.shares_at(held.indices)
+        return self.primal.left_out(self.fit, self.features(rows), held.targets, shares)
 
 
 def fit_on(
@@ -68,11 +117,14 @@ def fit_on(
 ) -> LandmarkFit:
     """The fit to the training rows, which come prepared as `rows`."""
 
-    def features(indices: Array) -> Array:
-        return Batch(rows.kernel, chunks.pick(rows.rows, indices)).against(support)
+    def picked(indices: Array) -> Batch:
+        return Batch(rows.kernel, chunks.pick(rows.rows, indices))
 
-    primal = Primal.of(features, training, support.against(support), job)
-    return LandmarkFit(support, primal, primal.tuned(penalty) if tune else primal.fit(penalty))
+    some = picked(training.probes(4 * _FLATTENED_AXES)[0]).against(support)
+    features = Features(support, some.mean(axis=0), flattening := Flattening.of(some))
+    norm = flattening(flattening(support.against(support)).T)
+    primal = Primal.of(lambda indices: features(picked(indices)), training, norm.T, job)
+    return LandmarkFit(features, primal, primal.tuned(penalty) if tune else primal.fit(penalty))
 
 
 def drawn(training: Training, random: np.random.Generator) -> Array:
@@ -108,7 +160,7 @@ def grown(
             support, rows, training, penalty, size <= _TUNED_LANDMARKS or not rows.kernel.single, job
         )
         fit, error = found.fit, min(error, found.primal.variance)
-        if rows.kernel.single and fit.bias > _VISIBLE * fit.error and fit.error < _FINE * variance:
+        if rows.kernel.single and fit.bias > _VISIBLE * fit.error:
             del found, rows
             rows = gather(kernel.in_double(), [stepped(training.rows, view)], job)
             continue
@@ -123,32 +175,29 @@ def grown(
 
 def on_all_rows(found: LandmarkFit, rows: Rows, view: Steps, baseline: Function, job: Job) -> KernelMap:
     """The fit of the sample, carried to all the rows of its domain. It predicts what the `baseline` leaves."""
-    support, primal, fit = found
+    features, primal, fit = found
+    support, flattened, outputs = features.support, features.flattening.columns, fit.coefficients.shape[1]
+    coefficients = flattened(fit.coefficients)
     if primal.count == rows.weighted_count:
-        return found.map
-    scoring, outputs = found.map, fit.coefficients.shape[1]
-    whole = Function((Term(view, scoring), *baseline.terms), np.zeros(outputs))
+        offset = features.origin @ coefficients + primal.mean @ fit.coefficients - primal.target_mean
+        return features.map(coefficients, offset)
+    whole = Function((Term(view, KernelMap.of(support, coefficients)), *baseline.terms), np.zeros(outputs))
     need, more = whole.cost(rows)
     need += MemoryEstimate(tiles=12 * support.count)
 
-    def moments(coefficients: Array, against_targets: bool) -> tuple[Array, Array, Array]:
-        """The slope of the objective's half, the mean of the features, and the mean of the residuals."""
-        sums = partial(_sums, view, support, coefficients, against_targets, baseline)
+    def moments(vectors: Array, against_targets: bool) -> tuple[Array, Array, Array]:
+        """The slope of half the objective, the mean of the kernel's values, and the mean of the residuals."""
+        function = partial(_sums, view, support, flattened(vectors), against_targets, baseline)
         size, stage = support.count * (outputs + 1), f"ridge regression on {rows.name}"
-        products, total = (
-            part / rows.total_weight for part in sum_rows(rows, job, sums, size, need, stage=stage, **more)
-        )
-        penalised = (
-            fit.penalty / rows.weighted_count * primal.normed(coefficients) + fit.jitter * coefficients
-        )
-        return products[:, :-1] - np.outer(products[:, -1], total) + penalised, products[:, -1], total
+        sums = sum_rows(rows, job, function, size, need, stage=stage, **more)
+        products, residual = (part / rows.total_weight for part in sums)
+        slope = flattened(products[:, :-1] - np.outer(products[:, -1], residual)) + fit.jitter * vectors
+        return slope + fit.penalty / rows.weighted_count * primal.normed(vectors), products[:, -1], residual
 
     slope, mean, offset = moments(fit.coefficients, True)
-    solve = partial(primal.solved, primal.factor(fit.penalty)[0])
-    step = conjugate_gradients(
-        lambda v: moments(v, False)[0], -slope, solve, _PASS_GAIN * fit.error, _MOST_PASSES
-    )
-    return KernelMap.of(support, fit.coefficients + step, offset + mean @ step)
+    solve, enough = partial(primal.solved, primal.factor(fit.penalty)[0]), _PASS_GAIN * fit.error
+    step = flattened(conjugate_gradients(lambda v: moments(v, False)[0], -slope, solve, enough, _MOST_PASSES))
+    return features.map(coefficients + step, offset + mean @ step)
 
 
 def _sums(

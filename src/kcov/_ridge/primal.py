@@ -122,7 +122,7 @@ class Primal:
     def factor(self, penalty: float) -> tuple[Array, float]:
         """The upper Cholesky factor of the system, and the jitter that it took."""
         size, ridge = len(self.covariance), penalty / self.count
-        jitter = _JITTER[self.covariance.itemsize] * (float(self.covariance.trace()) or 1)
+        jitter = _JITTER[self.covariance.itemsize] * (float(self.covariance.trace()) + ridge * size)
         while True:
             system = self.covariance.copy() if self.norm is None else ridge * self.norm
             if self.norm is not None:
