@@ -90,7 +90,7 @@ class Monitor(Savable[Baseline]):
             The model's, in place of asking it: numbers, labels, a probability for each of the sorted
             classes, or for two classes that of the second. A function may return any of these too.
         """
-        task, seed, job = self._task(), checks.seed(self.random_state), self._job()
+        task, seed = self._task(), checks.seed(self.random_state)
         X = _settled(X_reference)
         table = unwrap(X, "X_reference")
         (rows,) = open_tables({"X_reference": table}, tables.LINEAR.function)
@@ -100,13 +100,9 @@ class Monitor(Savable[Baseline]):
         if output.labels is not None and (output.labels < 0).all():
             raise ValueError(f"none of the model's answers is a class of y_reference, {classes!s:.200}")
         judge = self._judge(task, seed)._learnt(table, truth if classes is None else classes[truth])
-        size = min(_KEPT_ROWS, tables.sample_size(rows))
-        with job:
-            job.require(tables.sampling_memory([rows], size)[1], "the sample of X_reference")
-            cells = tables.sample_at(
-                replace(rows, layout=judge.setup.layout), tables.sample_indices(rows, size, seed)
-            )
-        baseline = Baseline.of(judge, _plain_names(table.names), cells.data, output, truth)
+        indices = tables.sample_indices(rows, _sample_size(rows), seed)
+        cells = tables.sample_at(replace(rows, layout=judge.setup.layout), indices).data
+        baseline = Baseline.of(judge, _plain_names(table.names), cells, output, truth)
         if baseline.seems_trained_on():
             warn(
                 "the model seems to have been trained on X_reference, as it errs far less there than a model "
@@ -149,13 +145,14 @@ class Monitor(Savable[Baseline]):
         table = as_table(unwrap(X, "X_batch"), "X_batch", any_cells=True)
         judged = baseline.setup.open(table, "X_batch")
         _require_rows(judged)
-        task = "regression" if baseline.classes is None else "classification"
-        predictor = self._judge(task, seed)._adapted(baseline.judge, judged)[0]
+        indices = tables.sample_indices(judged, _sample_size(judged), seed)
+        sample = tables.sample_at(judged, indices)
         output = self._output(X, judged, baseline.classes, predictions, baseline.judge.outputs)
-        indices = tables.sample_indices(judged, min(_KEPT_ROWS, tables.sample_size(judged)), seed)
-        rows = open_like(with_own_levels(judged.layout, table, "X_batch", indices), table, "X_batch")
+        task = "regression" if baseline.classes is None else "classification"
+        predictor = self._judge(task, seed)._adapted(baseline.judge, sample)[0]
         with self._job() as job:
-            opinion = Opinion.of(predictor, judged, indices, job)
+            opinion = Opinion.of(predictor, sample, judged.count, job)
+        rows = open_like(with_own_levels(judged.layout, table, "X_batch", indices), table, "X_batch")
         names = baseline.names or table.names or range(rows.layout.width)
         return JudgedBatch(baseline, X, names, rows, indices, opinion, output.at(indices))
 
@@ -199,6 +196,10 @@ def _require_rows(rows: Rows) -> None:
         raise ValueError(
             f"{rows.name} has too few rows to judge a model: {rows.count}, for at least {_FEWEST_ROWS}"
         )
+
+
+def _sample_size(rows: Rows) -> int:
+    return min(_KEPT_ROWS, tables.sample_size(rows))
 
 
 def _answers(y: Data, rows: Rows, task: str) -> tuple[Array | None, Array]:

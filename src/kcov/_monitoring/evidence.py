@@ -18,6 +18,7 @@ from .outputs import Output
 
 _SUREST = 0.99  # beyond this, probabilities differ more by rounding and overconfidence than by merit
 _USUAL_NOVELTY = 0.1  # which rows of the reference's own population reach by chance
+_NOVELTY_SAMPLE = 256  # rows
 _STRATA = 8  # of the judge's predictions, within which rows are taken to be equally hard
 
 
@@ -31,17 +32,17 @@ class Opinion(NamedTuple):
     novel: float  # from 0 to 1: how far the typical row, once corrected, lies from the reference's
 
     @staticmethod
-    def of(judge: Predictor, rows: Rows, indices: Array, job: Job) -> "Opinion":
+    def of(judge: Predictor, sample: Rows, count: int, job: Job) -> "Opinion":
         batch, found = judge.domains[-1], judge.diagnostics
         assert found is not None
         assert batch.novelty is not None
-        values, novel = batch.scores.values(rows.take(indices), job), 0.0
+        values, novel = batch.scores.values(sample, job), 0.0
         if judge.classes is None:
-            novelty = batch.novelty.values(rows.take(indices[:: 1 + len(indices) // 256]), job)
+            novelty = batch.novelty.values(sample.distinct_sample(_NOVELTY_SAMPLE, 0), job)
             novel = 1 - 1 / max(1, float(np.median(novelty)))
         else:
             values = scipy.special.softmax(values, axis=1)
-        return Opinion(values, rows.count, len(found.hypotheses) > 1, found.corrected, novel)
+        return Opinion(values, count, len(found.hypotheses) > 1, found.corrected, novel)
 
 
 class ClassEvidence(NamedTuple):

@@ -66,15 +66,16 @@ def read_output(given: Data, rows: Rows, classes: Array | None, name: str) -> Ou
     if classes is None:
         return Output(_floats(given, rows, name))
     given = paired(given, rows, name)
-    if np.shape(given)[1:] in ((), (1,)) and not _are_fractions(foreign.as_numpy(given), classes):
+    if np.shape(given)[1:] in ((), (1,)) and not _are_chances(np.asarray(foreign.as_numpy(given)), classes):
         return Output(None, indices_among(classes, given, rows, name))
     chances = _of_each_class(_floats(given, rows, name), len(classes), name)
     return Output(chances, chances.argmax(axis=1))
 
 
-def _are_fractions(values: Array, classes: Array) -> bool:
+def _are_chances(values: Array, classes: Array) -> bool:
     """Whether one number a row is a probability, as it is no label."""
-    return values.dtype.kind == "f" and bool(set(values[values % 1 > 0].tolist()) - set(classes.tolist()))
+    unknown = set(values.ravel().tolist()) - set(classes.tolist()) if values.dtype.kind == "f" else ()
+    return any(value % 1 or (len(classes) == 2 and value in (0, 1)) for value in unknown)
 
 
 def _floats(given: Data, rows: Rows, name: str) -> Array:
