@@ -7,30 +7,33 @@ import numpy as np
 
 from .._columns.profile import MOST_INDICATORS, Profile
 from .._columns.sampling import in_memory, labels_of
-from .._columns.steps import HOST, Steps, stepped
+from .._columns.steps import HOST, Clip, ColumnStep, Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.copies import gather
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
 from .._runtime.records import stored_as
+from .._solvers.features import landmark_count
 from .._solvers.request import Request
 from .._typing import Array
-from .calibration import Link, blending_share, calibrated, has_long_tail, loss
-from .dual import EXACT_ROWS, DualSolution, exact_ridge, ridges_of, squared_error, targets_of
+from .calibration import Link, blending_share, calibrated, loss
+from .dual import EXACT_ROWS, DualSolution, exact_ridge, ridges_of, squared_error
 from .function import Function, Term
 from .heads import Linear, finished
-from .landmarks import LandmarkFit, drawn, fit_on, grown, in_single, on_all_rows, training_size
+from .landmarks import LandmarkFit, drawn, fit_on, grown, in_single, on_all_rows
 from .linear import Design, Predictions, has_few_features, linear_ridge
+from .plan import base_plan
 from .primal import Training
-from .samples import Sampled, mean_copies
+from .problem import Problem
+from .samples import Sampled
 from .search import Search, Trial, search_size
 
 _GROWING_FROM = 2**15  # rows, from which the most landmarks grow
 _MOST_LANDMARKS = 3072  # these stay within half of the default budget
 _KERNEL_GAIN = 0.03  # the share of a wide linear model's error that a kernel must save to be worth its cost
-_LOG_GAIN = 0.1  # the share of the error that logarithms must save
 _ROWS_PER_FEATURE = 4  # with fewer, a linear model's residuals are too small to stand for its errors
+_UNSEEN = 0.2  # of a sample's range: how far the rest of its domain may reach beyond it
 
 
 @stored_as("Member")
@@ -76,165 +79,129 @@ def fit_base(
     auto_landmarks: bool = True,
 ) -> Base:
     """The base predictor of a source whose rows are cleaned. With `auto_kernel` it chooses the kernel too."""
-    link, random = _link(request, source, profile), np.random.default_rng(request.seed)
-    rows, training, sample, subsample = _targets(request, source, profile, link, outputs, random)
-    exact, many = request.solver == "exact", rows.weighted_count > EXACT_ROWS
-    search = Search.exact(request, subsample)
-    if many and not exact and profile.complete and search_size(rows) > EXACT_ROWS:
-        search = Search.on_landmarks(request, training, random)
-    view, trial = search.best_view(profile)
+    request, random = replace(request, domains=[source.rows]), np.random.default_rng(request.seed)
+    if source.sample.count < source.rows.weighted_count:
+        profile = replace(profile, confined=tuple(map(_widened, profile.confined)))
+    with request.job.holding(base_plan(request, source.rows, outputs, auto_kernel).resident):
+        problem = Problem.of(request, source, profile, outputs, random)
+        search = _search(problem, random)
+        view, trial = search.best_view(profile)
+        design = _design(problem, view) if auto_kernel else None
+        wide = design is not None and not has_few_features(design, problem.rows, problem.training.copies)
+        # These fits leave a row out only by solving on the held rows alone, which must hold no replicates.
+        partial = source.replicated or source.sample.count < source.rows.weighted_count
+        alone = (request.solver == "exact" or wide) and partial
+        held = problem.subsample if alone else problem.sample
+        linear = design and linear_ridge(design, problem.rows, problem.training, held, request.job)
 
-    design = None
-    if auto_kernel and (profile.complete or many):
-        design = Design.of(
-            profile.bounded + (view if view is profile.raw else profile.standardised), training.rows
-        )
-    wide = design is not None and not has_few_features(design, rows, training.copies)
-    # These fits leave a row out only by solving on the held rows alone, which must not hold its replicates.
-    alone = (exact or wide) and (source.replicated or sample.rows.count < rows.weighted_count)
-    held = subsample if alone else sample
-    linear = design and linear_ridge(design, rows, training, held, request.job)
+        baseline = None
+        if design and linear and search.landmarks is not None and _adds_to_kernel(problem, design):
+            baseline = _confined(linear, profile)
+            problem, search = _on_residuals(problem, search, baseline.function)
+            trial = search.solved(replace(trial, primal=None))
+        trial = search.tuned(trial, profile.complete, auto_kernel)
 
-    baseline = None
-    adds = design and (link or len(design.kept) > MOST_INDICATORS)
-    if adds and search.landmarks is not None and _ROWS_PER_FEATURE * design.width < training.rows.count:
-        # Like the kernel, it levels off beyond the source's range.
-        terms = (
-            replace(t, steps=profile.confined + t.steps[1:]) if t.steps else t for t in linear.function.terms
-        )
-        baseline = linear._replace(function=replace(linear.function, terms=tuple(terms)))
-    if baseline:  # the kernel learns what the linear model leaves
-        training = replace(
-            training, targets=training.targets - baseline.function.values(training.rows, request.job)
-        )
-        search = replace(
-            search, training=replace(search.training, targets=training.targets[search.training.indices])
-        )
-        trial = search.solved(replace(trial, primal=None))
-    trial = search.tuned(trial, profile.complete, auto_kernel)
-
-    if exact:
-        kernel: Predictions | None = _exact(request, trial, rows, held)
-    elif (
-        linear
-        and wide
-        and auto_landmarks
-        and search.landmarks is None
-        and trial.error > (1 - _KERNEL_GAIN) * squared_error(linear.left_out, held.rows)
-    ):
         kernel = None
-    else:
-        found = _on_landmarks(request, trial, training, profile, auto_landmarks, random)
-        kernel = _with_baseline(found, trial.view, rows, held, baseline)
+        if request.solver == "exact":
+            kernel = _exact(problem, trial, held)
+        elif not (wide and auto_landmarks and search.landmarks is None) or _beats(trial, linear, held):
+            found = _on_landmarks(problem, trial, auto_landmarks, random)
+            kernel = _with_baseline(found, trial.view, problem.rows, held, baseline)
 
-    given, numbers = (
-        (source.subsample, source.indices[source.subsample_indices])
-        if alone
-        else (source.sample, source.indices)
+    given = source.subsample if alone else source.sample
+    return Base(
+        members=_members(kernel, linear, given, problem.link),
+        held=given,
+        held_rows=source.indices[source.subsample_indices] if alone else source.indices,
+        view=profile.bounded + view,
+        weighted_view=profile.bounded + trial.view[len(profile.confined) :],
+        kernel=trial.resolved,
+        ranked=view is profile.ranked and view is not profile.raw,
+        raw=view is profile.raw,
     )
-    views = profile.bounded + view, profile.bounded + trial.view[len(profile.confined) :]
-    raw, ranked = view is profile.raw, view is profile.ranked and view is not profile.raw
-    return Base(_members(kernel, linear, given, link), given, numbers, *views, trial.resolved, ranked, raw)
 
 
-def _link(request: Request, source: Sampled, profile: Profile) -> Link | None:
-    """The scale on which numbers are fitted: logarithms, if a long tail is predicted better through them."""
-    y, shares, rows = labels_of(source.rows), source.rows.shares(), source.subsample
-    if y.ndim == 1:
+def _widened(step: ColumnStep) -> Clip:
+    assert isinstance(step, Clip)
+    margin = _UNSEEN * (step.high - step.low)
+    return replace(step, low=step.low - margin, high=step.high + margin)
+
+
+def _search(problem: Problem, random: np.random.Generator) -> Search:
+    """Trials on landmarks where those can take in many more rows than the subsample, or else exact ones."""
+    roomy = problem.has_many_rows and problem.profile.complete and search_size(problem.rows) > EXACT_ROWS
+    if roomy and problem.request.solver == "landmarks":
+        return Search.on_landmarks(problem.request, problem.training, random)
+    return Search.exact(problem.request, problem.subsample)
+
+
+def _design(problem: Problem, view: Steps) -> Design | None:
+    """The linear model's features. Few rows of text have none, as their kernel is all but linear."""
+    profile = problem.profile
+    if not (profile.complete or problem.has_many_rows):
         return None
-    plain = Link.of(y, shares)
-    if y[shares > 0].min() <= 0 or not has_long_tail(labels_of(source.sample), source.sample.shares()):
-        return plain
-    links = [plain, Link.of(np.where(y > 0, y, 1), shares, logarithm=True)]
-    y, shares = labels_of(rows), rows.shares()
-    training = Training(rows, source.subsample_indices, np.hstack([link(y) for link in links]))
-    view = profile.standardised if request.kernel.gamma is None else profile.raw
-    trial = Search.exact(request, training).prepared(profile.bounded + view)
-    gram = trial.gram()
-    if trial.sharpness and trial.kernel.function == "rbf":  # a linear kernel, so that tails need not fade out
-        gram += trial.sharpness * (trial.values - trial.values[:1] - trial.values[:, :1])
-    solution = DualSolution(gram, training.targets, ridges_of(rows, 0.1 * trial.unit), request.job)
-    errors = []
-    for link, left_out in zip(links, np.hsplit(solution.left_out(), 2), strict=True):
-        predicted = finished(link.heads(left_out, y, shares), left_out)
-        errors.append(shares @ np.abs(plain(predicted) - plain(y)).sum(axis=1))
-    return links[int(errors[1] < (1 - _LOG_GAIN) * errors[0])]
+    view = view if view is profile.raw else profile.standardised
+    return Design.of(profile.bounded + view, problem.training.rows)
 
 
-def _targets(
-    request: Request,
-    source: Sampled,
-    profile: Profile,
-    link: Link | None,
-    outputs: int,
-    random: np.random.Generator,
-) -> tuple[Rows, Training, Training, Training]:
-    """All the rows on the link's scale, and with their targets a large sample, the sample and the subsample."""
-    rows, sample, subsample = (
-        part if link is None else replace(part, labels=link(labels_of(part)))
-        for part in (source.rows, source.sample, source.subsample)
-    )
-    training = Training.of(rows, outputs, training_size(rows, landmark_count(request)), random)
-    if source.replicated:
-        viewed = in_memory(stepped(training.rows, profile.bounded + profile.standardised))
-        training = replace(training, copies=mean_copies(viewed, training.targets, request))
-    indices = np.arange(rows.count) if source.rows is source.sample else source.indices
-    if training.rows.count == rows.weighted_count:  # the rows need not be read again
-        rows, indices = training.rows, np.searchsorted(training.indices, indices)
-        training = replace(training, indices=np.arange(rows.count))
-    places = indices[source.subsample_indices]
-    return (
-        rows,
-        training,
-        Training(sample, indices, targets_of(labels_of(sample), outputs)),
-        Training(subsample, places, targets_of(labels_of(subsample), outputs)),
-    )
+def _adds_to_kernel(problem: Problem, design: Design) -> bool:
+    """Whether the kernel had better learn what the linear model leaves: of numbers, or beside many levels."""
+    helps = problem.link is not None or len(design.kept) > MOST_INDICATORS
+    return helps and _ROWS_PER_FEATURE * design.width < problem.training.rows.count
 
 
-def landmark_count(request: Request) -> int:
-    return request.landmarks if isinstance(request.landmarks, int) else request.landmarks.count
+def _confined(linear: Predictions, profile: Profile) -> Predictions:
+    """The linear model, made to level off beyond the source's range as the kernel does."""
+    numbers, *levels = linear.function.terms
+    numbers = replace(numbers, steps=profile.confined + numbers.steps[len(profile.bounded) :])
+    return linear._replace(function=replace(linear.function, terms=(numbers, *levels)))
 
 
-def _exact(request: Request, trial: Trial, rows: Rows, held: Training) -> Predictions:
+def _on_residuals(problem: Problem, search: Search, function: Function) -> tuple[Problem, Search]:
+    training = problem.training
+    targets = training.targets - function.values(training.rows, problem.request.job)
+    searched = replace(search.training, targets=targets[search.training.indices])
+    return replace(problem, training=replace(training, targets=targets)), replace(search, training=searched)
+
+
+def _beats(trial: Trial, linear: Predictions | None, held: Training) -> bool:
+    return linear is None or trial.error < (1 - _KERNEL_GAIN) * squared_error(linear.left_out, held.rows)
+
+
+def _exact(problem: Problem, trial: Trial, held: Training) -> Predictions:
     """The exact fit. If the `held` rows are not all, they are predicted from each other alone."""
-    kernel, job, outputs = trial.resolved, request.job, held.targets.shape[1]
+    kernel, request, outputs = trial.resolved, problem.request, held.targets.shape[1]
     searched = held.rows.count == trial.rows.count
     viewed = trial.rows if searched else in_memory(stepped(held.rows, trial.view))
-    gram = trial.gram() if searched else matrix_of(kernel, viewed, None, job)
-    solution = DualSolution(gram, held.targets, ridges_of(held.rows, trial.penalty), job)
+    gram = trial.gram() if searched else matrix_of(kernel, viewed, None, request.job)
+    solution = DualSolution(gram, held.targets, ridges_of(held.rows, trial.penalty), request.job)
     left_out, coefficients, intercept = solution.left_out(), solution.coefficients, solution.intercept
     del gram, solution
-    if held.rows.count == rows.weighted_count:
-        scoring = KernelMap.of(gather(kernel, [viewed], job), coefficients, -intercept)
+    if held.rows.count == problem.rows.weighted_count:
+        scoring = KernelMap.of(gather(kernel, [viewed], request.job), coefficients, -intercept)
     else:
-        scoring = exact_ridge(kernel, stepped(rows, trial.view), outputs, trial.penalty, request)
+        scoring = exact_ridge(kernel, stepped(problem.rows, trial.view), outputs, trial.penalty, request)
     return Predictions(Function((Term(trial.view, scoring),), np.zeros(outputs)), left_out)
 
 
-def _on_landmarks(
-    request: Request,
-    trial: Trial,
-    training: Training,
-    profile: Profile,
-    grow: bool,
-    random: np.random.Generator,
-) -> LandmarkFit:
+def _on_landmarks(problem: Problem, trial: Trial, grow: bool, random: np.random.Generator) -> LandmarkFit:
     """The fit to the training rows: on the landmarks that were asked for, or on as many as help."""
-    kernel, job, count = trial.resolved, request.job, training.rows.count
+    kernel, request, training = trial.resolved, problem.request, problem.training
     order = drawn(training, random)[: landmark_count(request)]
     if grow:
         if training.copies > 1:  # with more, a row's replicates would decide its prediction
-            order = order[: int(count / (2 * training.copies))]
-        if count > EXACT_ROWS and profile.complete and trial.sharpness is not None:
+            order = order[: int(training.rows.count / (2 * training.copies))]
+        if problem.has_many_rows and problem.profile.complete and trial.sharpness is not None:
             kernel = in_single(kernel, trial.rows.data)
-        return grown(kernel, trial.view, training, order, trial.penalty, job)
-    landmarks = (
-        training.rows.take(np.sort(order))
-        if isinstance(request.landmarks, int)
-        else stepped(request.landmarks, profile.clean)
+        return grown(kernel, trial.view, training, order, trial.penalty, request.job)
+    if isinstance(request.landmarks, Rows):
+        landmarks = stepped(request.landmarks, problem.profile.clean)
+    else:
+        landmarks = training.rows.take(np.sort(order))
+    support, rows = (
+        gather(kernel, [stepped(part, trial.view)], request.job) for part in (landmarks, training.rows)
     )
-    support, rows = (gather(kernel, [stepped(part, trial.view)], job) for part in (landmarks, training.rows))
-    return fit_on(support, rows, training, trial.penalty, True, job)
+    return fit_on(support, rows, training, trial.penalty, True, request.job)
 
 
 def _with_baseline(

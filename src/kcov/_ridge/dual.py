@@ -20,7 +20,6 @@ from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
 from .._operators.products import matrix_of
 from .._runtime import planner
-from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._solvers.spectrum import Spectrum
@@ -122,8 +121,7 @@ def exact_ridge(kernel: Kernel, rows: Rows, outputs: int, penalty: float, reques
     job, rows = request.job, subset(rows, np.flatnonzero(rows.shares()))
     support, targets = gather(kernel, [rows.local()], job), targets_of(labels_of(rows), outputs)
     if rows.count <= DIRECT_ROWS:
-        with job.holding(MemoryEstimate(kernel_matrix=8 * rows.count**2)):
-            solution = DualSolution(gram_of(support, rows, job), targets, ridges_of(rows, penalty), job)
+        solution = DualSolution(gram_of(support, rows, job), targets, ridges_of(rows, penalty), job)
         return KernelMap.of(support, solution.coefficients, -solution.intercept)
     tol, mean = request.tol or 1e-8, rows.shares() @ targets
     with job.holding(planner.exact_fit(rows, [], outputs, "all").resident):

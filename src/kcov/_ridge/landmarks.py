@@ -21,12 +21,12 @@ from .._operators.maps import KernelMap
 from .._operators.ops import Ops
 from .._operators.rowwise import RowInfo, row_plan, sum_rows
 from .._runtime import planner
-from .._runtime.memory import MemoryEstimate, in_turn
+from .._runtime.memory import MemoryEstimate, together
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 from .dual import targets_of
-from .function import Function, Term, steps_memory
-from .primal import PROBES, TILE_ROWS, Fit, Primal, Training, conjugate_gradients
+from .function import Function, Term
+from .primal import PIECE, PROBES, TILE_ROWS, Fit, Primal, Training, conjugate_gradients
 
 _TRAINING_ROWS = 2**15  # on which the moments are taken
 _TRAINING_BYTES = 2**26  # so that wide rows are fewer
@@ -46,6 +46,10 @@ def training_size(rows: Rows, landmarks: int) -> int:
     """The number of rows on which the moments are taken."""
     row_bytes = planner.copy_of(rows).size // rows.count
     return max(landmarks, min(max(_TRAINING_ROWS, 8 * landmarks), _TRAINING_BYTES // row_bytes))
+
+
+def _picked(rows: Batch, indices: Array) -> Batch:
+    return Batch(rows.kernel, chunks.pick(rows.rows, indices))
 
 
 class Flattening(NamedTuple):
@@ -87,8 +91,8 @@ class Features(NamedTuple):
     origin: Array
     flattening: Flattening
 
-    def __call__(self, rows: Batch) -> Array:
-        values = rows.against(self.support)
+    def __call__(self, rows: Batch, indices: Array) -> Array:
+        values = _picked(rows, indices).against(self.support)
         values -= self.origin
         return self.flattening(values)
 
@@ -109,21 +113,17 @@ class LandmarkFit(NamedTuple):
         """The predictions for some rows of the domain, (rows, outputs), each as if it had been left out."""
         rows = gather(self.features.support.kernel, [stepped(held.rows, view)], self.primal.job)
         shares = self.primal.training.shares_at(held.indices)
-        return self.primal.left_out(self.fit, self.features(rows), held.targets, shares)
+        return self.primal.left_out(self.fit, partial(self.features, rows), held.targets, shares)
 
 
 def fit_on(
     support: Batch, rows: Batch, training: Training, penalty: float, tune: bool, job: Job
 ) -> LandmarkFit:
     """The fit to the training rows, which come prepared as `rows`."""
-
-    def picked(indices: Array) -> Batch:
-        return Batch(rows.kernel, chunks.pick(rows.rows, indices))
-
-    some = picked(training.probes(4 * _FLATTENED_AXES)[0]).against(support)
+    some = _picked(rows, training.probes(4 * _FLATTENED_AXES)[0]).against(support)
     features = Features(support, some.mean(axis=0), flattening := Flattening.of(some))
     norm = flattening(flattening(support.against(support)).T)
-    primal = Primal.of(lambda indices: features(picked(indices)), training, norm.T, job)
+    primal = Primal.of(partial(features, rows), training, norm.T, job)
     return LandmarkFit(features, primal, primal.tuned(penalty) if tune else primal.fit(penalty))
 
 
@@ -155,7 +155,7 @@ def grown(
     answers, error = targets_of(labels_of(training.rows), training.targets.shape[1]), np.inf
     variance = training.shares @ np.square(answers - training.shares @ answers).sum(axis=1)
     while True:
-        support = Batch(rows.kernel, chunks.pick(rows.rows, order[:size]))
+        support = _picked(rows, order[:size])
         found = fit_on(
             support, rows, training, penalty, size <= _TUNED_LANDMARKS or not rows.kernel.single, job
         )
@@ -226,28 +226,29 @@ def landmark_ridge(kernel: Kernel, rows: Rows, landmarks: Rows, penalty: float, 
     """The fit to labels of shape (rows, outputs), for a resolved kernel."""
     size, outputs = training_size(rows, landmarks.count), labels_of(rows).shape[1]
     training = Training.of(rows, outputs, size, np.random.default_rng(0))
-    support, prepared = (gather(kernel, [part], job) for part in (landmarks, training.rows))
-    return on_all_rows(
-        fit_on(support, prepared, training, penalty, False, job),
-        rows,
-        (),
-        Function((), np.zeros(outputs)),
-        job,
+    with job.holding(landmark_plan(rows, training.rows, landmarks.count, outputs).resident):
+        support, prepared = (gather(kernel, [part], job) for part in (landmarks, training.rows))
+        found = fit_on(support, prepared, training, penalty, False, job)
+        return on_all_rows(found, rows, (), Function((), np.zeros(outputs)), job)
+
+
+def landmark_plan(rows: Rows, sample: Rows, landmarks: int, outputs: int) -> planner.Plan:
+    """The memory for a fit on so many landmarks, beside the sample of the rows on which it is solved."""
+    landmarks = min(landmarks, rows.weighted_count)
+    tile, probes = (min(sample.count, size) for size in (TILE_ROWS, PROBES))
+    matrices = MemoryEstimate(
+        # The moments and the kernel's matrix; then a tile while it is summed, or a factor while it is made.
+        landmark_matrices=8 * landmarks * (2 * landmarks + max(tile + landmarks // 2, landmarks + 768)),
+        tiles=8 * landmarks * (probes + 3 * PIECE),
+        targets_and_coefficients=40 * (sample.count + 4 * landmarks) * (outputs + 1),
     )
+    copies = planner.copy_of(sample) + planner.packed(sample, landmarks) + 2 * planner.packed(sample, PIECE)
+    passing = row_plan(rows, outputs, MemoryEstimate(tiles=12 * landmarks)).least()
+    return planner.Plan(matrices + copies, 4 * passing + MemoryEstimate(sums=24 * landmarks * (outputs + 1)))
 
 
 def landmark_memory(rows: Rows, landmarks: int, outputs: int) -> MemoryEstimate:
-    """The least memory for a fit on so many landmarks, with its sample of the rows."""
-    landmarks = min(landmarks, rows.weighted_count)
+    """The least memory for `landmark_ridge`."""
     sample = rows.distinct_sample(training_size(rows, landmarks), 0)
-    passing = row_plan(rows, outputs, steps_memory(rows) + MemoryEstimate(tiles=12 * landmarks)).least()
-    return (
-        2 * planner.copy_of(sample)
-        + 3 * planner.packed(sample, landmarks)
-        + in_turn(planner.snapshot_of(rows, sample.count), passing)
-        + MemoryEstimate(
-            landmark_matrices=24 * landmarks**2,
-            tiles=8 * landmarks * (min(sample.count, TILE_ROWS) + 3 * min(sample.count, PROBES)),
-            targets_and_coefficients=40 * (sample.count + 4 * landmarks) * (outputs + 1),
-        )
-    )
+    reading = planner.copy_of(sample) + planner.snapshot_of(rows, sample.count)
+    return reading + together(landmark_plan(rows, sample, landmarks, outputs))

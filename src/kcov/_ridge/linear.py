@@ -175,7 +175,7 @@ def linear_ridge(design: Design, rows: Rows, training: Training, held: Training,
         primal = Primal(rows.weighted_count, *centred, None, training, probes, probed, job)
         fit = _best(primal.fit, penalties * (float(covariance.trace()) or 1))
         shares = training.copies * rows.shares()[held.indices]
-        left_out = primal.left_out(fit, design.dense(held.rows.data), targets, shares)
+        left_out = primal.left_out(fit, lambda some: design.dense(held.rows.data[some]), targets, shares)
         slopes, intercept = fit.coefficients, mean[answers] - mean[features] @ fit.coefficients
         return Predictions(design.function(slopes, intercept, rows.layout.width), left_out)
 

@@ -6,61 +6,68 @@ from .._columns.profile import MOST_INDICATORS
 from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.memory import MemoryEstimate, in_turn, together
+from .._runtime.planner import Plan, copy_of
+from .._solvers.features import landmark_count
 from .._solvers.request import Request
-from .base import landmark_count
 from .dual import DIRECT_ROWS, EXACT_ROWS
-from .landmarks import landmark_memory, training_size
+from .landmarks import landmark_plan, training_size
 from .linear import MOST_FEATURES, MOST_LEVELS
-from .primal import PROBES
+from .primal import PIECE, PROBES
 from .samples import SUBSAMPLE_ROWS, sample_size
 from .search import SEARCH_LANDMARKS, search_size
 
 
 def base_memory(request: Request, source: Rows, outputs: int, auto: bool) -> MemoryEstimate:
     """The peak of `sample_source` and `fit_base`, with their samples."""
-    layout, count = source.layout, source.weighted_count
+    return together(base_plan(request, source, outputs, auto))
+
+
+def base_plan(request: Request, source: Rows, outputs: int, auto: bool) -> Plan:
+    """The most that the base predictor's arrays take at once, and the least that its passes need beside them."""
+    layout, count, landmarks = source.layout, source.weighted_count, landmark_count(request)
     classes = outputs if source.labels is None or source.labels.ndim == 1 else 0
     levels = sum(len(known) + 1 for known in layout.categories if known)
     source = replace(source, labels=None)
-    wide = replace(source, layout=replace(layout, width=layout.width + min(levels, MOST_INDICATORS)))
-    landmarks = landmark_count(request)
-    sample = wide.distinct_sample(sample_size(source, classes), 0)
+    viewed = replace(source, layout=replace(layout, width=layout.width + min(levels, MOST_INDICATORS)))
+    sample = viewed.distinct_sample(sample_size(source, classes), 0)
     subsample = sample.distinct_sample(max(SUBSAMPLE_ROWS[0], 2 * classes), 0)
     training = source.distinct_sample(training_size(source, landmarks), 0)
-    resident = 2 * (planner.copy_of(sample) + planner.copy_of(subsample)) + MemoryEstimate(
-        labels=(32 + 24 * (not classes) * outputs) * source.count,
+    throughout = copy_of(sample) + copy_of(subsample) + copy_of(training)
+    throughout += MemoryEstimate(
+        labels=(24 + 24 * (not classes) * outputs) * source.count,
         held_out_scores=96 * sample.count * outputs,
         targets=24 * training.count * (outputs + 1),
         tiles=2**22,
     )
-    products = planner.product(sample, sample, 120)
-    sampling = planner.snapshot_of(source, sample.count) + 5 * planner.copy_of(sample)
+    sampling = planner.snapshot_of(source, training.count) + 4 * copy_of(sample)
     sampling += MemoryEstimate(priorities=80 * min(source.count, 2**16 + training.count))
-    trials = MemoryEstimate(trial_matrices=40 * subsample.count**2) + 6 * planner.copy_of(subsample)
-    if count > EXACT_ROWS and (size := search_size(source)) > EXACT_ROWS:
-        some = wide.distinct_sample(size, 0)
-        trials = in_turn(
-            trials,
-            MemoryEstimate(trial_matrices=40 * some.count * SEARCH_LANDMARKS) + 6 * planner.copy_of(some),
-        )
-    features = min(layout.width + min(levels, MOST_LEVELS), MOST_FEATURES, count // 2)
-    linear = MemoryEstimate(
-        linear_model=8 * features * (4 * features + 2 * PROBES + 3 * sample.count)
-        + 64 * outputs * min(layout.width + levels, training.entries(training.count))
-    )
-    if count <= EXACT_ROWS and 2 * (layout.width + levels) > count:
-        linear = in_turn(linear, MemoryEstimate(kernel_matrix=32 * sample.count**2))
-    held = sample if count <= EXACT_ROWS else subsample
+
+    searched, trial = subsample, MemoryEstimate(trial_matrices=8 * subsample.count**2)
+    if count > EXACT_ROWS and search_size(source) > EXACT_ROWS:
+        searched = viewed.distinct_sample(search_size(source), 0)
+        trial = in_turn(trial, MemoryEstimate(trial_matrices=8 * searched.count * SEARCH_LANDMARKS))
+    linear = _linear_memory(training, levels, outputs, sample if count <= EXACT_ROWS else subsample)
+    working = planner.product(sample, sample, 120)
+
     if request.solver == "landmarks":
-        fitting = landmark_memory(wide, landmarks, outputs)
+        fitting, passing = landmark_plan(
+            viewed, viewed.distinct_sample(training.count, 0), landmarks, outputs
+        )
+        working = in_turn(working, passing)
     elif count > DIRECT_ROWS:
-        fitting = together(planner.exact_fit(wide, [], outputs, "all")) + planner.copy_of(training)
+        fitting = copy_of(viewed) + MemoryEstimate(kernel_matrix=10 * subsample.count**2)
+        working += together(planner.exact_fit(viewed, [], outputs, "all"))
     else:
-        size = max(8 * count**2, 18 * held.count**2)
-        fitting = MemoryEstimate(kernel_matrix=size) + 3 * planner.copy_of(wide.without_zero_weights())
-    searching = trials + planner.copy_of(training) + auto * linear
-    kept = MemoryEstimate(
-        trial_matrices=8
-        * max(subsample.count**2, search_size(source) * SEARCH_LANDMARKS * (count > EXACT_ROWS))
-    )
-    return resident + products + in_turn(sampling, searching, fitting + kept)
+        fitting = 2 * copy_of(viewed) + MemoryEstimate(kernel_matrix=8 * count * (count + min(count, 768)))
+    stages = in_turn(4 * (trial + copy_of(searched)), auto * linear, fitting)
+    return Plan(throughout + in_turn(sampling, trial + copy_of(searched) + stages), working)
+
+
+def _linear_memory(training: Rows, levels: int, outputs: int, held: Rows) -> MemoryEstimate:
+    count, width = training.count, training.layout.width
+    features = min(width + min(levels, MOST_LEVELS), MOST_FEATURES)
+    probes = count if count <= EXACT_ROWS else PROBES
+    few = min(features, count // 2)
+    primal = MemoryEstimate(linear_model=8 * few * (4 * few + 2 * probes + 3 * PIECE))
+    slopes = MemoryEstimate(slopes=64 * outputs * min(width + levels, training.entries(count) + levels))
+    return slopes + in_turn(primal, MemoryEstimate(kernel_matrix=24 * held.count**2) + 2 * copy_of(training))

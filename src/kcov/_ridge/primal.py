@@ -12,14 +12,15 @@ from scipy.linalg import cho_solve, solve_triangular
 from .._columns.sampling import in_memory, labels_of, stratified, subset
 from .._inputs.rows import Rows
 from .._runtime.resources import Job
-from .._typing import Array
+from .._typing import Array, Result
 from .dual import hill_climb, targets_of, upper_factor
 
 TILE_ROWS = 2048  # whose features are held at once. No budget changes it, so float32 sums keep their bits
 PROBES = 512  # rows on which the mean leverage is measured
-_PIECE = 256  # rows or columns that one thread takes
+PIECE = 256  # rows or columns that one thread takes
 _JITTER = {4: 5e-8, 8: 1e-14}  # of the covariance's trace, by the bytes of a float: more than its round-off
 _MOST_LEVERAGE = 0.95  # with replicates, whose number is only an estimate
+_BELOW_ONE = 1 - 1e-9
 _PENALTY_GAIN = 0.001  # the share of the error that a step of the penalty must save
 
 
@@ -92,22 +93,21 @@ class Primal:
         # Sums are taken about a typical row, since a covariance would drown in the square of the mean.
         probed = features(probing[0])
         origin, square, cross = probed.mean(axis=0), np.zeros_like(norm), np.zeros((size, sides.shape[1]))
-        width = max(_PIECE, -(-size // 4))
+        width = max(PIECE, -(-size // 4))
         pairs = [*combinations_with_replacement([slice(at, at + width) for at in range(0, size, width)], 2)]
         buffer = np.empty((min(count, TILE_ROWS), size), dtype)
 
-        def fill(first: int, start: int) -> None:
-            part = slice(start, min(count, start + _PIECE))
-            piece = buffer[start - first : part.stop - first]
-            np.subtract(features(np.arange(start, part.stop)), origin, out=piece)
-            piece *= roots[part]
+        def fill(first: int, indices: Array) -> None:
+            piece = buffer[indices[0] : indices[-1] + 1]
+            np.subtract(features(first + indices), origin, out=piece)
+            piece *= roots[first + indices]
 
         def add(tile: Array, pair: tuple[slice, slice]) -> None:
             square[pair] += tile[:, pair[0]].T @ tile[:, pair[1]]
 
         for first in range(0, count, TILE_ROWS):
             tile = buffer[: count - first]
-            job.map(partial(fill, first), range(first, first + len(tile), _PIECE))
+            in_pieces(partial(fill, first), len(tile), size, job)
             job.map(partial(add, tile), pairs)
             cross += tile.T @ sides[first : first + TILE_ROWS]
             job.report("ridge regression" * (count > 3 * TILE_ROWS), first + len(tile), count)
@@ -142,8 +142,9 @@ class Primal:
         error = self.variance - np.vdot(coefficients, self.cross + penalised)
         indices, weights = self.probes
         shares = training.shares[indices]
-        leverages = self._leverages(factor, self.probed, shares * training.rows.count / self.count)
-        squares = np.square(training.targets[indices] - self.values(coefficients, self.probed)).sum(axis=1)
+        values, leverages = self._values(factor, coefficients, self.probed.__getitem__, len(indices))
+        leverages = np.minimum(leverages * shares * training.rows.count / self.count, _BELOW_ONE)
+        squares = np.square(training.targets[indices] - values).sum(axis=1)
         if len(shares) == self.count and training.copies == 1:
             error = shares @ (squares / (1 - leverages) ** 2)
         else:  # a row's leverage counts as much as its error
@@ -166,23 +167,36 @@ class Primal:
     def normed(self, coefficients: Array) -> Array:
         return coefficients if self.norm is None else self.norm @ coefficients.astype(self.norm.dtype)
 
-    def values(self, coefficients: Array, features: Array) -> Array:
-        """The fit's predictions, (rows, outputs)."""
-        return (features - self.mean) @ coefficients.astype(features.dtype) + self.target_mean
+    def left_out(self, fit: Fit, features: Callable[[Array], Array], targets: Array, shares: Array) -> Array:
+        """The predictions, (rows, outputs), for rows with these shares of the fit, each without its own."""
+        values, leverages = self._values(
+            self.factor(fit.penalty)[0], fit.coefficients, features, len(targets)
+        )
+        leverages = np.minimum(shares * leverages, _MOST_LEVERAGE if self.training.copies > 1 else _BELOW_ONE)
+        return targets - (targets - values) / (1 - leverages)[:, None]
 
-    def left_out(self, fit: Fit, features: Array, targets: Array, shares: Array) -> Array:
-        """The predictions, (rows, outputs), for rows that have these shares of the fit, each without its own."""
-        leverages = self._leverages(self.factor(fit.penalty)[0], features, shares)
-        return targets - (targets - self.values(fit.coefficients, features)) / (1 - leverages)[:, None]
+    def _values(
+        self, factor: Array, coefficients: Array, features: Callable[[Array], Array], count: int
+    ) -> tuple[Array, Array]:
+        """The fit's values for some rows, (count, outputs), and their leverages over their shares, (count,)."""
 
-    def _leverages(self, factor: Array, features: Array, shares: Array) -> Array:
-        def lengths(start: int) -> Array:
-            centred = features[start : start + _PIECE] - self.mean
+        def of_piece(indices: Array) -> Array:
+            centred = features(indices) - self.mean
+            values = centred @ coefficients.astype(centred.dtype) + self.target_mean
             whitened = solve_triangular(factor, centred.T, trans=1, overwrite_b=True, check_finite=False)
-            return np.einsum("ij,ij->j", whitened, whitened)
+            return np.column_stack([values, 1 + np.einsum("ij,ij->j", whitened, whitened)])
 
-        leverages = shares * (1 + np.concatenate(self.job.map(lengths, range(0, len(features), _PIECE))))
-        return np.minimum(leverages, _MOST_LEVERAGE if self.training.copies > 1 else 1 - 1e-9)
+        both = np.vstack(in_pieces(of_piece, count, len(factor), self.job))
+        return both[:, :-1], both[:, -1]
+
+
+def in_pieces(work: Callable[[Array], Result], count: int, width: int, job: Job) -> list[Result]:
+    """`work(indices)` for fixed pieces of range(count), on as many threads as have room for `width` features."""
+    pieces = np.split(np.arange(count), range(PIECE, count, PIECE))
+    at_once = 1 + max(0, job.spare) // (32 * PIECE * width + 1)
+    return [
+        done for at in range(0, len(pieces), at_once) for done in job.map(work, pieces[at : at + at_once])
+    ]
 
 
 def conjugate_gradients(

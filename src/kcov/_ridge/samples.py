@@ -136,7 +136,7 @@ def mean_copies(rows: Rows, targets: Array, request: Request) -> float:
     """The mean number of near-identical copies, itself included, that a row has among these rows in memory."""
     some = np.arange(0, rows.count, -(-rows.count // _COUNTED_ROWS))
     metric, copies = Metric.on(rows.take(some), request), 0
-    for part in np.array_split(some, -(-len(some) * rows.count // 2**20)):
+    for part in np.array_split(some, -(-len(some) * rows.count // 2**19)):
         squares = metric.squares(rows.take(part), rows)
         unlike = np.square(targets[part]).sum(axis=1)[:, None] - 2 * targets[part] @ targets.T
         unlike += np.square(targets).sum(axis=1)
