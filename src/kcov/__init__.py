@@ -51,7 +51,7 @@ _TOOLS = {
     "AlignedClassifier": "kcov._api.classifier",
     "AlignedRegressor": "kcov._api.regressor",
     "Changes": "kcov._api.changes",
-    "Check": "kcov._api.monitor",
+    "Check": "kcov._api.check",
     "Corrector": "kcov._api.corrector",
     "Integrator": "kcov._api.integration",
     "Monitor": "kcov._api.monitor",
@@ -73,10 +73,11 @@ if _TYPE_CHECKING:
     from . import sklearn as sklearn
     from ._adapting.report import Report
     from ._api.changes import Changes, compare
+    from ._api.check import Check
     from ._api.classifier import AlignedClassifier
     from ._api.corrector import Corrector
     from ._api.integration import Integrator, integrate
-    from ._api.monitor import Check, Monitor
+    from ._api.monitor import Monitor
     from ._api.regressor import AlignedRegressor
 else:  # a type checker that saw __getattr__ would accept any misspelt name
 

@@ -119,6 +119,7 @@ class Savable(Generic[State]):
         """The model that `load` makes of a file's settings and its verified state."""
         if not cls._can_hold(state):
             raise ValueError("its state does not match its class")
+        checks.seed(settings["random_state"])
         model = cls(**settings)
         model._check_settings()
         model._state = state
