@@ -1,175 +1,117 @@
-"""Fit the slopes by which `kcov.Corrector` weighs its hypotheses: python -m bench.corrector_weights FOLDER
+"""Fit the slopes by which `kcov.Corrector` weighs its hypotheses: python -m bench.corrector_weights [FOLDER]
 
-It writes src/kcov/_correcting/slopes.json, and prints the frozen models' accuracy with each family of sets
-left out of the fit.
+It prints the slopes, which stand in src/kcov/_correcting/weighing.py, and the frozen models' accuracy with
+each family of sets left out of the fit. With a folder of data sets, it first rewrites the table of evidence.
 """
 
 import argparse
-import json
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from kcov._columns.change import Change
+from kcov._columns.profile import Profile
 from kcov._columns.steps import through
+from kcov._columns.words import Comparison
 from kcov._correcting import tables
-from kcov._correcting.unpaired import Candidate, Unpaired
-from kcov._correcting.weighing import blended
+from kcov._correcting.choosing import chosen
+from kcov._correcting.fitting import differing
+from kcov._correcting.unpaired import Unpaired
+from kcov._correcting.weighing import SLOPES, Evidence, Outlook, evidence, needed
 from kcov._inputs.opening import open_tables
-from kcov._learning.weights import Slopes
 from kcov._runtime.resources import Job
 
 from . import suite
-from .corrections import KINDS, frozen_model, labelled_sets
+from .frozen import KINDS, accuracy, labelled_sets
 
-SLOPES = Path(__file__).parents[1] / "src/kcov/_correcting/slopes.json"
-MADE_TASKS = 800
-SELECTED_TASKS = 200  # of those, whose target is selected by its features
-POINTS = 20  # of accuracy, that an error of one deviation in corrected rows costs where the truth is known
-RIDGE = 0.01
-DOUBT_LIMIT = 0.3
-SHARES = dict.fromkeys(KINDS, 1.0) | {"selected": 0.3, "made": 3.0}
+TABLE = Path(__file__).with_name("corrector_evidence.csv")
+FITTED = np.isin(Evidence._fields, ["against_correlations", "columns"])  # the others are priors
+RIDGE = 0.003
 
 
-class Trial(NamedTuple):
-    name: str
-    kind: str
-    candidates: list[Candidate]
-    worth: np.ndarray  # of each candidate, in points of accuracy
-
-
-def candidates_for(source: np.ndarray, target: np.ndarray) -> list[Candidate]:
-    domains = tables.stored_by_zeros(open_tables({"source": source, "target": target}, "linear"))
-    places = [np.arange(rows.count) for rows in domains]
-    columns = tables.typed(list(map(tables.sample_at, domains, places)), places)
+def candidates(task: suite.Task) -> Iterator[list[float]]:
+    """For each hypothesis, its figures and the frozen model's accuracy. The first corrects nothing."""
+    domains = tables.stored_by_zeros(
+        open_tables({"source": task.X_source, "target": task.X_target}, "linear")
+    )
+    numbers = [np.arange(rows.count) for rows in domains]
+    source, target = map(tables.sample_at, domains, numbers)
+    profile = Profile.of(tables.LINEAR, source, numbers[0], source.layout.storage == "sparse")
+    change = Change.between(profile, source, target, numbers[1])
+    if not (differs := differing(Comparison.of(change, source, target))).any():
+        yield [0] * len(SLOPES) + [accuracy(task, task.X_target)]
+        return
     with Job("1GB", 1) as job:
-        return Unpaired(columns, 0, job).candidates()
+        unpaired = Unpaired.of(change, source, target, differs, 0, job)
+        found = needed(unpaired.candidates())
+        for own, figures in zip(found, evidence(found), strict=True):
+            steps = chosen(change, Outlook(own.lines, own.moved, differs, {}), None).steps
+            yield [*figures, accuracy(task, through(steps, task.X_target))]
 
 
-def cost(corrected: np.ndarray, truth: np.ndarray, source: np.ndarray) -> float:
-    errors = np.sqrt(((corrected - truth) ** 2).mean(axis=0)) / (source.std(axis=0) + 1e-12)
-    return POINTS * float(np.sqrt(np.mean(np.minimum(errors, 2) ** 2)))
-
-
-def real_tasks(folder: Path) -> Iterator[tuple[str, str, suite.Task]]:
-    for path in labelled_sets(folder):
-        for kind in (*KINDS, "selected"):
-            yield from ((path.stem, kind, task) for task in suite.tasks(path, kind))
-
-
-def real_trial(name: str, kind: str, task: suite.Task) -> Trial:
-    candidates, worth = candidates_for(task.X_source, task.X_target), []
-    for candidate in candidates:
-        rows = through((candidate.step,), task.X_target)
-        harm = cost(rows, task.X_target, task.X_source) if kind in ("unshifted", "selected") else 0
-        worth.append(task.score(frozen_model(task).predict(rows)) - harm)
-    return Trial(name, kind, candidates, np.array(worth))
-
-
-def made_trial(seed: int) -> Trial:
-    """Normal rows in one to five clumps. The population may change, and none, a few or all columns."""
-    random = np.random.default_rng(seed)
-    width, clumps = random.choice([1, 2, 3, 5, 8, 12, 20, 40]), random.choice([1, 1, 2, 3, 5])
-    mixing = np.eye(width) + random.choice([0, 0, 1, 3]) * random.normal(size=(width, width)) / np.sqrt(width)
-    centres = random.normal(size=(clumps, width)) * random.uniform(4, 10) / np.sqrt(width)
-    mix = random.dirichlet(np.ones(clumps)) if random.random() < 0.6 else None
-    source, truth = (
-        (centres[random.choice(clumps, count, p=own)] + random.normal(size=(count, width))) @ mixing
-        for count, own in ((random.choice([150, 400, 1000]), None), (random.choice([60, 300, 1000]), mix))
-    )
-    shares = [0, 0, 0.01, 0.25, 1] if clumps > 1 and mix is not None else [0.01, 0.25, 1]
-    if seed >= MADE_TASKS - SELECTED_TASKS:
-        leaning = truth @ random.normal(size=width)
-        leaning = (leaning - leaning.mean()) / leaning.std() + random.normal(
-            size=len(truth)
-        ) * random.random()
-        truth, shares = truth[leaning > np.quantile(leaning, random.uniform(0.3, 0.7))], [0, 0, 0, 0.01, 1]
-    moved = random.permutation(width) < width * random.choice(shares)
-    gain = np.exp(random.choice([0, 0.4, 2]) * random.normal(size=width))
-    offset = random.choice([0.7, 1.5, 4]) * random.normal(size=random.choice([1, width])) * source.std(axis=0)
-    target = np.where(moved, truth * gain + offset, truth)
-    candidates = candidates_for(source, target)
-    worth = [-cost(through((own.step,), target), truth, source) for own in candidates]
-    return Trial("made", "made", candidates, np.array(worth))
-
-
-def fitted(trials: list[Trial], ridge: float = RIDGE) -> Slopes:
-    """The answer's slopes give the best expected worth, and plausibility's the odds of being the best."""
-    counts, sets = Counter((own.name, own.kind) for own in trials), Counter[str]()
-    sets.update(kind for _, kind in counts)
-    trials = [own for own in trials if len(own.candidates) > 1]
-    shares = np.array([SHARES[own.kind] / counts[own.name, own.kind] / sets[own.kind] for own in trials])[
-        :, None
+def recorded(folder: Path) -> pd.DataFrame:
+    rows = [
+        [path.stem, kind, number, *own]
+        for path in labelled_sets(folder)
+        for kind in KINDS
+        for number, task in enumerate(suite.tasks(path, kind))
+        for own in candidates(task)
     ]
-    seen = defaultdict(list)
-    for name, value in (
-        item for own in trials for candidate in own.candidates for item in candidate.figures.items()
-    ):
-        seen[name].append(value)
-    ranges = {
-        name: np.quantile(values, [0.01, 0.99]).round(3).tolist() for name, values in sorted(seen.items())
-    }
-    scales = np.array([np.clip(seen[name], *ends).std() or 1 for name, ends in ranges.items()])
-    worth = np.full((len(trials), max(len(own.worth) for own in trials)), -np.inf)
-    figures = np.zeros((*worth.shape, len(ranges)))
-    for place, own in enumerate(trials):
-        worth[place, : len(own.worth)] = own.worth - own.worth.max()
-        figures[place, : len(own.worth)] = [
-            [
-                min(max(one.figures[name], low), high) if name in one.figures else 0
-                for name, (low, high) in ranges.items()
-            ]
-            for one in own.candidates
-        ]
-    figures /= scales
-    absent, best, regret = (
-        np.where(np.isinf(worth), -1e3, 0),
-        softmax(worth / 2, axis=1),
-        np.where(np.isinf(worth), 0, -worth),
-    )
-
-    def loss(slopes: np.ndarray, of_answer: bool) -> tuple[float, np.ndarray]:
-        weights = softmax(figures @ slopes + absent, axis=1)
-        each = weights * regret if of_answer else -best * np.log(weights + 1e-300)
-        pull = each - weights * each.sum(axis=1, keepdims=True) if of_answer else weights - best
-        gradient = np.tensordot(shares * pull, figures, 2) + 2 * ridge * slopes
-        return (shares * each).sum() + ridge * slopes @ slopes, gradient
-
-    plausibility = minimize(loss, np.zeros(len(ranges)), False, jac=True, method="L-BFGS-B").x
-    answer = minimize(loss, plausibility, True, jac=True, method="L-BFGS-B").x
-    named = (
-        dict(zip(ranges, (own / scales).round(4).tolist(), strict=True)) for own in (answer, plausibility)
-    )
-    return Slopes(*named, {}, ranges, DOUBT_LIMIT, f"{counts.total()} tasks")
+    return pd.DataFrame(rows, columns=["set", "kind", "task", *Evidence._fields, "accuracy"])
 
 
-def held_out(folder: Path, trials: list[Trial]) -> str:
-    """The accuracy on each kind of task, under slopes fitted without the set's family."""
-    families = {suite.family(own.name) for own in trials} - {"made"}
-    slopes = {
-        family: fitted([own for own in trials if suite.family(own.name) != family]) for family in families
-    }
-    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for (name, kind, task), trial in zip(real_tasks(folder), trials, strict=False):
-        weights = slopes[suite.family(name)].weigh([own.figures for own in trial.candidates])[0]
-        step = blended([own.step for own in trial.candidates], weights, np.arange(task.X_target.shape[1]))
-        scores[kind][name].append(task.score(frozen_model(task).predict(through((step,), task.X_target))))
-    return ", ".join(
-        f"{kind} {np.mean(list(map(np.mean, own.values()))):.1f}" for kind, own in scores.items()
-    )
+def stacked(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """The tasks with their shares, figures, (tasks, hypotheses, figures), and NaN-padded accuracies."""
+    groups = table.groupby(["set", "kind", "task"], sort=False)
+    values = np.full((groups.ngroups, groups.size().max(), len(SLOPES) + 1), np.nan)
+    values[groups.ngroup(), groups.cumcount()] = table[[*Evidence._fields, "accuracy"]]
+    tasks = groups.size().reset_index()
+    # Every kind weighs the same, and within it every set.
+    tasks["share"] = 1 / tasks.groupby(["kind", "set"]).task.transform("size")
+    tasks["share"] /= tasks.groupby("kind").share.transform("sum")
+    return tasks, np.nan_to_num(values[..., :-1]), values[..., -1]
+
+
+def fitted(figures: np.ndarray, accuracies: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The slopes under whose weights the expected accuracy is best."""
+    gains, shares = np.nan_to_num(accuracies - accuracies[:, :1]), shares / shares.sum()
+    priors = np.where(np.isnan(accuracies), -np.inf, figures @ np.where(FITTED, 0, SLOPES))
+
+    def loss(slopes: np.ndarray) -> float:
+        weights = softmax(figures[..., FITTED] @ slopes + priors, axis=1)
+        return RIDGE * slopes @ slopes - shares @ (weights * gains).sum(axis=1)
+
+    slopes = np.array(SLOPES)
+    slopes[FITTED] = minimize(loss, np.zeros(FITTED.sum())).x
+    return slopes
+
+
+def report(table: pd.DataFrame) -> str:
+    """The slopes, and each kind's accuracy: untouched, and with each family left out of the fit."""
+    tasks, figures, accuracies = stacked(table)
+    families, shares = tasks["set"].map(suite.family).to_numpy(), tasks["share"].to_numpy()
+    scores = np.where(np.isnan(accuracies), -np.inf, 0)
+    for family in np.unique(families):
+        own = families == family
+        scores[own] += figures[own] @ fitted(figures[~own], accuracies[~own], shares[~own])
+    picked = np.take_along_axis(accuracies, scores.argmax(axis=1)[:, None], axis=1)[:, 0]
+    means = pd.DataFrame({"untouched": accuracies[:, 0], "left out": picked}).mul(shares, axis=0)
+    slopes = Evidence(*fitted(figures, accuracies, shares).round(1).tolist())
+    return f"{slopes}\n{means.groupby(tasks['kind'], sort=False).sum().T.round(1).to_string()}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
-    folder = parser.parse_args().folder
-    trials = [real_trial(*own) for own in real_tasks(folder)] + list(map(made_trial, range(MADE_TASKS)))
-    SLOPES.write_text(json.dumps(fitted(trials)._asdict(), indent=1) + "\n")
-    print(held_out(folder, trials))
+    parser.add_argument(
+        "folder", type=Path, nargs="?", help="of the data sets that docs/results.md describes"
+    )
+    if folder := parser.parse_args().folder:
+        recorded(folder).round(2).to_csv(TABLE, index=False)
+    print(report(pd.read_csv(TABLE)))
 
 
 if __name__ == "__main__":

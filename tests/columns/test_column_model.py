@@ -134,6 +134,35 @@ def test_a_constant_is_stuck_only_if_something_contradicts_it(seed):
         assert np.std(through(change.clean, target)[:, 2] - truth[:, 2]) < 3.9
 
 
+def test_a_missing_column_is_filled_from_flags_and_gaps_too():
+    tables = source, truth = correlated(0)
+    tables[:, ::3, 0] = np.nan
+    tables[:, :, 1] = tables[:, :, 1] > 72
+    tables[:, :, 2] = 5 * np.isnan(tables[:, :, 0]) + 3 * tables[:, :, 1]
+    target = np.where(np.arange(5) == 2, np.nan, truth)
+    assert np.allclose(through(between(source, target).clean, target), truth, atol=0.05, equal_nan=True)
+
+
+@each_seed
+def test_a_long_tail_that_both_domains_have_is_no_fault(seed):
+    random = np.random.default_rng(seed)
+    tails = random.exponential(size=(2, 1000, 20)) * (random.random((2, 1000, 20)) < 0.05)
+    source, target = tails + random.normal(size=tails.shape) * [[[0.01]], [[0.05]]]
+    corrected = through(between(source, target).lines(np.ones(1000)).step(), target)
+    assert np.allclose(corrected.std(axis=0), source.std(axis=0))
+
+
+def test_the_largest_float_is_a_code_and_a_column_of_its_size_is_refused():
+    source, target = tables = correlated(0)
+    tables[:, :9, 0] = target[:9, 1] = -np.finfo(float).max
+    change = between(source, target)
+    assert np.isnan(through(change.clean, target)).sum(axis=0).tolist() == [9, 9, 0, 0, 0]
+    assert np.allclose(change.lines(np.ones(1000)).gain, 1, atol=0.1)
+    for tables in ((source * [1, 1, 1e300, 1, 1], target), (source, target * [1, 1, 1e300, 1, 1])):
+        with pytest.raises(ValueError, match="rescale the data"):
+            between(*tables)
+
+
 @each_seed
 def test_counters_and_ids_are_told_from_sorted_measurements(seed):
     random, tables = np.random.default_rng(seed), correlated(seed)

@@ -102,11 +102,28 @@ def test_rows_selected_by_their_features_are_left_alone(seed):
     assert np.array_equal(kcov.Corrector().fit(source, selected).transform(selected), selected)
 
 
-@pytest.mark.xfail(reason="the doubt is too low for a selection from one normal clump")
-def test_it_warns_where_two_readings_fit():
-    source, selected = selection(0)
-    with pytest.warns(kcov.KcovWarning, match="cannot tell whether.*paired=True"):
-        assert kcov.Corrector().fit(source, selected).report().doubt > 0.2
+@each_seed
+def test_it_warns_where_two_readings_fit_and_names_the_argument_of_each(seed):
+    source, selected = selection(seed)
+    readings = 'cannot tell whether.*correction="none".*, or .*correction="standardise".*paired=True'
+    with pytest.warns(kcov.KcovWarning, match=readings):
+        report = kcov.Corrector().fit(source, selected).report()
+    assert report.doubt > 0.2
+    assert "check it first" in report.verdict
+    assert np.array_equal(
+        kcov.Corrector(correction="none").fit(source, selected).transform(selected), selected
+    )
+
+
+@pytest.mark.parametrize("correction", ["centre", "standardise"])
+def test_a_forced_correction_is_that_of_the_controls(correction):
+    source, controls = np.random.default_rng(0).lognormal(size=(2, 12, 3)) * [[[1]], [[1.1]]]
+    later = np.random.default_rng(1).normal(size=(50, 3))
+    gain = source.std(axis=0) / controls.std(axis=0) if correction == "standardise" else 1
+    wanted = (later - controls.mean(axis=0)) * gain + source.mean(axis=0)
+    assert np.allclose(kcov.Corrector(correction=correction).fit(source, controls).transform(later), wanted)
+    with pytest.raises(ValueError, match="correction must be"):
+        kcov.Corrector(correction="ranks").fit(source, controls)
 
 
 def test_it_warns_of_rows_that_no_correction_brings_home():
@@ -136,6 +153,7 @@ def test_each_group_has_its_own_correction(hold):
         assert set(range(12)) - set(untouched(corrected[sites == name], target[sites == name])) == moved
         assert np.array_equal(fix.transform(target[sites == name], name), corrected[sites == name])
     assert fix.report("c").corrected == "Nothing."
+    assert "'c': The target looks like the source" in fix.report().verdict
     assert "'b': It takes column 3" in fix.report().corrected
     for domain in ("d", None, ["a", "d"]):
         with pytest.raises(ValueError, match=r"a group that the fit saw \('a', 'b', 'c'\)"):

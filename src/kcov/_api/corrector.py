@@ -7,9 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._adapting.hypotheses import CORRECTIONS
 from .._adapting.report import Report
 from .._batches.standards import Regrid
-from .._correcting.fitting import fitted_groups
+from .._columns.profile import categorical_columns
+from .._correcting.fitting import Settings, fitted_groups
 from .._correcting.reporting import group_report, joined_report
 from .._correcting.stored import ByGroup, Correction, Group
 from .._correcting.tables import LINEAR
@@ -37,13 +39,17 @@ _STEPS = MemoryEstimate(corrected_chunks=2**23)  # a few copies of a chunk, whic
 class Corrector(Savable[Correction]):
     """A correction that gives target rows as the source would have measured them, for a frozen model.
 
-    It needs no labels. It weighs whether the columns drifted or the population changed, and gives a gain
-    and an offset only to the columns that drifted. Categories, flags and missing cells never change.
+    It needs no labels. It weighs whether the columns drifted or the population changed, and changes a column
+    only by a gain and an offset that fit it. Zeros, signs, codes for missing, ids and categories are kept.
+    What it cannot mend comes back bit for bit, and the report names it.
 
     Parameters
     ----------
     columns : list of names or positions, optional
-        The only columns that may be corrected.
+        The only columns that may be corrected. Whole numbers among them are measurements, and not codes.
+    correction : {"auto", "centre", "standardise", "none"}, default "auto"
+        "centre" gives each column the source's mean, whatever the rows suggest, and "standardise" its
+        deviation too, as when both tables are control samples. "none" only reports.
     max_memory, n_threads, random_state, progress : as for `kcov.KOT`
 
     References
@@ -62,6 +68,7 @@ class Corrector(Savable[Correction]):
     """
 
     columns: Any = None
+    correction: str = "auto"
     max_memory: int | str = DEFAULT_MEMORY
     n_threads: int | None = None
     random_state: Any = 0
@@ -72,7 +79,7 @@ class Corrector(Savable[Correction]):
     def fit(
         self, X_source: Data, X_target: Data, *, target_groups: Data = None, paired: bool = False
     ) -> Self:
-        """The corrector, fitted. It warns if the rows leave the correction in doubt.
+        """The corrector, fitted. It warns if the correction is in doubt, and of faults that it leaves.
 
         Parameters
         ----------
@@ -86,6 +93,7 @@ class Corrector(Savable[Correction]):
             the two instruments may have different channels, and a pair that disagrees is left out.
         """
         paired, seed, job = checks.flag(paired, "paired"), checks.seed(self.random_state), self._job()
+        correction = checks.one_of(self.correction, "correction", CORRECTIONS)
         given = {"X_source": X_source, "X_target": X_target}
         source, target = (
             open_standards(given, self.columns) if paired else open_tables(given, LINEAR.function)
@@ -101,11 +109,12 @@ class Corrector(Savable[Correction]):
             names, target = _grouped(target, target_groups, "target_groups")
         _require_rows(source, target, names, _LEAST_PAIRS if paired else _LEAST_ROWS)
         with job:
-            groups, cautions = zip(*fitted_groups(source, target, allowed, paired, seed, job), strict=True)
+            settings = Settings(allowed, correction, paired, seed)
+            groups, cautions = zip(*fitted_groups(source, target, settings, job), strict=True)
         if doubtful := [index for index, caution in enumerate(cautions) if caution]:
             which = f" of {', '.join(repr(names[index]) for index in doubtful)}" if names else ""
-            warn(f"the correction{which} is in doubt (see report()): {cautions[doubtful[0]]}")
-        self._state = Correction(Setup(target.layout, LINEAR, "exact", None), names, groups)
+            warn(f"the correction{which} is in doubt (see report()): {'; and '.join(cautions[doubtful[0]])}")
+        self._state = Correction(Setup(_without_levels(target.layout), LINEAR, "exact", None), names, groups)
         return self
 
     def transform(self, X: Data, domain: Data = None) -> Data:
@@ -149,10 +158,10 @@ class Corrector(Savable[Correction]):
         return query.map_batches(correct, schema=schema, streamable=True, **pushed)
 
     def report(self, domain: Data = None) -> Report:
-        """A `Report` of what moved, each hypothesis with its weight, what was corrected, and the doubt.
+        """A `Report`: a verdict, what moved, the hypotheses' weights, and what was corrected or left.
 
-        Its `trust` is what the doubt and the rows like no source row leave of 1. With pairs it is the R² of
-        a typical corrected column with the source's, on items left out.
+        Its trust = (1 - doubt) x (1 - unknown share) x (1 - the share of the columns that no line fits). With
+        pairs it is the R² of a typical corrected column with the source's, on items left out.
 
         Parameters
         ----------
@@ -184,6 +193,12 @@ class Corrector(Savable[Correction]):
             raise ValueError(f"domain is {name!r}, but the fit had no target_groups")
         known = ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
         raise ValueError(f"domain must be a group that the fit saw ({known}), but is {name!r}")
+
+
+def _without_levels(layout: Layout) -> Layout:
+    """The layout in which categories are not read. They never change, and their levels may be private."""
+    unread = np.union1d(categorical_columns(layout), layout.left_out).astype(int)
+    return replace(layout, categories=(), left_out=tuple(unread.tolist()))
 
 
 def _listed(columns: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from .._inputs.holding import Held
 from .._inputs.names import column_order
 from .._inputs.rows import Layout, Rows
 from .._typing import Array, Chunk, Data
-from .same_container import _holding
+from .same_container import holding
 
 
 def with_own_levels(layout: Layout, table: Held, name: str, indices: Array) -> Layout:
@@ -69,7 +69,7 @@ class Editor:
             chunk = type(cells)(chunk)
         elif chunks.is_sparse(chunk):
             chunk = chunk.toarray()
-        out = _holding(self._part, chunk, True, _holds(getattr(cells, "dtype", ""), values))
+        out = holding(self._part, chunk, True, _holds(getattr(cells, "dtype", ""), values))
         return import_module("dask.array").from_array(out) if foreign.is_dask(self._part) else out
 
 

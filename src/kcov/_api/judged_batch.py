@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._columns.steps import block_of
-from .._correcting.fitting import fitted_groups
+from .._correcting.fitting import Settings, fitted_groups
 from .._inputs.rows import Rows, rows_of
 from .._monitoring.baseline import Baseline
 from .._monitoring.blame import restored
@@ -66,7 +66,7 @@ class JudgedBatch:
 
     def corrected(self, model: Any, seed: int, job: Job) -> Output | None:
         """The model's output for the sampled rows after `Corrector`, or None if that changes nothing."""
-        ((group, _),) = fitted_groups(self.reference, self.rows, None, False, seed, job)
+        ((group, _),) = fitted_groups(self.reference, self.rows, Settings(None, "auto", False, seed), job)
         if not len(columns := group.moved):
             return None
         rows = self.rows.take(self.indices)

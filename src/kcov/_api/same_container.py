@@ -67,7 +67,7 @@ def like(X: Data, table: Held, rows: Rows, moved: Array, job: Job) -> Data:
     )
     if rows.column_order is not None:
         values = chunks.with_columns(values, np.argsort(rows.column_order))
-    return _holding(X, values, changed=len(moved) > 0, was_float=table.data.dtype.kind == "f")
+    return holding(X, values, changed=len(moved) > 0, was_float=table.data.dtype.kind == "f")
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _as_floats(notes: dict[str, Any], columns: list[Any]) -> str:
     return json.dumps(notes)
 
 
-def _holding(X: Data, values: Data, changed: bool, was_float: bool) -> Data:
+def holding(X: Data, values: Data, changed: bool, was_float: bool) -> Data:
     """The values in a container like `X`. Those of a file stay a NumPy or CSR array."""
     keeps_type = was_float or not changed
     if foreign.is_instance(X, "anndata", "AnnData"):

@@ -19,6 +19,7 @@ _MANY = 8  # distinct values, from which a column's spacing says what a gap is
 _APART = 0.6  # a blank saved as 0 lies this far from N(70, 10), and no tail of repeated values does
 _FAR = 5  # as 9 from a flag, or 99 from a scale of 1 to 5
 _WILD = 10
+_HUGE = 1e150
 USUAL_CODES = (10.0 ** np.arange(1, 10)[:, None] - [1, 2, 3]).ravel()  # 9, 8, 7, 99, 98 and so on
 
 
@@ -166,6 +167,11 @@ class Cells:
         sides = (search(self.values, bound) for bound in (knots, np.nextafter(knots, np.inf)))
         ranks = sum(np.take_along_axis(ends, side, axis=1) for side in sides) / 2
         return np.nan_to_num(knots), np.clip(ranks, 1e-9, 1 - 1e-9)
+
+
+def refuse_huge(cells: Cells) -> None:
+    if (np.abs(cells.quantiles(0, 1)) > _HUGE).any():
+        raise ValueError(f"a column has numbers beyond {_HUGE:g}, whose squares overflow: rescale the data")
 
 
 def search(ascending: Array, wanted: Array) -> Array:

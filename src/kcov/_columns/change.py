@@ -9,10 +9,10 @@ import numpy as np
 from .._inputs.rows import Rows
 from .._typing import Array
 from . import faults
-from .cells import USUAL_CODES, Cells, search
+from .cells import REPEATED, USUAL_CODES, Cells, search
 from .lines import Lines, Matching
 from .profile import Profile
-from .steps import Affine, Blank, Interpolation, Steps, Swap, block_of, through
+from .steps import Affine, Blank, Fill, Interpolation, Steps, Swap, block_of, through
 
 _LISTED = 5  # the most columns that a warning names
 
@@ -23,27 +23,32 @@ class Change:
 
     profile: Profile
     clean: Steps  # codes become NaN, flags and swaps are put back, and useless columns are filled
+    fill: Steps  # the last of those, if there is one
     matching: Matching  # of the movable columns
     cells: tuple[Cells, Cells]  # of those columns in the source and in the target, once they are clean
-    source_codes: Array  # for each of `columns`, (columns, k), padded with NaN
-    codes: Array  # likewise, those that only the target has
+    codes: Array  # for missing, that only the target has, (columns, k), padded with NaN
+    coded: Array  # the number of cells that hold them, (columns,)
     stuck: Array  # indices of columns, as are the next
     absent: Array
     counters: Array
+    foreign: Array  # flags in the source, and something else in the target
     swaps: Array  # (pairs, 2)
     recoding: Affine  # of the flags that have two other values in the target
 
     @staticmethod
+    @np.errstate(over="ignore", invalid="ignore")  # a code may be the largest float
     def between(profile: Profile, source: Rows, target: Rows, target_row_numbers: Array) -> "Change":
         """The change between two samples in memory. The source's may have been cleaned already."""
         columns, known = profile.numeric, profile.codes
-        blocks = [block_of(through(profile.clean, rows.data), columns) for rows in (source, target)]
+        source = replace(source, data=through(profile.clean, source.data))
+        blocks = [block_of(own, columns) for own in (source.data, through(profile.clean, target.data))]
         before, after = map(Cells.of, blocks)
         swaps = faults.swapped(blocks, [before, after])
         traded = np.arange(len(columns))
         traded[swaps] = swaps[:, ::-1]
         after = after.of_columns(traded)
         codes, moved_codes = faults.target_codes(before, known, after)
+        coded = np.count_nonzero(after.among(codes), axis=1)
         after = after.without(after.among(np.hstack([codes, moved_codes])))
         recoding = _recoding(columns, before, after)
         clean: Steps = (
@@ -54,36 +59,44 @@ class Change:
         )
 
         absent, counters = after.counts == 0, faults.are_counters(before, after, target_row_numbers)
+        foreign = faults.are_foreign(before, after)
         fill: Steps = ()
         stuck, carried = np.zeros(len(columns), bool), np.zeros(len(columns))
-        if (blind := absent | counters | (after.distinct == 1) & (before.distinct > 1)).any():
-            step, errors = faults.filling(
-                blocks[0], source.shares(), profile.range, blind, after.distinct > 1
-            )
-            predicted = step(block_of(through(clean, target.data), columns))[:, blind]
+        if (blind := absent | counters | foreign | (after.distinct == 1) & (before.distinct > 1)).any():
+            step, errors = faults.filling(profile, source, columns[blind])
+            predicted = step.values(through(clean, target.data))
             stuck[blind] = faults.are_stuck(
-                *(own.of_columns(blind) for own in (before, after)), predicted, errors
+                before.of_columns(blind), after.of_columns(blind), predicted, errors
             )
-            if (filled := (absent | counters | stuck)[blind]).any():
-                outputs, slopes = step.outputs[filled], step.slopes[:, filled]
-                fill = (replace(step, columns=columns[step.columns], outputs=outputs, slopes=slopes),)
+            if (filled := (absent | counters | foreign | stuck)[blind]).any():
+                fill = (
+                    Fill(
+                        step.columns[filled],
+                        step.view,
+                        step.inputs,
+                        step.slopes[:, filled],
+                        step.bias[filled],
+                    ),
+                )
             # These columns say nothing of the instrument, so each moves as far as the others carry it.
-            carried[blind] = step.centres[step.outputs] - target.shares() @ predicted
+            carried[blind] = profile.means[blind] - target.shares() @ predicted
             after = after.without(blind[:, None] & ~after.missing)
         movable = columns.searchsorted(profile.movable)
         cells = before.of_columns(movable), after.of_columns(movable)
         return Change(
-            profile,
-            clean + fill,
-            Matching.of(profile.movable, *cells, target.shares(), carried[movable]),
-            cells,
-            known,
-            codes,
-            columns[stuck],
-            columns[absent],
-            columns[counters],
-            columns[swaps],
-            recoding,
+            profile=profile,
+            clean=clean + fill,
+            fill=fill,
+            matching=Matching.of(profile.movable, *cells, target.shares(), carried[movable]),
+            cells=cells,
+            codes=codes,
+            coded=coded,
+            stuck=columns[stuck],
+            absent=columns[absent],
+            counters=columns[counters],
+            foreign=columns[foreign],
+            swaps=columns[swaps],
+            recoding=recoding,
         )
 
     @property
@@ -115,8 +128,8 @@ class Change:
         coded = [
             " and ".join(f"{code:.12g}" for code in np.unique(codes[~np.isnan(codes)]))
             + f" in {named(column)}"
-            for column, codes in zip(self.columns.tolist(), self.codes, strict=True)
-            if not np.isnan(codes).all()
+            for column, codes, count in zip(self.columns.tolist(), self.codes, self.coded, strict=True)
+            if count >= REPEATED  # one slip is no news
         ]
         found = [
             f"{named(first)} and {named(second)} seem to have been swapped in the target, and "

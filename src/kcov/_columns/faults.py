@@ -5,10 +5,11 @@ Blocks here are (rows, columns), and the results have an entry for each column.
 
 import numpy as np
 
+from .._inputs.rows import Rows
 from .._typing import Array
 from .cells import REPEATED, USUAL_CODES, Cells
-from .profile import moments
-from .steps import Fill
+from .profile import Profile, moments
+from .steps import Fill, block_of, through
 
 _ALIKE = 1.5  # the ratio of two point masses' distances from the rest, up to which they are one mass
 _MOST_INPUTS = 64  # that fill a column
@@ -70,30 +71,43 @@ def are_counters(source: Cells, target: Cells, row_numbers: Array) -> Array:
     found = (start >= high) & (source.distinct > 10) & (target.distinct > 2)
     for column in np.flatnonzero(found):
         rising = [cells.values[column, np.argsort(cells.order[column])] for cells in (source, target)]
+        if not all((np.diff(own) >= 0).all() for own in rising):
+            found[column] = False
+            continue
         steps = np.diff(rising[1]) / np.diff(row_numbers)
         goes_on = start[column] - high[column] < (high[column] - low[column]) / 4
         steady = np.corrcoef(rising[0], np.arange(len(rising[0])))[0, 1] > _COUNTING
-        found[column] = steady and (steps >= 0).all() and (goes_on or np.allclose(steps, steps[0], 1e-3, 0))
+        found[column] = steady and (goes_on or np.allclose(steps, steps[0], 1e-3, 0))
     return found
 
 
-def filling(source: Array, weights: Array, ends: Array, outputs: Array, inputs: Array) -> tuple[Fill, Array]:
-    """The step that predicts a block's `outputs` from its `inputs`, two masks, and its squared errors."""
-    source = source.clip(*ends)
-    means, deviations = moments(source, weights)
-    scores = (
-        np.nan_to_num(source - means) / np.where(deviations > 0, deviations, np.inf) * weights[:, None] ** 0.5
-    )
-    inputs, wanted = np.flatnonzero(inputs & ~outputs & (deviations > 0)), scores[:, outputs]
-    relevance = np.abs(scores[:, inputs].T @ wanted).max(axis=1, initial=0)
-    inputs = np.sort(inputs[np.argsort(-relevance)[: min(_MOST_INPUTS, len(source) // _ROWS_AN_INPUT)]])
-    given, used = scores[:, inputs], len(inputs) / len(source)
-    fitted = np.linalg.solve(given.T @ given + used * np.eye(len(inputs)), given.T @ wanted)
-    errors = ((wanted - given @ fitted) ** 2).sum(axis=0) / (1 - used) ** 2 * deviations[outputs] ** 2
-    columns = np.union1d(inputs, np.flatnonzero(outputs))
-    slopes = np.zeros((len(columns), wanted.shape[1]))
-    slopes[columns.searchsorted(inputs)] = fitted * deviations[outputs] / deviations[inputs, None]
-    return Fill(columns, np.flatnonzero(outputs[columns]), means[columns], ends[:, columns], slopes), errors
+def filling(profile: Profile, source: Rows, outputs: Array) -> tuple[Fill, Array]:
+    """The step that predicts some columns of a clean sample from the rest, and its squared errors."""
+    view, shares, encode = profile.confined + profile.standardised, source.shares(), profile.encode
+    assert encode is not None
+    inputs = np.append(profile.numeric, source.layout.width + np.arange(encode.appended))
+    inputs = inputs[~np.isin(np.concatenate([profile.numeric, encode.columns, encode.gaps]), outputs)]
+    given = block_of(through(view, source.data), inputs)
+    wanted = block_of(through(profile.confined, source.data), outputs)
+    (centres, deviations), means = moments(given, shares), moments(wanted, shares)[0]
+    units, roots = np.where(deviations > 0, deviations, np.inf), np.sqrt(shares)[:, None]
+    given, wanted = (given - centres) / units * roots, np.nan_to_num(wanted - means) * roots
+    relevance = np.abs(given.T @ wanted / np.linalg.norm(wanted, axis=0).clip(1e-300)).max(axis=1, initial=0)
+    best = np.sort(np.argsort(-relevance)[: min(_MOST_INPUTS, source.count // _ROWS_AN_INPUT)])
+    given, used = given[:, best], len(best) / source.count
+    slopes = np.linalg.solve(given.T @ given + used * np.eye(len(best)), given.T @ wanted)
+    errors = ((wanted - given @ slopes) ** 2).sum(axis=0) / (1 - used) ** 2
+    slopes /= units[best, None]
+    return Fill(outputs, view, inputs[best], slopes, means - centres[best] @ slopes), errors
+
+
+def are_foreign(source: Cells, target: Cells) -> Array:
+    """Whether most of the target's cells in a flag's column vary, and are neither of the flag's values."""
+    found = (source.distinct == 2) & (target.distinct > 2)
+    values = source.of_columns(found).quantiles(0, 1)[:, :, None]
+    known = np.isclose(target.values[found], values, atol=0).any(axis=0).sum(axis=1)
+    found[found] = 2 * known < target.counts[found]
+    return found
 
 
 def are_stuck(source: Cells, target: Cells, predicted: Array, errors: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from .._typing import Array
-from .cells import REPEATED, Cells, search
+from .cells import REPEATED, Cells, refuse_huge, search
 from .steps import LARGEST, Affine, Line, Steps, packed
 
 _SLICES = 24  # of equal weight, whose means serve as a column's quantiles
@@ -109,6 +109,7 @@ class Matching:
         zero = target.has_spike_at_zero() & ~(paired & (mass[1] == 0))
         kept = np.where([*shared, zero], [*values[:, 0], np.zeros(len(columns))], np.nan).T
         source, target = _tamed(source, target)
+        refuse_huge(target)
         bulks = [
             Bulk.of(cells.without(cells.among(np.column_stack([kept, np.where(paired, own, np.nan)]))))
             for cells, own in zip((source, target), mass, strict=True)
@@ -184,7 +185,7 @@ class Lines:
     def _plainest(self) -> tuple[Array, Array, Array]:
         """The gain, the offset and the variance of the log gain, without what noise explains."""
         anchored, scale = self.matching.anchored, np.exp(self.log_gain)
-        gain = np.where(anchored | (self.log_gain**2 > _SURE**2 * self.gain_noise), scale, 1)
+        gain = np.where(self.log_gain**2 > _SURE**2 * self.gain_noise, scale, 1)
         offset, lever = self.level - gain * self.centre, gain**2 * self.gain_noise * self.centre
         noise = self.noise * self.deviation**2 + lever * self.centre
         # Most changes of unit have no offset, and the means then give a far sharper gain.

@@ -11,7 +11,7 @@ from .._inputs.rows import Layout, Rows
 from .._operators.kernels import Kernel
 from .._runtime.records import stored_as
 from .._typing import Array, Chunk
-from .cells import REPEATED, Cells
+from .cells import REPEATED, Cells, refuse_huge
 from .steps import Affine, Blank, Clip, Encode, Interpolation, Steps, block_of, through, within
 
 _NARROW = 256  # rows of up to this many columns count as dense, whatever their zeros
@@ -56,6 +56,7 @@ class Profile:
     encode: Encode | None = None  # the last step of every view
 
     @staticmethod
+    @np.errstate(over="ignore", invalid="ignore")  # a code may be the largest float
     def of(
         kernel: Kernel, sample: Rows, row_numbers: Array, sparse: bool, measured: Array | None = None
     ) -> "Profile":
@@ -80,6 +81,7 @@ class Profile:
         codes = cells.codes(wild=True)
         codes[sparse & (codes == 0)] = np.nan  # sparse rows get no indicator that would keep its meaning
         cells, clean = cells.without(cells.among(codes)), Blank.of(numeric, codes)
+        refuse_huge(cells)
         bounded, confined = _bounds(numeric, cells)
         means, deviations = moments(block_of(through((*clean, confined), sample.data), numeric), shares)
         knots, ranks = cells.knots(shares)
@@ -180,8 +182,9 @@ def _bounds(columns: Array, cells: Cells) -> tuple[Clip, Clip]:
     tail = np.minimum(1 + cells.counts // _TAIL, (cells.counts - 1) // 2)
     low, high = cells.at(np.column_stack([tail, cells.counts - 1 - tail])).T
     least, most = cells.quantiles(0, 1)
-    reach = _REACH * np.where(high > low, high - low, most - least)  # a rare flag's trimmed range is empty
-    low, high = low - reach, high + reach
+    reach = _REACH * np.where(high > low, high - low, most - least)  # a rare event's trimmed range is empty
+    flags = cells.distinct <= 2
+    low, high = np.where(flags, least, low - reach), np.where(flags, most, high + reach)
     return Clip(columns, low, high), Clip(columns, np.maximum(least, low), np.minimum(most, high))
 
 

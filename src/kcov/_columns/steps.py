@@ -115,25 +115,36 @@ class Line(OnColumns):
 
 @stored_as("Fill")
 @dataclass(frozen=True, eq=False)
-class Fill(OnColumns):
-    """The step that replaces some of its columns by a linear function of them all, within their range."""
+class Fill:
+    """The step that replaces some columns by a linear function of some `inputs` among a view's columns."""
 
-    outputs: Array  # positions among `columns`
-    centres: Array  # (columns,); a missing cell counts as its column's
-    ends: Array  # the lower and the upper, (2, columns)
-    slopes: Array  # (columns, outputs)
+    columns: Array  # ascending
+    view: "Steps"
+    inputs: Array  # ascending
+    slopes: Array  # (inputs, columns)
+    bias: Array
 
-    def changed(self, values: Data, ops: Ops, groups: Array | None) -> Data:
-        outputs, centres, ends = map(ops.constant, (self.outputs, self.centres, self.ends))
-        moves, out = ops.xp.nan_to_num(values.clip(ends[0], ends[1]) - centres), values * 1
-        out[:, outputs] = centres[outputs] + moves @ ops.constant(self.slopes)
+    def values(self, chunk: Chunk, ops: Ops = HOST) -> Data:
+        """The new values of `columns`, (rows, columns)."""
+        viewed = through(self.view, chunk, ops)
+        given = block_of(viewed, self.inputs) if ops.xp is np else viewed[:, ops.constant(self.inputs)]
+        return given @ ops.constant(self.slopes) + ops.constant(self.bias)
+
+    def __call__(self, chunk: Chunk, ops: Ops = HOST, groups: Array | None = None) -> Chunk:
+        if chunks.is_sparse(chunk):
+            return with_block(chunk, self.columns, self.values(chunk))
+        out = ops.put(chunk, np.float64) * 1
+        out[:, ops.constant(self.columns)] = self.values(out, ops)
         return out
 
-    def is_valid(self) -> bool:
-        count, outputs = len(self.columns), self.outputs
-        shaped = (self.centres.shape, self.ends.shape) == ((count,), (2, count))
-        indexed = outputs.dtype.kind == "i" and bool(np.isin(outputs, np.arange(count)).all())
-        return shaped and indexed and self.slopes.shape == (count, *outputs.shape)
+    def fits(self, layout: Layout) -> bool:
+        shaped = (
+            self.slopes.shape
+            == (*self.inputs.shape, *self.columns.shape)
+            == (len(self.inputs), *self.bias.shape)
+        )
+        reads = Affine.of(self.inputs, 1.0, 0.0)  # any step on the inputs will do
+        return shaped and within((*self.view, reads), layout.width)
 
 
 @stored_as("Swap")

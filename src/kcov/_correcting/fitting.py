@@ -1,54 +1,92 @@
-"""The fit of a `Corrector`: sample both tables, and find each group's steps, diagnostics and warning."""
+"""The fit of a `Corrector`: sample both tables, and find each group's steps, diagnostics and warnings."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from .._adapting.report import ColumnNote, Diagnostics
 from .._batches.standards import standards_memory, transfer
+from .._columns.change import Change
+from .._columns.profile import MOST_INDICATORS, Profile
+from .._columns.testing import FALSE_ALARMS
+from .._columns.words import Comparison
 from .._inputs.rows import Rows
-from .._learning.changes import largest_changes
-from .._learning.columns import Columns
-from .._learning.corrections import Gaps
-from .._learning.hypotheses import NOTHING, Hypothesis
 from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._typing import Array
 from . import tables
+from .choosing import chosen, forced
+from .reporting import described, described_pairs
 from .stored import Group
-from .unpaired import SUBSAMPLE_ROWS, Unpaired
-from .weighing import blended, disagreements, fitted_slopes
+from .unpaired import NOTHING, SUBSAMPLE_ROWS, Unpaired
+from .weighing import Outlook, weighed
 
-_MOST_UNKNOWN = 0.5  # a larger share of rows like no source row gets a warning
 
-_ONE_CLASS = np.ones(1)
+class Settings(NamedTuple):
+    allowed: Array | None  # the only columns that may move
+    correction: str
+    paired: bool
+    seed: int
 
 
 def fitted_groups(
-    source: Rows, target: Rows, allowed: Array | None, paired: bool, seed: int, job: Job
-) -> Iterator[tuple[Group, str]]:
-    """The correction of each group, and its warning or "". Only `allowed` columns may move."""
+    source: Rows, target: Rows, settings: Settings, job: Job
+) -> Iterator[tuple[Group, list[str]]]:
+    """The correction of each group of the target, and its warnings."""
     source, target = domains = tables.stored_by_zeros([source, target])
     size = min(map(tables.sample_size, domains))
-    samples, sampling = tables.sampling_memory(domains, size)
-    held = samples + MemoryEstimate(row_numbers=26 * target.count * (target.groups is not None))
-    widest = max(map(tables.filled_width, domains))
-    working = standards_memory(min(size, source.count), widest) if paired else _working_memory(domains, size)
-    job.require(held + in_turn(sampling, working), "the fit")
+    held, working = correction_memory(domains, settings.paired)
+    job.require(held + working, "the fit")
     with job.holding(held):
         tables.refuse_bad_cells(domains, job)
-        for drawn in _group_indices(target, size, seed):
-            if paired:
-                yield _from_pairs([tables.sample_at(rows, drawn) for rows in domains], drawn, allowed)
-                continue
-            indices = [tables.sample_indices(source, size, seed), drawn]
-            columns = tables.typed(list(map(tables.sample_at, domains, indices)), indices)
-            free = columns.movable if allowed is None else np.intersect1d(columns.movable, allowed)
-            if not len(free):
-                yield Group((), _diagnostics(columns, {NOTHING.name: 1.0}, 1.0, 0.0)), ""
-            else:
-                yield _from_clusters(columns, free, seed, job)
+        drawn = _group_indices(target, size, settings.seed)
+        if settings.paired:
+            yield from (_from_pairs(domains, indices, settings) for indices in drawn)
+            return
+        sample = tables.sample_at(source, numbers := tables.sample_indices(source, size, settings.seed))
+        profile = Profile.of(
+            tables.LINEAR, sample, numbers, source.layout.storage == "sparse", settings.allowed
+        )
+        for indices in drawn:
+            group = tables.sample_at(target, indices)
+            yield _from_rows(Change.between(profile, sample, group, indices), sample, group, settings, job)
+
+
+def _from_rows(
+    change: Change, source: Rows, target: Rows, settings: Settings, job: Job
+) -> tuple[Group, list[str]]:
+    comparison = Comparison.of(change, source, target)
+    if settings.correction == "auto":
+        differs = differing(comparison)
+        if differs.any() or len(change.swaps):
+            outlook = weighed(
+                Unpaired.of(change, source, target, differs, settings.seed, job), settings.allowed
+            )
+        else:
+            outlook = Outlook(change.lines(source.shares()), differs, differs, {NOTHING.name: 1.0})
+        choice = chosen(change, outlook, settings.allowed)
+    else:
+        outlook, choice = None, forced(change, source, target, settings.correction, settings.allowed)
+    diagnostics, cautions = described(comparison, outlook, choice, source.layout.columns)
+    return Group(choice.steps, diagnostics), cautions
+
+
+def differing(comparison: Comparison) -> Array:
+    """Whether the test of change finds each movable column moved. The more have, the less each must show."""
+    change, found = comparison.change, comparison.found
+    movable = np.isin(comparison.columns, change.profile.movable)
+    moved = found.moved(FALSE_ALARMS * np.count_nonzero(found.moved() & movable))
+    return moved[movable] & (change.cells[1].counts > 0)
+
+
+def _from_pairs(domains: list[Rows], indices: Array, settings: Settings) -> tuple[Group, list[str]]:
+    source, target = (tables.sample_at(rows, indices) for rows in domains)
+    allowed = np.empty(0, np.intp) if settings.correction == "none" else settings.allowed
+    found = transfer(source, target, indices, allowed, settings.correction.replace("none", "auto"))
+    return Group(found.steps, described_pairs(found, target.layout.columns)), [found.caution] * bool(
+        found.caution
+    )
 
 
 def _group_indices(target: Rows, size: int, seed: int) -> Iterator[Array]:
@@ -60,71 +98,24 @@ def _group_indices(target: Rows, size: int, seed: int) -> Iterator[Array]:
         yield indices[tables.sample_indices(replace(target.take(indices), groups=None), size, seed)]
 
 
-def _working_memory(domains: list[Rows], size: int) -> MemoryEstimate:
+def correction_memory(domains: list[Rows], paired: bool = False) -> tuple[MemoryEstimate, MemoryEstimate]:
+    """The memory that a fit holds throughout, and the most that it takes beside that."""
+    size, target = min(map(tables.sample_size, domains)), domains[1]
+    samples, sampling = tables.sampling_memory(domains, size)
+    held = samples + MemoryEstimate(row_numbers=26 * target.count * (target.groups is not None))
+    return held, in_turn(sampling, _working_memory(domains, size, paired))
+
+
+def _working_memory(domains: list[Rows], size: int, paired: bool) -> MemoryEstimate:
+    layout, widths = domains[0].layout, list(map(tables.filled_width, domains))
+    if paired:
+        return standards_memory(min(size, domains[0].count), max(widths))
     rows = sum(min(size, domain.count) for domain in domains)
-    levels = sum(min(len(known), 128) for known in domains[0].layout.categories if known)
-    width = min(domains[0].layout.width, sum(map(tables.filled_width, domains))) + levels
+    levels = min(sum(len(known) for known in layout.categories if known), MOST_INDICATORS)
+    width, placed = min(layout.width, widths[0]), min(rows, SUBSAMPLE_ROWS + 24)
     return MemoryEstimate(
-        sampled_columns=64 * rows * width + 3000 * width,
-        coordinates=rows * (40 * min(width, 64) + 800),
-        subsample_matrices=56 * min(rows, SUBSAMPLE_ROWS + 24) ** 2,
-        tiles=2**22,
+        sampled_columns=(120 * rows + 4000) * width + 24 * rows * levels,
+        coordinates=rows * 1600,
+        subsamples=placed * (80 * placed + 150 * (width + levels)),
+        tiles=2**23,
     )
-
-
-def _from_pairs(samples: list[Rows], numbers: Array, allowed: Array | None) -> tuple[Group, str]:
-    found = transfer(samples[0], samples[1], numbers, allowed, "auto")
-    name = "the columns moved, as the pairs show" if found.steps else NOTHING.name
-    notes = tuple(ColumnNote(column, "offset", gap) for column, gap in found.gaps.items())
-    diagnostics = Diagnostics(
-        found.agreement, np.empty(0), (name,), np.ones(1), 0.0, shifted=bool(found.steps), columns=notes
-    )
-    return Group(found.steps, diagnostics), found.caution
-
-
-def _from_clusters(columns: Columns, allowed: Array, seed: int, job: Job) -> tuple[Group, str]:
-    unpaired, slopes = Unpaired(columns, seed, job), fitted_slopes()
-    candidates = unpaired.candidates()
-    weights, odds = slopes.weigh([candidate.figures for candidate in candidates])
-    steps = [candidate.step for candidate in candidates]
-    step = blended(steps, weights, allowed)
-    (_, variance), target = (
-        columns.moments(rows, allowed).of_mixture(_ONE_CLASS) for rows in (columns.source, columns.target)
-    )
-    apart = disagreements(steps, step, allowed, target, variance)
-    # A column that the user has ruled out is no cause for doubt about the others.
-    unknown = unpaired.unknown_share(blended(steps, weights, columns.movable)) if len(candidates) > 1 else 0.0
-    each = odds * apart
-    doubt = min(1.0, float(each.sum()))
-    weighed = dict.fromkeys((candidate.hypothesis.name for candidate in candidates), 0.0)
-    for candidate, weight in zip(candidates, weights, strict=True):
-        weighed[candidate.hypothesis.name] += weight
-    cautions = []
-    if doubt > slopes.regret_limit:
-        cautions.append(_rivalry(candidates[apart.argmin()].hypothesis, candidates[each.argmax()].hypothesis))
-    if unknown > _MOST_UNKNOWN:
-        cautions.append(f"about {unknown:.0%} of the rows are like no source row, even after the correction")
-    diagnostics = _diagnostics(columns, weighed, (1 - doubt) * (1 - unknown), doubt)
-    return Group((step,), replace(diagnostics, unknown_share=unknown)), "; and ".join(cautions)
-
-
-def _rivalry(first: Hypothesis, second: Hypothesis) -> str:
-    """The warning that the rows cannot decide between two hypotheses, and what would."""
-    question = (
-        "how much of the change is drift, and how much lies in the things measured"
-        if first is second
-        else f"whether {first.reading}, or {second.reading}. The correction leans to the first"
-    )
-    return (
-        f"the rows alone cannot tell {question}. A few items measured in both domains settle it "
-        "(paired=True), and columns= keeps the correction to the columns that are known to drift"
-    )
-
-
-def _diagnostics(columns: Columns, weighed: dict[str, float], trust: float, doubt: float) -> Diagnostics:
-
-    gaps = Gaps.between(columns.moments(columns.source), _ONE_CLASS, columns.moments(columns.target))
-    notes = largest_changes(columns, gaps, _ONE_CLASS)
-    shifted = list(weighed) != [NOTHING.name]
-    weights = np.array(list(weighed.values()))
-    return Diagnostics(trust, np.empty(0), tuple(weighed), weights, doubt, shifted=shifted, columns=notes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._adapting.report import Diagnostics
 from .._batches.standards import Mixing, Regrid
-from .._columns.steps import HOST, Affine
+from .._columns.steps import HOST, Affine, Line
 from .._inputs import chunks
 from .._operators.ops import Ops
 from .._runtime.records import stored_as
@@ -19,7 +19,7 @@ from .._typing import Array, Chunk, Data
 class Group:
     """The steps and the diagnostics of one site or instrument."""
 
-    steps: tuple[Affine | Mixing | Regrid, ...]
+    steps: tuple[Affine | Line | Mixing | Regrid, ...]
     diagnostics: Diagnostics
 
     @property

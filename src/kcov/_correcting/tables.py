@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._columns.profile import is_mostly_zero
 from .._columns.sampling import in_memory, stratified, subset
 from .._inputs.rows import Rows
-from .._learning.columns import Columns, is_mostly_zero
 from .._operators.kernels import Kernel
 from .._operators.rowwise import row_plan, sum_rows
 from .._runtime import planner
@@ -55,9 +55,3 @@ def sample_indices(rows: Rows, size: int, seed: int) -> Array:
 
 def sample_at(rows: Rows, indices: Array) -> Rows:
     return replace(in_memory(subset(rows, indices)), groups=None)
-
-
-def typed(samples: Sequence[Rows], indices: Sequence[Array]) -> Columns:
-    """The types of the columns of two samples, which were drawn at these row indices."""
-    source, target = samples
-    return Columns.of(LINEAR, source, target, list(indices), source.layout.storage == "sparse")

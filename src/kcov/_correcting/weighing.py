@@ -1,57 +1,126 @@
-"""From the candidates to one correction, and its doubt. `bench/corrector_weights.py` fits the slopes."""
+"""`Corrector`'s evidence, and the seven numbers that turn it into weights, doubt and trust.
 
-import json
-from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
+A candidate's score is the sum of its figures times their slopes, and the weights are the scores' softmax.
+`python -m bench.corrector_weights` fits the slopes, but for the priors, which serve clear cases.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from .._columns.steps import Affine
-from .._learning.weights import Slopes
+from .._adapting.weighing import Doubt, doubt_of, weigh
+from .._columns.lines import Lines
+from .._columns.steps import Swap
 from .._typing import Array
+from .unpaired import DRIFT, FEW, NOTHING, Candidate, Unpaired
 
 
-@cache
-def fitted_slopes() -> Slopes:
-    return Slopes(**json.loads(files(__package__).joinpath("slopes.json").read_text()))
+class Evidence(NamedTuple):
+    """The figures on one hypothesis. Each default is that figure's slope."""
+
+    # A population moves along the correlations, and an instrument against them: what it undoes of that.
+    against_correlations: float = 2.8
+    # Each column that may be rewritten is a risk: their share, which is 1 for a drift.
+    columns: float = -5.8
+    # Prior: the right correction puts the rows back among the source's. The log of their distance from those.
+    distance: float = -3.0
+    # Prior: a hypothesis that fits within noise, with little change of population, is right.
+    exact_fit: float = 8.0
 
 
-def _spelt_out(steps: Sequence[Affine], columns: Array) -> tuple[Array, Array, Array]:
-    """Whether each step moves each of the columns, its scales and its shifts, all (steps, columns)."""
-    moves = np.array([np.isin(columns, step.columns) for step in steps])
-    scales, shifts = np.ones(moves.shape), np.zeros(moves.shape)
-    for index, step in enumerate(steps):
-        shared = np.isin(step.columns, columns)
-        scales[index, moves[index]], shifts[index, moves[index]] = (
-            step.scale[0, shared],
-            step.shift[0, shared],
+SLOPES = Evidence()
+_WITHIN_NOISE = np.log(2)  # the misfit of an MMD as large as its noise; see `needed`
+_DOUBTFUL = 0.3  # in deviations; more doubt gets a warning
+_MOST_UNKNOWN = 0.8  # so does a larger share of rows that are like no source row
+
+
+class Outlook(NamedTuple):
+    """The weighed hypotheses, and the leading one's lines."""
+
+    lines: Lines
+    moved: Array  # the mask of the lines that it applies
+    differs: Array  # and of the columns that the test of change found
+    by_name: dict[str, float]
+    doubt: Doubt = Doubt(0.0, NOTHING, NOTHING)
+    unknown: float = 0.0  # the share of the corrected rows that are like no source row
+
+    @property
+    def unfit(self) -> Array:
+        """The mask of the columns that differ, and that no line fits even for the leading population."""
+        return self.differs & ~self.lines.fits if self.differs.any() else self.differs
+
+    @property
+    def trust(self) -> float:
+        unfit = int(self.unfit.sum()) / max(1, len(self.unfit))
+        return (1 - self.doubt.size) * (1 - self.unknown) * (1 - unfit)
+
+    @property
+    def cautions(self) -> list[str]:
+        first, second = (f"{own.reading} (if so, pass {own.arguments})" for own in self.doubt[1:])
+        doubt = (
+            f"the rows alone cannot tell whether {first}, or {second}. kcov leans to the first, and a few "
+            "items that were measured in both domains settle it (paired=True)"
         )
-    return moves, scales, shifts
+        unknown = f"about {self.unknown:.0%} of the rows are like no source row, even after the correction"
+        return [doubt] * (self.doubt.size > _DOUBTFUL) + [unknown] * (self.unknown > _MOST_UNKNOWN)
 
 
-def blended(steps: Sequence[Affine], weights: Array, allowed: Array) -> Affine:
-    """The step that moves an allowed column if most of the weight does, by the mean of the steps that do.
-
-    The mean of all would touch every column a little, and leave part of a change of unit in place.
-    """
-    moves, scales, shifts = _spelt_out(steps, allowed)
-    moved = weights @ moves > 0.5
-    shares = (weights[:, None] * moves)[:, moved]
-    shares /= shares.sum(axis=0)
-    return Affine.of(allowed[moved], *((shares * part[:, moved]).sum(axis=0) for part in (scales, shifts)))
+def needed(candidates: list[Candidate]) -> list[Candidate]:
+    """The candidates without a drift beside a new mix, if a simpler one fits (Occam's razor)."""
+    simple = [own for own in candidates if own.hypothesis in (NOTHING, FEW, DRIFT)]
+    return simple if any(own.misfit < _WITHIN_NOISE for own in simple) else candidates
 
 
-def disagreements(
-    steps: Sequence[Affine], answer: Affine, columns: Array, target: tuple[Array, Array], variance: Array
-) -> Array:
-    """The distance from 0 to 1 between each step's corrected rows and the answer's, (steps,).
+def evidence(candidates: list[Candidate]) -> list[Evidence]:
+    """The figures on each candidate. The first is the one that corrects nothing."""
+    plain, found = _against_correlations(candidates[0]), []
+    for own in candidates:
+        reach = own.placement.reach
+        drifts = own.hypothesis not in (NOTHING, FEW)
+        left = 0 if drifts else _against_correlations(own)
+        exact = np.exp(-2 * own.misfit) * (1 - reach.unknown) * (1 - own.remixed) * (1 - own.leeway)
+        found.append(
+            Evidence(plain - left, 1 if drifts else own.moved.mean(), np.clip(reach.distance, -1, 3), exact)
+        )
+    return found
 
-    It is the root mean square in the source's deviations, over the columns that either moves. `target` has
-    the columns' means and variances.
-    """
-    moves, scales, shifts = _spelt_out([answer, *steps], columns)
-    gains = scales[1:] - scales[0]
-    squares = (gains * target[0] + shifts[1:] - shifts[0]) ** 2 + gains**2 * target[1]
-    squares = np.minimum(squares, variance) / np.where(variance > 0, variance, 1)
-    return np.sqrt(squares.sum(axis=1) / np.maximum((moves[1:] | moves[0]).sum(axis=1), 1))
+
+def weighed(unpaired: Unpaired, allowed: Array | None) -> Outlook:
+    """The weights of the hypotheses, the doubt about the leading one, and how many rows it leaves unknown."""
+    candidates = needed(unpaired.candidates())
+    weights = weigh(np.array(evidence(candidates)) @ SLOPES)
+    leading, by_name = (
+        candidates[weights.argmax()],
+        dict.fromkeys((own.hypothesis.name for own in candidates), 0.0),
+    )
+    for own, weight in zip(candidates, weights.tolist(), strict=True):
+        by_name[own.hypothesis.name] += weight
+    # However the slopes lean, a rival is a cause for doubt as far as it explains the rows.
+    odds = np.array([_fit(own) * max(_fit(own), _fit(leading)) for own in candidates])
+    odds = np.maximum(odds, leading.leeway)
+    if allowed is not None and np.isin(leading.lines.columns[leading.moved], allowed).all():
+        odds[0] = 0  # the user has said that these columns may drift
+    odds[weights.argmax()] = 1
+    rows = np.array([own.placement.rows.data for own in candidates])
+    doubt = doubt_of([own.hypothesis for own in candidates], odds, rows, _apart)
+    # The rows come back without the lines that do not fit, and with any swap.
+    unswapped = tuple(step for step in unpaired.change.clean if not isinstance(step, Swap))
+    unpaired = replace(unpaired, change=replace(unpaired.change, clean=unswapped))
+    unknown = unpaired.placed(leading.lines, leading.moved & leading.lines.fits).reach.unknown
+    return Outlook(leading.lines, leading.moved, unpaired.differs, by_name, doubt, unknown)
+
+
+def _fit(candidate: Candidate) -> float:
+    """How well a candidate explains the rows, from 0 to 1."""
+    return float(np.exp(-candidate.misfit) * (1 - candidate.placement.reach.unknown) ** 2)
+
+
+def _against_correlations(candidate: Candidate) -> float:
+    return float(np.clip(candidate.placement.against_correlations(), -2, 2))
+
+
+def _apart(first: Array, second: Array) -> float:
+    """The root mean square gap, up to one deviation, over the columns in which two sets of rows differ."""
+    squares = np.minimum((first - second) ** 2, 1).mean(axis=0)
+    return float(np.sqrt(squares.sum() / max(1, np.count_nonzero(squares))))

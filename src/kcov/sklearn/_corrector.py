@@ -49,6 +49,7 @@ class Corrector(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
     """
 
     columns: Any = None
+    correction: str = "auto"
     paired: bool = False
     max_memory: int | str = DEFAULT_MEMORY
     n_threads: int | None = None
