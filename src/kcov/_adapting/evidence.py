@@ -92,8 +92,17 @@ class Reference:
         return self.averaging @ self.gram @ self.averaging.T
 
     @cached_property
-    def sharp_class_gram(self) -> Array:
-        return self.averaging @ np.exp(self._squares * (-_SHARP / self.unit)) @ self.averaging.T
+    def sharp_gram(self) -> Array:
+        return np.exp(self._squares * (-_SHARP / self.unit))
+
+    @cached_property
+    def noise_steepness(self) -> float:
+        """One over the deviation that sampling gives a `noise_ratio`. Wide rows leave it little."""
+        means = self.sharp_gram @ self.shares
+        centred = self.sharp_gram - means - (means - self.shares @ means)[:, None]
+        size = self.shares @ centred.diagonal()
+        np.fill_diagonal(centred, 0)
+        return float(size / np.sqrt(2 * self.shares @ centred**2 @ self.shares + 1e-12))
 
     @cached_property
     def axes(self) -> Array:
@@ -161,18 +170,21 @@ class Placement:
 
     @cached_property
     def _sharp(self) -> tuple[Array, float]:
-        """The mean kernel value with each class, (classes,), and with its own rows, under the sharp kernel."""
+        """Under the sharp kernel, its mean value with each source row, (rows,), and with its own rows."""
         shares = self.rows.shares()
-        cross = self.reference.averaging @ (shares @ np.exp(-_SHARP * self._squares))
-        return cross, float(shares @ np.exp(-_SHARP * self._own_squares) @ shares)
+        own = shares @ np.exp(-_SHARP * self._own_squares) @ shares
+        return shares @ np.exp(-_SHARP * self._squares), float(own)
 
-    def noise_ratio(self, mix: Array) -> float:
-        """The squared MMD from a mixture of the classes, over what sampling alone would give: 1 if it fits."""
-        (cross, own), shares = self._sharp, self.rows.shares()
-        length, weights = mix @ self.reference.sharp_class_gram @ mix, mix @ self.reference.averaging
-        sides = (length, weights @ weights), (own, shares @ shares)
+    def noise_ratio(self, weights: Array, drawn: Array | None = None) -> float:
+        """The squared MMD from the weighted source, over what sampling alone would give: 1 if it fits.
+
+        The source's noise is that of the weights `drawn`, by default these.
+        """
+        (cross, own), shares, drawn = self._sharp, self.rows.shares(), weights if drawn is None else drawn
+        length = weights @ self.reference.sharp_gram @ weights
+        sides = (length, drawn @ drawn), (own, shares @ shares)
         noise = sum((1 - mean) * alone / max(1 - alone, 1e-9) for mean, alone in sides)
-        return float(max(length - 2 * mix @ cross + own, 0) / (noise + 1e-9))
+        return float(max(length - 2 * weights @ cross + own, 0) / (noise + 1e-9))
 
     @cached_property
     def _within(self) -> tuple[float, float]:
@@ -210,10 +222,12 @@ class Placement:
         return self._misfit(mix @ averaging, mix @ gram @ mix)
 
     def selection_misfit(self) -> float:
-        """The misfit of the source once it is smoothly reweighted towards the target.
+        """The misfit of `selection`, which is small if the target is a selection of the source's rows."""
+        return self._misfit(self.selection, self.selection @ self.reference.gram @ self.selection)
 
-        It is small if the target is a selection of the source's rows.
-        """
+    @cached_property
+    def selection(self) -> Array:
+        """The source's weights once they are smoothly tilted towards the target, (rows,)."""
         shares, points = self.reference.shares, self.reference.coordinates[:, :_TILTED_AXES]
         centre = shares @ points
         deviations = np.sqrt(shares @ (points - centre) ** 2) + 1e-300
@@ -226,7 +240,7 @@ class Placement:
             step = np.linalg.solve(curvature, wanted - mean - 0.03 * tilt)
             tilt += step / max(1, float(np.linalg.norm(step)) / 1.5)
             weights = softmax(points @ tilt + np.log(shares))
-        return self._misfit(weights, weights @ self.reference.gram @ weights)
+        return weights
 
     def against_correlations(self) -> float:
         """The log of the Mahalanobis distance between the domains' means over the Euclidean one.

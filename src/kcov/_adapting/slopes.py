@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from .._typing import Array
 from .candidates import Alignment
@@ -22,13 +23,15 @@ class ClassEvidence(NamedTuple):
     """The figures on one of the classifier's hypotheses. Each default is that figure's slope."""
 
     # Real pairs seldom change their mix much, and a drift along the classes passes for such a change.
-    new_mix: float = -0.9
+    new_mix: float = -1.15
     # A new mix alone is likely as far as it explains the rows: 1 over its `noise_ratio`.
-    mix_explains: float = 0.9
+    mix_explains: float = 1.2
     # The right correction puts the rows back among the source's: the log of their distance from those.
-    distance: float = -2.8
+    distance: float = -2.3
     # A correction is needless as far as a selection of the source's rows explains the target.
-    selection: float = -2.1
+    selection: float = -2.85
+    # Matching moments is the safer, the less one class fills the source: 1 less the largest share.
+    diversity: float = 1.6
     # Lead: rows that no mix explains fit within noise once corrected, and the classes are distinct.
     exact_fit: float = 4.5
 
@@ -37,11 +40,11 @@ class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
     # Self-training does a little harm where the base predictor still works.
-    constant: float = -2.0
+    constant: float = -1.9
     # It helps where that has lost confidence under every correction: the root of the least loss.
-    lost_confidence: float = 5.0
+    lost_confidence: float = 1.0
     # Lead: its labels follow the target's clusters better than any other's, as in text whose topics moved.
-    clusters: float = 10.0
+    clusters: float = 100.0
 
 
 class NumberEvidence(NamedTuple):
@@ -66,9 +69,18 @@ def scored(evidence: Sequence[Evidence]) -> Array:
     return np.array([np.dot(own, SLOPES[type(own)]) for own in evidence] or [0.0])
 
 
-def _fit(ratio: float) -> float:
-    """From 1 for a misfit well within sampling noise to 0 for one well beyond it."""
-    return 1 / (1 + ratio**4)
+def _fits(target: Target, candidates: list[Candidate]) -> tuple[Array, Array]:
+    """Each candidate's `noise_ratio`, and from 0 to 1 how far it alone explains the rows within noise.
+
+    "Nothing moved" may explain them as a selection. No candidate has credit for rows that a mix explains.
+    """
+    reference, plain = target.reference, candidates[0].placement
+    ratios = np.array([own.placement.noise_ratio(own.mix @ reference.averaging) for own in candidates])
+    unmoved, least = np.array([not own.hypothesis.corrects for own in candidates]), ratios.copy()
+    if unmoved[0]:  # a selection of a few rows would explain anything within its own noise
+        least[0] = min(ratios[0], plain.noise_ratio(plain.selection, reference.shares))
+    fits = scipy.special.expit(-reference.noise_steepness * np.log(np.array([ratios, least]) + 1e-9))
+    return ratios, fits[1] * (1 - fits[0, unmoved].max(initial=0))
 
 
 def _separation(source: Source) -> float:
@@ -83,19 +95,20 @@ def _separation(source: Source) -> float:
 def class_evidence(target: Target, candidates: list[Candidate]) -> list[ClassEvidence]:
     if len(candidates) == 1:
         return []
-    ratios = [own.placement.noise_ratio(own.mix) for own in candidates]
-    unmoved = [ratio for ratio, own in zip(ratios, candidates, strict=True) if not own.hypothesis.corrects]
-    selection = np.exp(-candidates[0].placement.selection_misfit()) if unmoved else 0.0
-    clear = _separation(target.source) ** 2 * (1 - _fit(min(unmoved, default=np.inf)))
+    (ratios, fits), separation = _fits(target, candidates), _separation(target.source)
+    selection = (
+        0.0 if candidates[0].hypothesis.corrects else np.exp(-candidates[0].placement.selection_misfit())
+    )
     return [
         ClassEvidence(
             new_mix=own.hypothesis.new_mix,
             mix_explains=(own.hypothesis.new_mix and not own.hypothesis.corrects) / max(ratio, 1),
             distance=min(own.placement.reach.distance, 2),
             selection=own.hypothesis.corrects * selection,
-            exact_fit=clear * _fit(ratio),
+            diversity=own.hypothesis.corrects * (1 - target.source.prior.max()),
+            exact_fit=separation**2 * fit,
         )
-        for own, ratio in zip(candidates, ratios, strict=True)
+        for own, ratio, fit in zip(candidates, ratios, fits, strict=True)
     ]
 
 
@@ -114,9 +127,8 @@ def alignment_evidence(
         alignment.embedding.neighbour_agreement(each.answers.argmax(axis=1))
         for each in (*candidates, alignment.candidate)
     )
-    lost = min(lost_confidence(target, each.answers) for each in candidates)
-    clusters = _separation(target.source) * own**2 * max(own - max(others), 0)
-    return AlignmentEvidence(1.0, float(np.sqrt(np.clip(lost, 0, 0.2))), clusters)
+    lost = float(np.sqrt(np.clip(min(lost_confidence(target, each.answers) for each in candidates), 0, 0.2)))
+    return AlignmentEvidence(1.0, lost, lost * own**2 * max(own - max(others), 0))
 
 
 def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberEvidence]:

@@ -72,7 +72,6 @@ class Source:
     members: tuple[Member, ...]
     view: Steps  # the kernel's, before and after its columns are weighted by their relevance
     weighted_view: Steps
-    ranked: bool
     raw: bool
     outcome: Outcome
 
@@ -190,7 +189,6 @@ def learn_source(
         members=base.members,
         view=base.view,
         weighted_view=base.weighted_view,
-        ranked=base.ranked,
         raw=base.raw,
         outcome=outcome,
     )
