@@ -35,7 +35,7 @@ __all__ = ["columns", "history", "joint_embedding", "spectra"]
 _DOMAINS = ("source", "target")
 _SIDES = {"before": "C0", "after": "C1"}
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name with $ or _ is still text
-_NOTE = _PLAIN | {"fontsize": "small"}
+_NOTE: dict[str, Any] = _PLAIN | {"fontsize": "small"}
 _MARKERS = "os^Dv<>ph"
 _LEAST_ROWS = 48
 _JOINT_MATRICES, _SPARE_MATRICES = 19, 2  # of one domain's size; a matrix of both domains counts as four
@@ -270,7 +270,8 @@ def history(checks: Sequence[Check], *, metric: str | None = None, ax: Axes | No
     ax.plot(places[alerts], expected[alerts], "X", color="C3", markersize=11, label="alert")
     ax.stairs(reference, np.arange(len(checks) + 1) - 0.5, baseline=None, color="C0", label="reference")
     names = [_short(place + 1 if own.name is None else own.name, 20) for place, own in enumerate(checks)]
-    step, slanted = 1 + len(checks) // 25, {"rotation": 45, "ha": "right"} if len("".join(names)) > 60 else {}
+    step = 1 + len(checks) // 25
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if len("".join(names)) > 60 else {}
     ax.set_xticks(places[::step], names[::step], **_PLAIN, **slanted)
     ax.set(ylabel=TITLES[metric])
     ax.use_sticky_edges = False
@@ -288,7 +289,7 @@ def _draw_distribution(ax: Axes, shares: dict[str, Any], floor: float) -> None:
     width = 0.15 if bins else 1 / max(4, len(names))
     places = end + 0.05 * bool(bins) + width * (np.arange(len(names)) + 0.5)
     for colour, own, side in zip(_SIDES.values(), heights, (-1, 1), strict=True):
-        style = {"color": colour, "alpha": 0.6}
+        style: dict[str, Any] = {"color": colour, "alpha": 0.6}
         ax.bar(places, -own[bins:][: len(names)], side * width / 3, floor, align="edge", **style)
         if bins:
             ax.stairs(floor - own[:bins], np.linspace(0, end, bins + 1), baseline=floor, fill=True, **style)

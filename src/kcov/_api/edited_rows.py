@@ -49,7 +49,7 @@ class Editor:
         if foreign.is_instance(part, "pandas", "DataFrame"):
             return _pandas(part, new)
         if foreign.is_instance(part, "polars", "DataFrame"):
-            frame = part.with_columns(_polars(part[:, at], *rest) for at, *rest in new)
+            frame = part.with_columns(_polars(part[:, at], cells, known) for at, cells, known in new)
             return frame.lazy() if foreign.is_instance(self._X, "polars", "LazyFrame") else frame
         if foreign.is_instance(part, "pyarrow", "Table", "RecordBatch"):
             return _arrow(part, new)
@@ -93,7 +93,7 @@ def _rows_at(X: Data, indices: Array) -> Data:
         return [X[index] for index in indices]
     if chunks.is_sparse(X):
         return X.tocsr()[indices].asformat(X.format)
-    return getattr(X, "iloc", X)[indices]
+    return X.iloc[indices] if hasattr(X, "iloc") else X[indices]
 
 
 def _holds(dtype: Any, values: Array) -> bool:

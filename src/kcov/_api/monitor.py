@@ -224,6 +224,5 @@ def _main(metrics: dict[str, Score]) -> Score:
 
 def _ranked(changes: Changes, effects: dict[Any, float]) -> RankedChanges:
     columns = tuple(sorted(changes.columns, key=lambda own: -effects.get(own.column, -1)))
-    return RankedChanges(
-        **vars(changes) | {"columns": columns, "moved": [own.column for own in columns if own.moved]}
-    )
+    moved = [own.column for own in columns if own.moved]
+    return replace(RankedChanges(**vars(changes)), columns=columns, moved=moved)

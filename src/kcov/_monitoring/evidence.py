@@ -26,7 +26,7 @@ class Opinion(NamedTuple):
     """What the adapted judge makes of a batch."""
 
     values: Array  # probabilities or numbers for the sampled rows, (rows, outputs)
-    count: int  # of all the batch's rows
+    rows: int  # of all the batch
     shifted: bool  # whether it had more than one hypothesis to weigh
     corrected: float  # the weight of those that change the columns
     novel: float  # from 0 to 1: how far the typical row, once corrected, lies from the reference's
@@ -81,7 +81,7 @@ def _of_classes(baseline: Baseline, opinion: Opinion, output: Output) -> ClassEv
     usual, now = _calibrated(
         _of_label(judged.values, known),
         _of_label(opinion.values, output),
-        known.labels == held.labels,
+        1 - row_errors(known, held.labels),
         held.shares,
     )
     agreement = np.mean(opinion.values.argmax(axis=1) == output.labels)
@@ -89,7 +89,7 @@ def _of_classes(baseline: Baseline, opinion: Opinion, output: Output) -> ClassEv
     skill = max(0, 1 - held.shares @ row_errors(judged, held.labels) / (1 - 1 / baseline.judge.outputs))
     return ClassEvidence(
         1 - baseline.error,
-        _share_noise(baseline.error, baseline.count, opinion.count),
+        _share_noise(baseline.error, baseline.count, opinion.rows),
         float(now.mean() - held.shares @ usual),
         float(skill * agreement),
         opinion.shifted,
@@ -106,7 +106,7 @@ def _of_ranking(
     chances = opinion.values + 1e-9
     usual = auc(baseline.held.values[:, 1], *baseline.judge.held.shares * judged.T)
     # By Hanley and McNeil's formula, an AUC varies about as a share of this many rows does.
-    rows = 3 * baseline.count * baseline.judge.prior.prod(), 3 * opinion.count * chances.mean(axis=0).prod()
+    rows = 3 * baseline.count * baseline.judge.prior.prod(), 3 * opinion.rows * chances.mean(axis=0).prod()
     return baseline.auc, _share_noise(baseline.auc, *rows), auc(output.values[:, 1], *chances.T) - usual
 
 
@@ -152,7 +152,7 @@ def _of_numbers(baseline: Baseline, opinion: Opinion, output: Output) -> NumberE
     # A model far better than its judge would seem to swing with the judge's own sampling noise.
     chance = 2 * np.sqrt(shares @ (usual - shares @ usual) ** 2 * (shares @ shares + 1 / len(opinion.values)))
     unexplained = baseline.variance - np.mean(held.shares @ (judged - held.shares @ judged) ** 2)
-    rows = np.sqrt(1 / baseline.count + 1 / opinion.count)
+    rows = np.sqrt(1 / baseline.count + 1 / opinion.rows)
     return NumberEvidence(
         baseline.error,
         baseline.spread / (2 * baseline.error or 1) * rows,

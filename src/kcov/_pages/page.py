@@ -78,7 +78,7 @@ def _lines(result: Record) -> Iterator[str]:
     yield _cards([_shares(heading, shares) for heading, shares in result.get("shares", {}).items() if shares])
     if moved := [column for column in result.get("columns", ()) if column["moved"]]:
         before, after = result.get("sides", ("source", "target"))
-        yield f"<h2>Columns that moved: {len(moved):,} of {len(result['columns']):,}</h2>"
+        yield "<h2>The columns that moved</h2>"
         yield f"<p>{_key('before', before)} &emsp; {_key('after', after)}</p>"
         yield _cards([_column(column) for column in moved])
     yield "</html>\n"
