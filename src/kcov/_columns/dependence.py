@@ -8,6 +8,7 @@ import scipy
 from .._typing import Array
 
 _MOST_COPIES = 24  # in both samples; more equal rows are a level of coarse data
+_HASHED_CELLS = 2**16  # at once
 _EVIDENT = 4.0  # standard errors of an autocorrelation
 # Counts of slow cosines, and the ratio of their variance to the expected that chance gives once in 1,000.
 _WAVES = {32: 1.95, 8: 3.27, 3: 5.42}
@@ -80,7 +81,7 @@ def copy_groups(samples: list[Array], columns: Array) -> Array:
     """A number for each row of the stacked samples, (rows,), shared by a few that are equal in `columns`."""
     keys = np.random.default_rng(0).integers(2**64, size=len(columns), dtype=np.uint64) | np.uint64(1)
     hashes = []
-    for values in samples:
+    for values in (part for own in samples for part in np.array_split(own, 1 + own.size // _HASHED_CELLS)):
         bits = np.ascontiguousarray(values[:, columns], np.float64).view(np.uint64)
         hashes.append((bits ^ (bits >> np.uint64(32))) @ keys)
     _, groups, sizes = np.unique(np.concatenate(hashes), return_inverse=True, return_counts=True)

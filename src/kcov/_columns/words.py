@@ -15,8 +15,8 @@ from .change import Change
 from .conversions import familiar_units, formula
 from .dependence import dot, ratio
 from .lines import Lines
-from .profile import Profile, categorical_columns
-from .steps import block_of, through
+from .profile import categorical_columns
+from .steps import block_of
 from .testing import FALSE_ALARMS, Differences, differences
 
 _GAP_ALARMS = 0.005  # among the shares of missing cells
@@ -66,12 +66,13 @@ class Comparison:
         profile, layout = change.profile, source.layout
         every = np.arange(layout.width) if profile.complete else profile.numeric
         columns = np.setdiff1d(every, layout.left_out).astype(np.intp)
-        blocks = [np.array(block_of(rows.data, columns)) for rows in (source, target)]
+        blocks = [block_of(rows.data, columns) for rows in (source, target)]
         shares = source.shares() if weights is None else weights / weights.sum(), target.shares()
         codes: dict[int, dict[float, float]] = {}
         for column, listed in zip(change.columns, change.codes, strict=True):
             if np.isnan(listed).all():
                 continue
+            blocks[1] = blocks[1] if codes else blocks[1].copy()  # it may be the sample itself
             cells = blocks[1][:, (at := int(columns.searchsorted(column)))]
             coded = np.isin(cells, listed) & ~np.isin(cells, blocks[0][:, at])
             if (target.count / (source.count + target.count)) ** coded.sum() < _CODE_CHANCE:
@@ -81,8 +82,7 @@ class Comparison:
                 cells[coded] = np.nan
         ids = np.isin(columns, np.append(profile.ids, change.counters))
         ids[ids] = [not _is_stretched(*(block[:, at] for block in blocks)) for at in np.flatnonzero(ids)]
-        for block in blocks:
-            block[:, ids] *= 0
+        blocks = [block * ~ids for block in blocks] if ids.any() else blocks
         found = differences(blocks[0], blocks[1], np.isin(columns, categorical_columns(layout)), shares)
         categories = [layout.categories[column] if layout.categories else None for column in columns]
         return Comparison(change, columns, categories, blocks, shares, codes, ids, found, share)
@@ -321,11 +321,3 @@ def _of_levels(cells: list[tuple[Array, Array]], levels: Sequence[Any] | None, s
         usual = f", where chance gives {_percent(chance)}" * bool(chance > new / 10)
         clauses.append(f"{_percent(new)} of the rows have a level that is new{usual}")
     return clauses
-
-
-def largest_changes(
-    profile: Profile, change: Change, source: Rows, target: Rows, weights: Array | None, names: Names
-) -> tuple[tuple[str, ...], list[dict[str, Any]]]:
-    """`Comparison.largest` of two samples in which the source's codes count as missing cells."""
-    source, target = (replace(rows, data=through(profile.clean, rows.data)) for rows in (source, target))
-    return Comparison.of(change, source, target, weights).largest(names)

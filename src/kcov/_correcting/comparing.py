@@ -40,9 +40,8 @@ def compared(domains: list[Rows], names: Sequence[Any], seed: int, job: Job) -> 
     """The changes between samples of two tables, all of whose rows are checked."""
     domains = tables.stored_by_zeros(domains)
     size = min(map(tables.sample_size, domains))
-    held, sampling = tables.sampling_memory(domains, size)
-    job.require(held + in_turn(sampling, *_working_memory(domains, size)), "the comparison")
-    with job.holding(held):
+    job.require(comparison_memory(domains), "the comparison")
+    with job.holding(tables.sampling_memory(domains, size)[0]):
         tables.refuse_bad_cells(domains, job)
     indices = [tables.sample_indices(rows, size, seed) for rows in domains]
     samples = list(map(tables.sample_at, domains, indices))
@@ -99,7 +98,10 @@ def _joined(runs: list[list[int]]) -> list[list[int]]:
     return bands
 
 
-def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
+def comparison_memory(domains: list[Rows]) -> MemoryEstimate:
+    """The memory that `compared` takes, for tables that are stored by their zeros."""
+    size = min(map(tables.sample_size, domains))
+    held, sampling = tables.sampling_memory(domains, size)
     rows, width = sum(min(size, domain.count) for domain in domains), domains[0].layout.width
     paired, block = min(width, _PAIRED_COLUMNS), min(width, _BLOCK_COLUMNS)
     entries = sum(domain.entries(size) for domain in domains) * (domains[0].layout.storage == "sparse")
@@ -108,7 +110,7 @@ def _working_memory(domains: list[Rows], size: int) -> list[MemoryEstimate]:
     columns = MemoryEstimate(sampled_columns=rows * (72 * block + 200) + tests, correlations=200 * block**2)
     ranked = min(rows, 2 * _PAIRED_ROWS) * paired
     pairs = MemoryEstimate(ranked_columns=32 * ranked, correlations=96 * paired**2)
-    return [reading + columns, reading + columns + pairs]
+    return held + in_turn(sampling, reading + columns + pairs)
 
 
 def _evenly(items: Array, most: int) -> Array:
