@@ -102,10 +102,11 @@ def class_candidates(target: Target, choices: Choices, pvalue: float) -> list[Ca
     prior = source.prior if choices.mix is None else choices.mix
     if pvalue > LEVEL and choices.allow(h.NOTHING) and not target.columns_moved(prior):
         plain = corrected(target, source.members[0].function, ())
-        if (
-            choices.mix is not None
-            or mix_test(plain.values, target.shares, prior, source.held.shares) > LEVEL
-        ):
+        # Where the classes overlap, a slight error of the base predictor passes for another mix.
+        rows = source.separation**2 / (
+            target.shares @ target.shares + source.held.shares @ source.held.shares
+        )
+        if choices.mix is not None or mix_test(plain.values, target.shares, prior, rows) > LEVEL:
             return [plain.as_classes(h.NOTHING, prior)]
     plain, found = corrected(target, source.blend, ()), []
     if choices.allow(h.NOTHING):

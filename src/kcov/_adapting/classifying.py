@@ -21,11 +21,18 @@ from .hypotheses import Candidate
 from .mix import LEVEL, mixture_test, softmax, total_variation
 from .novelty import distance_from_source, unclaimed
 from .predictor import NEVER, Classes, Domain, Predictor
-from .slopes import alignment_evidence, class_evidence, class_trust, scored
+from .slopes import (
+    LABELLED_ROWS,
+    ClassEvidence,
+    alignment_evidence,
+    class_evidence,
+    class_trust_evidence,
+    expected_score,
+    scored,
+)
 from .target import Target
 from .weighing import Outlook, doubt_of, pruned, weigh
 
-_LABELLED_ROWS = 10  # with this many, their accuracy counts as much as all the other evidence
 _LEAST_SHARE = 1e-3  # the fraction of its share of the source that a class keeps in a given mix
 
 
@@ -62,11 +69,12 @@ def adapted_classifier(target: Target, labels: Labels, choices: Choices) -> tupl
     labels, choices = _with_given_mix(source.prior, labels, choices)
     pvalue, ratios = _shift_test(target)
     candidates = class_candidates(target, choices, pvalue)
-    scores = scored(class_evidence(target, candidates))
+    evidence = class_evidence(target, candidates)
+    scores = scored(evidence)
     alignment = aligned(target, candidates, _weighed(target, candidates, scores, labels), choices)
     candidates, scores = _with_aligned(target, candidates, scores, alignment)
-    outlook = _outlook(target, candidates, _weighed(target, candidates, scores, labels))
-    answer = _blended(candidates, pruned(outlook.weights), class_trust(target, outlook))
+    outlook = _outlook(target, candidates, _weighed(target, candidates, scores, labels), evidence)
+    answer = _blended(candidates, pruned(outlook.weights), _trust(target, outlook))
     answer = _taught(target, answer, alignment.embedding, labels)
     mix = target.shares @ softmax(answer.logits) if labels.mix is None else labels.mix
     answer = _tempered(target, answer, labels)
@@ -112,16 +120,31 @@ def _with_aligned(
     return [*candidates, alignment.candidate], np.append(scipy.special.log_softmax(scores), odds)
 
 
-def _outlook(target: Target, candidates: list[Candidate], weights: Array) -> Outlook:
-    """Two readings are as far apart as the share of the rows that they label differently."""
+def _outlook(
+    target: Target, candidates: list[Candidate], weights: Array, evidence: list[ClassEvidence]
+) -> Outlook:
+    """The weighed candidates. A rival is as far off as the accuracy that would be lost if it were true."""
 
-    def apart(first: Array, second: Array) -> float:
-        return float(target.shares @ (first.argmax(axis=1) != second.argmax(axis=1)))
+    def apart(leader: Array, rival: Array) -> float:
+        given = np.take_along_axis(rival, leader.argmax(axis=1)[:, None], axis=1)[:, 0]
+        return float(target.shares @ (rival.max(axis=1) - given))
 
+    fits = np.zeros(len(candidates))
+    if target.labelled is None:  # labelled rows can rule out a reading that the others fit
+        fits[: len(evidence)] = [own.exact_fit for own in evidence]
     answers = np.array([own.answers for own in candidates])
-    return Outlook(
-        candidates, weights, doubt_of([own.hypothesis for own in candidates], weights, answers, apart)
-    )
+    doubt = doubt_of([own.hypothesis for own in candidates], weights, answers, apart, fits)
+    return Outlook(candidates, weights, doubt, target.inversion)
+
+
+def _trust(target: Target, outlook: Outlook) -> float:
+    """The accuracy to expect. It falls to 0 as the source's own comes within three errors of chance."""
+    source, trust = target.source, expected_score(*class_trust_evidence(target, outlook)) * outlook.vouched
+    if target.filled:
+        before, after = ((own + np.log(source.prior)).argmax(axis=1) for own in target.filled)
+        trust *= source.subsampled.shares @ (before == after)
+    certainty = source.separation**2 * (source.outputs - 1) / (source.held.shares @ source.held.shares)
+    return float(trust * (min(1, certainty / 9) if source.outputs > 1 else 1))
 
 
 def _blended(candidates: list[Candidate], weights: Array, trust: float) -> Answer:
@@ -150,7 +173,7 @@ def _taught(target: Target, answer: Answer, embedding: Embedding, labels: Labels
         target, labels.over_all(centred, 0), embedding, mix * count, labels.indices
     )
     rows = target.labelled.subsample.count
-    trust = answer.trust + (accuracy - answer.trust) * rows / (rows + _LABELLED_ROWS)
+    trust = answer.trust + (accuracy - answer.trust) * rows / (rows + LABELLED_ROWS)
     return Answer(function, function.values(target.sample, target.job), trust)
 
 

@@ -32,7 +32,13 @@ def described(
         for trait in ("corrects", "aligns")
     )
     shifted = shifted or bool(changes)
-    moved = ["The features differ." if shifted else "The features show no change beyond chance."]
+    moved = [
+        "The features differ."
+        if shifted
+        else "The features show no change"
+        + ", but for the class mix" * outlook.leading.hypothesis.new_mix
+        + "."
+    ]
     moved += [f"Most of all, {', '.join(changes)}."] * bool(changes)
     moved += _of_classes(target, outlook, classes, *mixes) if mixes else []
     moved += _of_columns("Left out, as an id or a count of the rows", source.profile.ids, names)
@@ -63,7 +69,7 @@ def _verdict(outlook: Outlook, trust: float, shifted: bool, corrected: float, sc
         finding = "The target seems measured like the source, but holds another population"
     else:
         finding = "The target looks like the source"
-    if trust < LOW_TRUST:
+    if trust < LOW_TRUST or outlook.inversion:
         return f"{finding}, but do not rely on the predictions until labelled target rows confirm them."
     if outlook.doubt.warning:
         return f"{finding}, but it may be that {outlook.doubt.rival.reading}: label a few rows before you rely on it."
@@ -120,6 +126,7 @@ def _corrections(target: Target, corrected: float, aligned: float) -> str:
     for reason, columns in (
         ("constant in the target only", change.stuck),
         ("wholly missing in one domain", change.absent),
+        ("a flag in the source only", change.foreign),
         ("a count or a time of the rows", change.counters),
     ):
         done += _of_columns(f"Filled from the other columns, as {reason}", columns, names)

@@ -43,9 +43,9 @@ def likeliest_mix(logits: Array, shares: Array, prior: Array) -> Array:
     return mix
 
 
-def mix_test(logits: Array, shares: Array, prior: Array, source_shares: Array) -> float:
-    """The p-value of the prior against the likeliest mix, by their likelihood ratio on unmoved rows."""
-    chances, rows = softmax(logits) + 1e-30, 1 / (shares @ shares + source_shares @ source_shares)
+def mix_test(logits: Array, shares: Array, prior: Array, rows: float) -> float:
+    """The p-value of the prior against the likeliest mix, by their likelihood ratio over so many rows."""
+    chances = softmax(logits) + 1e-30
     gain = shares @ np.log(chances @ likeliest_mix(logits, shares, prior) / (chances @ prior))
     return float(scipy.special.chdtrc(max(1, len(prior) - 1), 2 * rows * max(gain, 0)))
 

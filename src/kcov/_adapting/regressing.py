@@ -12,15 +12,21 @@ from .._typing import Array
 from .candidates import Choices, number_candidates, undone_fractions
 from .describing import described
 from .few_shot import Residuals
-from .hypotheses import Candidate
+from .hypotheses import NOTHING, OFFSETS, Candidate
 from .novelty import distance_from_source
 from .predictor import Domain, Predictor
-from .slopes import number_evidence, number_trust, scored
+from .slopes import (
+    LABELLED_ROWS,
+    NumberEvidence,
+    expected_score,
+    number_evidence,
+    number_trust_evidence,
+    scored,
+)
 from .source import Source
 from .target import Target
 from .weighing import Outlook, doubt_of, pruned, weigh
 
-_LABELLED_ROWS = 4  # with this many, their error counts as much as all the other evidence
 _ROUND_OFF = 1e-6  # of y's variance
 
 
@@ -35,11 +41,13 @@ def adapted_regressor(target: Target, choices: Choices) -> tuple[Predictor, list
     """The regressor for this target, and its warnings."""
     source = target.source
     candidates = number_candidates(target, choices)
-    scores = scored(number_evidence(target, candidates))
+    evidence = number_evidence(target, candidates)
+    scores = scored(evidence)
     residuals = target.labelled and Residuals.of(target, source.unit, source.noise)
     weights, optimism = residuals.weighed(candidates, scores) if residuals else (weigh(scores), None)
-    outlook = _outlook(target, candidates, weights, residuals)
-    answer = _blended(target, candidates, pruned(weights), number_trust(target, outlook))
+    outlook = _outlook(target, candidates, weights, evidence, residuals)
+    trust = expected_score(*number_trust_evidence(target, outlook)) * outlook.vouched
+    answer = _blended(target, candidates, pruned(weights), trust)
     if residuals and optimism is not None:
         answer = _taught(target, answer, residuals, optimism)
 
@@ -51,9 +59,13 @@ def adapted_regressor(target: Target, choices: Choices) -> tuple[Predictor, list
 
 
 def _outlook(
-    target: Target, candidates: list[Candidate], weights: Array, residuals: Residuals | None
+    target: Target,
+    candidates: list[Candidate],
+    weights: Array,
+    evidence: list[NumberEvidence],
+    residuals: Residuals | None,
 ) -> Outlook:
-    """Two readings are as far apart as the share of the variance that one would get wrong under the other."""
+    """The weighed candidates. A rival is as far off as the share of the variance that would be error."""
     source, shares = target.source, target.shares
     answers = np.array([own.answers + (residuals.mean_error(own) if residuals else 0) for own in candidates])
     answers /= source.unit
@@ -62,9 +74,17 @@ def _outlook(
         gap, signal = (np.mean(shares @ own**2) for own in (first - second, first - shares @ first))
         return float(gap / (gap + min(signal, 4) + source.noise.mean() + _ROUND_OFF))
 
-    return Outlook(
-        candidates, weights, doubt_of([own.hypothesis for own in candidates], weights, answers, apart)
-    )
+    fits = np.zeros(len(candidates))
+    if evidence and not residuals:  # labelled rows can rule out a reading that the others fit
+        fits = np.array([own.exact_fit for own in evidence])
+        # An offset alone may be the things' own, unless it breaks the columns' correlations.
+        offsets = max(
+            (fit for fit, own in zip(fits, candidates, strict=True) if own.hypothesis == OFFSETS), default=0
+        )
+        if offsets and candidates[0].hypothesis == NOTHING:
+            fits[0] = max(fits[0], offsets * min(1, np.exp(-candidates[0].placement.against_correlations())))
+    doubt = doubt_of([own.hypothesis for own in candidates], weights, answers, apart, fits)
+    return Outlook(candidates, weights, doubt, target.inversion)
 
 
 def _blended(target: Target, candidates: list[Candidate], weights: Array, trust: float) -> Answer:
@@ -90,7 +110,7 @@ def _taught(target: Target, answer: Answer, residuals: Residuals, optimism: Arra
     measured = max(
         0.0, 1 - float(np.mean((errors / source.unit) ** 2) / max(np.mean(variances / source.unit**2), 1e-9))
     )
-    trust = answer.trust + (measured - answer.trust) * len(errors) / (len(errors) + _LABELLED_ROWS)
+    trust = answer.trust + (measured - answer.trust) * len(errors) / (len(errors) + LABELLED_ROWS)
     return Answer(function, answer.correction, errors, trust)
 
 

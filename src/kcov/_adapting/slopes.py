@@ -5,7 +5,7 @@ A candidate's score is the sum of its figures times their slopes, and the weight
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import scipy
@@ -14,9 +14,10 @@ from .._typing import Array
 from .candidates import Alignment
 from .hypotheses import Candidate
 from .mix import softmax
-from .source import Source
 from .target import Target
 from .weighing import Outlook
+
+_ROUND_OFF = 1e-9  # of y's variance
 
 
 class ClassEvidence(NamedTuple):
@@ -51,17 +52,38 @@ class NumberEvidence(NamedTuple):
     """The figures on one of the regressor's hypotheses and members. Each default is that figure's slope."""
 
     # As for the classifier.
-    distance: float = -5.3
-    # The linear member is the worse one, unless it has earned its place on held-out rows.
-    linear: float = -3.2
+    distance: float = -6.6
+    # The linear member is the one that errs without bound on rows that it has not seen.
+    linear: float = -1.6
     # The members agree on rows that were corrected rightly: the log of their gap over the held-out one.
-    disagreement: float = -1.0
+    disagreement: float = -0.7
     # The more the rows differ, the more a correction can get wrong: their misfit as they are.
     misfit: float = -0.7
+    # Predictions spread about as they do in the source: the size of the log of the variances' ratio.
+    spread: float = -1.0
+    # Lead: as for the classifier.
+    exact_fit: float = 2.0
 
 
-Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence
-SLOPES: dict[type, Evidence] = {kind: kind() for kind in (ClassEvidence, AlignmentEvidence, NumberEvidence)}
+class ClassTrust(NamedTuple):
+    """The log of the error rate over what the confidence says. Each default is a slope."""
+
+    # Probabilities that are averaged over hypotheses are too modest where one of them is right,
+    constant: float = -0.2
+    # and too sure where none is: 1 less 1 over the `noise_ratio`.
+    misfit: float = 0.5
+
+
+class NumberTrust(NamedTuple):
+    """The log of the squared error over the held-out one. The default is the slope."""
+
+    # Rows that are like no source row are predicted worse: their share.
+    unknown: float = 3.2
+
+
+Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | ClassTrust | NumberTrust
+SLOPES: dict[type, Evidence] = {kind: kind() for kind in get_args(Evidence)}
+LABELLED_ROWS = 6  # with this many, their own score counts as much towards trust as all the other evidence
 
 
 def scored(evidence: Sequence[Evidence]) -> Array:
@@ -83,19 +105,10 @@ def _fits(target: Target, candidates: list[Candidate]) -> tuple[Array, Array]:
     return ratios, fits[1] * (1 - fits[0, unmoved].max(initial=0))
 
 
-def _separation(source: Source) -> float:
-    """The held-out accuracy over even classes, from 0 at chance to 1."""
-    count = source.outputs
-    accuracy = source.held_under(np.full(count, 1 / count)) @ (
-        source.left_out.argmax(axis=1) == source.held.labels
-    )
-    return max(0.0, float(count * accuracy - 1) / max(count - 1, 1))
-
-
 def class_evidence(target: Target, candidates: list[Candidate]) -> list[ClassEvidence]:
     if len(candidates) == 1:
         return []
-    (ratios, fits), separation = _fits(target, candidates), _separation(target.source)
+    (ratios, fits), separation = _fits(target, candidates), target.source.separation
     selection = (
         0.0 if candidates[0].hypothesis.corrects else np.exp(-candidates[0].placement.selection_misfit())
     )
@@ -131,46 +144,58 @@ def alignment_evidence(
     return AlignmentEvidence(1.0, lost, lost * own**2 * max(own - max(others), 0))
 
 
+def _mean_square(values: Array, shares: Array) -> float:
+    return float(np.mean(shares @ values**2))
+
+
+def _variance(values: Array, shares: Array) -> float:
+    return _mean_square(values - shares @ values, shares)
+
+
 def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberEvidence]:
+    """The figures on each candidate. Those of one hypothesis follow each other, a member each."""
     if len(candidates) == 1:
         return []
-    source, (first, *_, last) = target.source, 2 * target.source.members
-
-    def gap(one: Array, other: Array, shares: Array) -> float:
-        return float(np.mean(shares @ ((one - other) / source.unit) ** 2))
-
-    usual = gap(first.left_out, last.left_out, source.held.shares) + 0.1 * source.best.error + 1e-5
-    answers = {(own.hypothesis, own.member): own.answers for own in candidates}
-    misfit = candidates[0].placement.misfit()
+    source, count, noise = target.source, len(target.source.members), target.source.noise.mean() + _ROUND_OFF
+    held = np.array([member.left_out for member in source.members]) / source.unit
+    usual = _mean_square(held[0] - held[-1], source.held.shares) + 0.1 * noise
+    answers = np.array([own.answers for own in candidates]) / source.unit
+    gaps = [_mean_square(own, target.shares) for own in answers[::count] - answers[count - 1 :: count]]
+    spread, misfit = _variance(held[0], source.held.shares) + noise, candidates[0].placement.misfit()
+    fits = _fits(target, candidates[::count])[1]
     return [
         NumberEvidence(
             distance=min(own.placement.reach.distance, 4),
             linear=own.member,
-            disagreement=min(
-                np.log(
-                    gap(
-                        answers[own.hypothesis, 0],
-                        answers[own.hypothesis, len(source.members) - 1],
-                        target.shares,
-                    )
-                    / usual
-                    + 0.1
-                ),
-                6,
-            ),
+            disagreement=min(np.log(gaps[index // count] / usual + 0.1), 6),
             misfit=own.hypothesis.corrects * misfit,
+            spread=min(abs(np.log((_variance(answers[index], target.shares) + noise) / spread)), 4),
+            exact_fit=fits[index // count],
         )
-        for own in candidates
+        for index, own in enumerate(candidates)
     ]
 
 
-def class_trust(target: Target, outlook: Outlook) -> float:
-    source, held = target.source, target.source.held
-    mix = target.shares @ outlook.answers + 1e-12
-    right = (source.members[0].left_out + np.log(mix)).argmax(axis=1) == held.labels
-    accuracy = (held.shares * (mix / source.prior)[held.labels]) @ right
-    return float(np.clip(accuracy * (1 - outlook.doubt.size) * (1 - outlook.stray), 0, 1))
+def class_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, ClassTrust]:
+    """The error rate by the answer's own confidence, and the figures that correct it."""
+    error, misfit = 1 - float(target.shares @ outlook.answers.max(axis=1)), 0.0
+    if len(outlook.candidates) > 1:
+        ratios = [
+            own.placement.noise_ratio(own.mix @ target.reference.averaging) for own in outlook.candidates
+        ]
+        misfit = 1 - float(outlook.weights @ (1 / np.maximum(ratios, 1)))
+    return error, ClassTrust(len(outlook.candidates) > 1, misfit)
 
 
-def number_trust(target: Target, outlook: Outlook) -> float:
-    return float(max(0, 1 - target.source.noise.mean()) * (1 - outlook.doubt.size) * (1 - outlook.stray))
+def number_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, NumberTrust]:
+    """The held-out error over the variance that y has in the target, and the figure that corrects it."""
+    source = target.source
+    noise, signal = float(source.noise.mean()), _variance(outlook.answers / source.unit, target.shares)
+    if target.filled:
+        noise += _mean_square(np.subtract(*target.filled) / source.unit, source.subsampled.shares)
+    return noise / (noise + signal + _ROUND_OFF), NumberTrust(outlook.unknown)
+
+
+def expected_score(error: float, evidence: ClassTrust | NumberTrust) -> float:
+    """The accuracy or the R² to expect if the answer's reading is true, from 0 to 1."""
+    return float(np.clip(1 - error * np.exp(scored([evidence])[0]), 0, 1))

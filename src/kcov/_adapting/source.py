@@ -34,6 +34,11 @@ class Outcome:
     classes: Data = None  # all those in y_source, sorted
     present: Array | None = None  # the indices of those that have weight
 
+    def is_valid(self) -> bool:
+        if self.classes is None or self.present is None:
+            return self.classes is self.present
+        return self.present.shape == (self.count,) and np.isin(self.present, range(len(self.classes))).all()
+
 
 @stored_as("Answers")
 @dataclass(frozen=True, eq=False)
@@ -128,6 +133,14 @@ class Source:
     def left_out(self) -> Array:
         """The held-out values of `blend`, (held rows, outputs)."""
         return np.tensordot(self._member_weights, [member.left_out for member in self.members], 1)
+
+    @cached_property
+    def separation(self) -> float:
+        """A classifier's held-out accuracy over even classes, from 0 at chance to 1."""
+        if (count := self.outputs) == 1:
+            return 1.0
+        right = self.left_out.argmax(axis=1) == self.held.labels
+        return max(0.0, float(self.held_under(np.ones(count)) @ right - 1) / (count - 1))
 
     def held_under(self, mix: Array) -> Array:
         """The weights of the held rows under a class mix, (held rows,)."""

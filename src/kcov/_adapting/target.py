@@ -19,6 +19,8 @@ from .._typing import Array
 from .evidence import Placement, Reference
 from .source import EVIDENCE_ROWS, Source
 
+_CHANNELS = 32  # the fewest columns across which chance gives no strong correlation
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -71,6 +73,29 @@ class Target:
         if (key := mix.tobytes()) not in self._lines:
             self._lines[key] = self.change.lines(under_mix(self.source.sample, mix))
         return self._lines[key]
+
+    @cached_property
+    def inversion(self) -> float:
+        """How far the target's rows are low where the source's are high, from a half to 1, or else 0.
+
+        It is minus the correlation of a row of each, across the columns. No rising line undoes that, though
+        one may match every moment.
+        """
+        if len(self.source.profile.movable) < _CHANNELS:
+            return 0.0
+        lines = self.lines(self.source.prior)
+        sides = (lines.level, lines.deviation), (lines.centre, lines.deviation / np.exp(lines.log_gain))
+        spreads = [np.sqrt(means.var() + np.mean(deviations**2)) + 1e-150 for means, deviations in sides]
+        found = -float(np.cov(lines.level / spreads[0], lines.centre / spreads[1], bias=True)[0, 1])
+        return min(found, 1.0) * (found > 0.5)
+
+    @cached_property
+    def filled(self) -> tuple[Array, Array] | None:
+        """The base predictor on source rows, before and after the columns that the target lacks are filled."""
+        if not self.change.fill:
+            return None
+        function, rows = self.source.best.function, self.source.subsample
+        return function.values(rows, self.job), function.then(after=self.change.fill).values(rows, self.job)
 
     def placed(self, correction: Steps) -> Placement:
         """Where the subsample lies among the source's rows after a correction."""

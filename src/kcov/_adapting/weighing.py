@@ -12,7 +12,7 @@ from .report import LOW_TRUST
 
 _LEAST_PRIOR = 0.02  # of a candidate, so that labelled rows can overrule any evidence
 _NEGLIGIBLE = 0.03  # taken off each weight in the answer, as each correction costs a pass over the rows
-_DOUBTFUL = 0.1  # more doubt gets a warning
+_DOUBTFUL = 0.13  # more doubt gets a warning
 _STRAY = 0.2  # so does a larger share of rows that stray from the source
 
 
@@ -45,19 +45,25 @@ class Doubt(NamedTuple):
 
 
 def doubt_of(
-    hypotheses: Sequence[Hypothesis], weights: Array, answers: Array, apart: Callable[[Array, Array], float]
+    hypotheses: Sequence[Hypothesis],
+    weights: Array,
+    answers: Array,
+    apart: Callable[[Array, Array], float],
+    fits: Array | float = 0.0,
 ) -> Doubt:
-    """The sum over the other readings of their odds against the leading one, times their distance from it.
+    """The largest product of another reading's plausibility and its distance from the leading one.
 
-    `answers` is (candidates, ...), and `apart` gives the distance of two such from 0 to 1.
+    A reading is fully plausible at even odds with the leader, or if one of its candidates `fits` by a half.
+    `answers` is (candidates, ...), and `apart` gives the distance of a rival's from the leader's, 0 to 1.
     """
     readings = {own.arguments: own for own in reversed(hypotheses)}
-    members = np.array([[own.arguments == reading for own in hypotheses] for reading in readings]) * weights
-    chances = members.sum(axis=1) + 1e-300
-    means, leader = np.tensordot(members / chances[:, None], answers, 1), int(chances.argmax())
-    parts = chances / (chances + chances[leader]) * [apart(means[leader], mean) for mean in means]
+    members = np.array([[own.arguments == reading for own in hypotheses] for reading in readings])
+    chances = members @ weights + 1e-300
+    means, leader = np.tensordot(members * weights / chances[:, None], answers, 1), int(chances.argmax())
+    plausible = np.maximum(chances / (chances + chances[leader]), (members * fits).max(axis=1))
+    parts = np.minimum(2 * plausible, 1) * [apart(means[leader], mean) for mean in means]
     first, second = (list(readings.values())[index] for index in (leader, int(parts.argmax())))
-    return Doubt(min(1.0, 2 * float(parts.max())), first, second)
+    return Doubt(float(parts.max()), first, second)
 
 
 class Outlook(NamedTuple):
@@ -66,6 +72,7 @@ class Outlook(NamedTuple):
     candidates: list[Candidate]
     weights: Array
     doubt: Doubt
+    inversion: float  # see `Target.inversion`
 
     @property
     def leading(self) -> Candidate:
@@ -86,11 +93,18 @@ class Outlook(NamedTuple):
         """The part of that share which no drift of all the rows explains."""
         return float(self.weights @ [own.placement.reach.stray for own in self.candidates])
 
+    @property
+    def vouched(self) -> float:
+        """The share of the trust that doubt, stray rows and an inversion leave."""
+        return (1 - self.doubt.size) * (1 - self.stray) * (1 - self.inversion)
+
     def warning(self, trust: float) -> str:
         """The warning of a fit, or "" if it deserves none."""
         reasons = [self.doubt.warning] * bool(self.doubt.warning)
         if self.stray > _STRAY:
             reasons.append(f"About {self.unknown:.0%} of the target's rows are like no source row.")
+        if self.inversion:
+            reasons.append("The target's rows are the source's upside down, as transmittance is absorbance.")
         if trust >= LOW_TRUST and not reasons:
             return ""
         level = f"low ({trust:.2f} of 1)" if trust < LOW_TRUST else f"{trust:.2f} of 1"
