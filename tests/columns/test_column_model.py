@@ -9,6 +9,7 @@ from kcov._columns.profile import Profile
 from kcov._columns.steps import Affine, Clip, Interpolation, through
 from kcov._inputs.rows import Layout, rows_of
 from kcov._operators.kernels import Kernel
+from kcov._operators.ops import Ops
 
 each_seed = pytest.mark.parametrize("seed", range(4))
 
@@ -184,3 +185,32 @@ def test_swapped_columns_are_put_back(seed, alike):
     target = truth[:, [4, 1, 2, 3, 0]]
     assert np.array_equal(through(between(source, target).clean, target), truth)
     assert between(source, truth).clean == ()
+
+
+def test_every_step_gives_the_same_on_tensors_and_on_sparse_rows():
+    torch = pytest.importorskip("torch")
+
+    class Tensors(Ops):
+        xp = torch
+
+        def put(self, values, dtype=None):
+            return torch.as_tensor(values)
+
+        def constant(self, array):
+            return torch.as_tensor(array)
+
+        def empty(self, shape, dtype=None):
+            return torch.zeros(shape, dtype=torch.float64)
+
+        zeros = empty
+
+    source, target = tables = correlated(0, width=8)
+    tables[:, :, 1] = np.maximum(tables[:, :, 1] - 70, 0)
+    target[:, 1] *= 3
+    target[:9, 2], target[:, 3], target[:, [0, 7]] = -999, np.nan, target[:, [7, 0]]
+    change, weights = between(source, target), np.ones(1000)
+    steps = change.clean + change.lines(weights).step() + change.profile.bounded + change.profile.ranked
+    assert len({type(step) for step in steps}) == 8
+    wanted = through(steps, target)
+    assert np.allclose(through(steps, torch.as_tensor(target), Tensors()).numpy(), wanted)
+    assert np.allclose(through(steps, sp.csr_array(target)).toarray(), wanted)

@@ -39,6 +39,9 @@ class Cells:
         return Cells(np.take_along_axis(columns, order, axis=1), order)
 
     def of_columns(self, chosen: Array | slice) -> "Cells":
+        every = np.arange(len(self.values))
+        if np.array_equal(every[chosen], every):
+            return self
         return Cells(self.values[chosen], self.order[chosen])
 
     def without(self, aside: Array) -> "Cells":

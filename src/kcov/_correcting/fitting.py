@@ -114,8 +114,8 @@ def _working_memory(domains: list[Rows], size: int, paired: bool) -> MemoryEstim
     levels = min(sum(len(known) for known in layout.categories if known), MOST_INDICATORS)
     width, placed = min(layout.width, widths[0]), min(rows, SUBSAMPLE_ROWS + 24)
     return MemoryEstimate(
-        sampled_columns=(120 * rows + 4000) * width + 24 * rows * levels,
-        coordinates=rows * 1600,
-        subsamples=placed * (80 * placed + 150 * (width + levels)),
+        sampled_columns=(100 * rows + 4000) * width + 24 * rows * levels,
+        coordinates=rows * 1100,
+        subsamples=placed * (80 * placed + 130 * (width + levels)),
         tiles=2**23,
     )
