@@ -36,7 +36,7 @@ class Cells:
         columns = np.ascontiguousarray(block.T)
         # NumPy's fast sort takes no NaN, and a table holds no infinity.
         order = np.argsort(np.where(np.isnan(columns), np.inf, columns), axis=1)
-        return Cells(np.take_along_axis(columns, order, axis=1), order)
+        return Cells(np.take_along_axis(columns, order, axis=1), order.astype(np.min_scalar_type(len(block))))
 
     def of_columns(self, chosen: Array | slice) -> "Cells":
         every = np.arange(len(self.values))

@@ -299,21 +299,37 @@ def _log_gains(heights: Array) -> tuple[Array, Array]:
 
 def _tamed(*domains: Cells) -> list[Cells]:
     """Each domain's cells without wild ones. Far cells are a true tail if the other domain has one too."""
-    reaches = []
+    fences = []
     for cells in domains:  # each value counts once here, so that ties do not draw the fences in
         deciles = np.rint(np.outer(np.maximum(cells.distinct - 1, 0), [0.1, 0.9])).astype(np.intp)
-        low, high = np.hsplit(cells.inwards(0, deciles)[0], 2)
-        reaches.append(_ratio(np.abs(cells.values - (low + high) / 2), high - low))
-    far = [(reach > _FENCE) & (np.mean(reach > _FENCE, axis=1, keepdims=True) < _FEW) for reach in reaches]
-    some = np.flatnonzero(far[0].any(axis=1) | far[1].any(axis=1))
+        low, high = cells.inwards(0, deciles)[0].T
+        fences.append(((low + high) / 2, high - low))
+    ends = [
+        _ratio(np.abs(cells.quantiles(0, 1) - middle), unit)
+        for cells, (middle, unit) in zip(domains, fences, strict=True)
+    ]
+    some = np.flatnonzero((np.vstack(ends) > _FENCE).any(axis=0))
     parts = [cells.of_columns(some) for cells in domains]
-    before = np.array([Bulk.of(cells).kurtosis for cells in parts])
-    after = np.array([Bulk.of(c.without(own[some])).kurtosis for c, own in zip(parts, far, strict=True)])
-    has_tail = some[before.min(axis=0) > _ALIKE * after.min(axis=0)]
-    for own, reach in zip(far, reaches, strict=True):
-        slips = reach[has_tail] > _WILD
-        own[has_tail] = slips & (slips.mean(axis=1, keepdims=True) < _RARE)
-    return [cells.without(own) for cells, own in zip(domains, far, strict=True)]
+    reaches = [
+        _ratio(np.abs(cells.values - middle[some, None]), unit[some, None])
+        for cells, (middle, unit) in zip(parts, fences, strict=True)
+    ]
+    far = [_if_few(reach > _FENCE, _FEW) for reach in reaches]
+    before = np.min([Bulk.of(cells).kurtosis for cells in parts], axis=0)
+    after = np.min(
+        [Bulk.of(cells.without(own)).kurtosis for cells, own in zip(parts, far, strict=True)], axis=0
+    )
+    tamed = []
+    for cells, own, reach in zip(domains, far, reaches, strict=True):
+        wild = np.zeros(cells.values.shape, bool)
+        wild[some] = np.where((before > _ALIKE * after)[:, None], _if_few(reach > _WILD, _RARE), own)
+        tamed.append(cells.without(wild))
+    return tamed
+
+
+def _if_few(found: Array, share: float) -> Array:
+    """A mask of cells, in the columns where it holds less than this share of them."""
+    return found & (found.mean(axis=1, keepdims=True) < share)
 
 
 def _is_amount(bulk: Bulk) -> Array:

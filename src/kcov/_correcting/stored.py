@@ -1,5 +1,6 @@
 """What a fitted `Corrector` is: column steps for each group. It says nothing of how they were found."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +47,7 @@ class Correction:
         width = self.setup.layout.width
         return (
             isinstance(self.names, tuple)
+            and all(isinstance(name, Hashable) for name in self.names)
             and len(self.groups) == max(1, len(self.names))
             and all(indices.ndim == 1 and indices.dtype.kind == "i" for indices in columns)
             and all((np.diff(indices, prepend=-1, append=width) > 0).all() for indices in columns)
