@@ -13,7 +13,7 @@ from .measure import race
 
 def contender(method: str, path: Path) -> Callable[[], np.ndarray]:
     file = np.load(path)
-    return partial(METHODS[method], file["X"], file["domain"])
+    return partial(METHODS[method][0], file["X"], file["domain"])
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ each_seed = pytest.mark.parametrize("seed", range(3))
         pytest.param([[150, 150, 0], [150, 0, 150]], {}, id="a type of its own in each"),
         pytest.param([*EVEN, [200, 0, 0]], {}, id="a batch of one type"),
         pytest.param([[150, 150], [300, 0], [0, 300]], {}, id="two pure batches and a mixed one"),
+        pytest.param([[300, 0, 0], [100, 100, 100]], {"width": 3}, id="a batch of one type in three columns"),
         pytest.param([[200, 200], [200, 200]], {"width": 2}, id="two columns"),
         pytest.param([[300, 300], [300, 300]], {"width": 100}, id="more columns than axes"),
         pytest.param([[12_000, 12_000], [40, 40]], {"width": 4}, id="a small batch beside a sampled one"),
@@ -110,6 +111,15 @@ def test_zeros_stay_and_gains_go(seed):
     assert np.log(gains).std(axis=0).mean() < 0.1  # from 0.4; a batch's mean is uncertain by 0.06
 
 
+@pytest.mark.parametrize("size", [0.3, 1])
+@pytest.mark.parametrize("rows", [20, 200])
+def test_few_rows_of_many_columns_lose_their_offsets(rows, size):
+    random, batches = np.random.default_rng(0), np.arange(rows) % 2
+    offset = random.normal(0, size, 1000)
+    Z = kcov.integrate(random.normal(size=(rows, 1000)) + np.outer(batches, offset), batches)
+    assert abs((Z[1::2] - Z[::2]).mean(axis=0) @ offset) < 0.1 * offset @ offset
+
+
 def test_flags_ids_and_positive_columns_keep_their_kind():
     X, batches, types, _ = drawn(EVEN)
     skewed = np.random.default_rng(0).lognormal(size=600) * (1 + 3 * batches)
@@ -173,6 +183,16 @@ def test_on_a_gpu(gpu):
     X, batches, *_ = drawn(EVEN)
     X[3, 2], X[5, 1] = np.nan, 1e6
     assert_close(home(kcov.integrate(cuda(X), batches)), kcov.integrate(X, batches), 1e-10)
+
+
+def test_keys_zeros_a_reference_and_a_later_batch_on_a_gpu(gpu):
+    X, batches, *_ = drawn([*EVEN, [100, 100, 100]])
+    X[:, 9], early = np.maximum(X[:, 9] - np.median(X[:, 9]), 0), batches < 2
+    keys, results = np.column_stack([batches, 5 + np.arange(900) % 2]), []
+    for hold in (cuda, np.asarray):
+        atlas = kcov.Integrator().fit(hold(X[early]), keys[early], reference=0)
+        results.append(atlas.add_batch(hold(X[~early]), keys[~early]).transform(hold(X), keys))
+    assert_close(home(results[0]), results[1], 1e-10)
 
 
 def test_settings():

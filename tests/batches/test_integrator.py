@@ -71,6 +71,8 @@ def test_a_covariate_that_a_key_determines_is_refused():
     for scanner in (np.array(["old", "old", "new"])[site], 1.5 * site):
         with pytest.raises(ValueError, match=r"keep\['scanner'\] is determined by batches\['site'\]"):
             kcov.integrate(X, keys, keep=pd.DataFrame({"age": age, "scanner": scanner}))
+    with pytest.raises(ValueError, match="keep determines batches: each of its levels lies in one batch"):
+        kcov.integrate(X, site, keep=[f"patient {row // 2}" for row in range(600)])
     assert_close(kcov.integrate(X, site, keep=np.ones(600)), kcov.integrate(X, site))
 
 

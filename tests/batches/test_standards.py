@@ -149,6 +149,23 @@ def test_an_unusual_standard_that_agrees_is_kept(seed):
     assert rms(corrector(source, target, 12).transform(target) - truth) < 0.03
 
 
+@pytest.mark.parametrize("correction", ["centre", "standardise"])
+def test_a_forced_correction_is_obeyed(correction):
+    source, target = scans(np.random.default_rng(0), bands(30), 2 * bands(30))[1:]
+    corrected = corrector(source, target, 300, correction=correction).transform(target)
+    np.testing.assert_allclose(corrected.mean(axis=0), source.mean(axis=0))
+    np.testing.assert_allclose(
+        corrected.std(axis=0), (target if correction == "centre" else source).std(axis=0)
+    )
+
+
+@pytest.mark.parametrize("count", [3, 4, 5])
+def test_the_fewest_pairs_find_a_change_of_unit(count):
+    source = np.random.default_rng(0).normal(10, 2, (50, 3))
+    target = source * [1, 1000, 1]
+    np.testing.assert_allclose(corrector(source, target, count).transform(target), source)
+
+
 @pytest.mark.parametrize("count", [3, 4, 5])
 def test_the_fewest_pairs_find_a_plain_offset(count):
     _, source, target = scans(np.random.default_rng(0), bands(100), bands(100))

@@ -145,18 +145,21 @@ class Covariates:
         return Covariates(tuple(factors), columns)
 
     def require_apart_from(self, batches: Batches) -> None:
-        """Refuse a covariate that has one value in each batch of a key, though not the same in all."""
+        """Refuse a covariate that a key determines, and a category that determines a key."""
         for at, key in enumerate(batches.keys if self.factors else ()):
-            own = batches.under(at)
+            own, taken = batches.under(at), _argument("batches", key.title)
             for factor, values in zip(self.factors, self.columns, strict=True):
-                one_of_each = np.empty(len(key.levels), values.dtype)
-                one_of_each[own] = values
-                if np.ptp(values) and abs(values - one_of_each[own]).max() <= 1e-9 * np.ptp(values):
-                    kept, taken = _argument("keep", factor.title), _argument("batches", key.title)
-                    raise ValueError(
-                        f"{kept} is determined by {taken}: it has one value in each batch, so its effect "
-                        "cannot be told from theirs. Leave it out of keep, or that key out of batches"
-                    )
+                kept = _argument("keep", factor.title)
+                if _is_determined(values, own):
+                    cause = f"{kept} is determined by {taken}: it has one value in each batch"
+                elif factor.levels is not None and _is_determined(own.astype(np.intp), values):
+                    cause = f"{kept} determines {taken}: each of its levels lies in one batch"
+                else:
+                    continue
+                raise ValueError(
+                    f"{cause}, so its effect cannot be told from theirs. Leave it out of keep, or that key "
+                    "out of batches"
+                )
 
     def at(self, indices: Array) -> Array:
         """Their values in some rows, (rows, covariates)."""
@@ -173,6 +176,13 @@ def regressors(factors: Sequence[Factor], values: Array) -> Array:
     design = design[:, np.ptp(design, axis=0) > 0]
     design /= abs(design).max(axis=0)  # squares of the values themselves could overflow
     return (design - design.mean(axis=0)) / design.std(axis=0)
+
+
+def _is_determined(values: Array, groups: Array) -> bool:
+    """Whether the values vary, but only between the groups."""
+    one_of_each = np.empty(int(groups.max()) + 1, values.dtype)
+    one_of_each[groups] = values
+    return bool(np.ptp(values) and abs(values - one_of_each[groups]).max() <= 1e-9 * np.ptp(values))
 
 
 def some_levels(key: Factor) -> str:

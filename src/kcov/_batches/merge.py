@@ -27,7 +27,6 @@ _HOT = 0.05  # the first temperature, over the total variance
 _COLD = 1.1  # the last, over the largest variance within clusters; above 2 they would fuse
 _SOFTER = 8  # times that temperature: there one type's clusters blend, so that its covariance shows
 _MOMENTUM = 0.8  # of the offsets: clusters follow a batch that is off, so each round finds only a part
-_STRETCH_ROUNDS = 3
 _DIVERSITY = 1.0  # the strength of the reward for clusters that mix the batches
 _FLOOR = 0.05  # of a batch's expected count in a cluster; it bounds how far the reward can draw a row
 _LOCAL_PRIOR = 0.4  # the ridge penalty on a move within one cluster, over the expected count
@@ -36,6 +35,8 @@ _STRAY = 0.2  # of the expected count; fewer rows are mostly the tail of another
 _LIKENESS = 4  # the power of the cosine between two batches' covariances
 _REACH = 1.5  # how far make-up can put two batches' means apart, over a batch's root mean square radius
 _CHANCE = 0.7  # of the squared size of the moves: if random batches show as much, none is real
+_SURE = 1.6  # the standard errors within which offsets are all chance
+_FADING = 3  # the power by which moves and offsets fade as they near those limits
 _TINY = 1e-12
 _BLOCK = (30, 64)  # the fewest and the most rows among which a nearest neighbour shows a batch's scale
 _LEAST_GAIN = 0.15  # as a logarithm; a smaller one is left to the covariances
@@ -203,8 +204,9 @@ def _real_share(offsets: Array, sizes: Array, merged: Array) -> float:
         whitened = offsets @ power(merged.T @ merged / len(merged) + _TINY * np.eye(merged.shape[1]), -0.5)
     else:
         whitened = offsets / (merged.std(0) + _TINY)
-    by_chance = (len(sizes) - 1) * np.count_nonzero(merged.std(0) > _TINY)
-    return float(1 - min(1, by_chance / (_CHANCE * sizes @ HOST.squared_norms(whitened) + _TINY)) ** 6)
+    freedom = (len(sizes) - 1) * np.count_nonzero(merged.std(0) > _TINY)
+    excess = max(sizes @ HOST.squared_norms(whitened) - freedom, _TINY)  # chi-squared, less its mean
+    return float(1 - min(1, _SURE * np.sqrt(2 * freedom) / excess) ** _FADING)
 
 
 def _gains(rows: Array, parts: Parts, random: np.random.Generator) -> Array:
@@ -227,6 +229,9 @@ def _gains(rows: Array, parts: Parts, random: np.random.Generator) -> Array:
     if len(large) > 1 and np.min(scales) > _TINY:
         logs = np.log(scales) / 2
         logs -= np.average(logs, 0, sizes[large])
+        # With few columns, fewer types also crowd the rows.
+        crowding = min(0.5, 1 / rows.shape[1])
+        logs[:, 1] = (logs[:, 1] - crowding * logs[:, 0]) / (1 - crowding)
         shared = np.median(np.column_stack([logs, 0 * large]), axis=1)
         gains[large] = np.exp(-shared) if np.ptp(shared) > 2 * _LEAST_GAIN else 1
     return gains
@@ -326,7 +331,7 @@ def _regressed(rows: Array, members: Array, parts: Parts, chance: Parts | None) 
     counts, means, offsets, moves = found = fit(parts)
     if chance is not None:
         noise = size(*fit(chance)) / (_CHANCE * size(*found) + _TINY)
-        moves -= (moves - offsets[:, None]) * min(1, noise) ** 6
+        moves -= (moves - offsets[:, None]) * min(1, noise) ** _FADING
     return offsets, moves, np.einsum("bk,bkc->kc", counts / counts.sum(0), means - moves)
 
 
@@ -335,8 +340,8 @@ def _stretched(merge: Merge, merged: Array, missing: Array, batches: Array) -> M
     keys, centres, axes = list(merge.keys), merge.centres, merge.axes
     projected = centres @ axes @ axes.T
     rewards = _total([key.rewards[own] for key, own in zip(keys, batches, strict=True)])
-    # The clusters follow part of a wide batch's spread, which a second round finds.
-    for _ in range(_STRETCH_ROUNDS):
+    # The clusters follow part of a wide batch's spread, which further rounds find.
+    for _ in range(3):
         members = _affinities(merged, missing, projected, _SOFTER * merge.temperature, rewards / _SOFTER)
         members /= members.sum(1)[:, None]
         for index, parts in enumerate(map(parts_of, batches)):
@@ -358,8 +363,11 @@ def _plain_offsets(rows: Array, parts: Parts) -> Array:
     means = np.array([batch_rows.mean(0) for batch_rows in groups])
     covariances = np.array([np.cov(batch_rows.T, bias=True) + _TINY * identity for batch_rows in groups])
     shapes = covariances.reshape(len(parts), -1)
-    shapes = shapes / np.linalg.norm(shapes, axis=1)[:, None]
-    likeness = (shapes @ shapes.T) ** _LIKENESS * shares
+    norms = np.linalg.norm(shapes, axis=1)
+    # With few rows for their columns, even equal covariances look unlike.
+    noise = (np.trace(covariances, axis1=1, axis2=2) / norms) ** 2 / (shares * len(rows) - 1)
+    cosines = shapes @ shapes.T / np.outer(norms, norms) + np.add.outer(noise, noise) / 2
+    likeness = np.minimum(cosines, 1) ** _LIKENESS * shares
     between = (shares @ (means - shares @ means) ** 2).mean()
     within = np.tensordot(shares, covariances, 1)
     # Types lie only so far apart, so the rest of a greater distance is an offset, however unlike the batches.

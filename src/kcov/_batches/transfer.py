@@ -16,6 +16,7 @@ from .._typing import Array
 
 _FOLDS, _FOLD_CELLS = 20, 2**22  # the most folds, and the cells in all of them beyond which there are fewer
 _PENALTIES = np.geomspace(10, 1e-7, 9)  # on columns of variance 1, over their number and that of the pairs
+_FEWEST = 5  # standards, of which one can be left out to judge the others
 _LINES = 3  # the forms that come before the ridges
 _CHANCE = 0.005  # of finding a change where there is none
 _SPECTRUM_CHANCE = 0.03  # the same in a spectrum, where a missed change costs more than a false one
@@ -65,6 +66,12 @@ class Pairs:
         return _has_signal(self.target, self.source)
 
     @cached_property
+    def inputs(self) -> Array:
+        """The weight of each of the target's channels in a ridge. A spectrum's share one unit."""
+        sizes = _sizes(_centred(self.target)[1])
+        return self.signal / (_sizes(sizes[:, None]) if self.is_spectrum else sizes)
+
+    @cached_property
     def units(self) -> Array:
         """The deviations of the source's channels."""
         return _sizes(_centred(self.source)[1])
@@ -74,10 +81,10 @@ class Pairs:
         alike = _neighbours(_centred(self.source)[1]) > _ALIKE
         return len(self.units) >= _LEAST_CHANNELS and bool(alike.mean() > 0.5)
 
-    def forms(self, signal: Array) -> Iterator[tuple[int, Form]]:
+    def forms(self, weights: Array) -> Iterator[tuple[int, Form]]:
         """The candidates with their freedom: offsets, the gains that are sure, all gains, and ridges.
 
-        A ridge is direct standardisation (Wang, Veltkamp and Kowalski, 1991) from the channels with `signal`,
+        A ridge is direct standardisation (Wang, Veltkamp and Kowalski, 1991) from channels with these `weights`,
         shrunk towards the sure gains. Channels that differ may have no counterparts, so there it is shrunk
         towards zero too.
         """
@@ -86,7 +93,7 @@ class Pairs:
         sure, every = _gains(wanted, given, np.count_nonzero(~np.isnan(self.source + self.own), axis=0))
         for freedom, gain in ((0, np.ones(len(end))), (1, sure), (1, every)):
             yield freedom, Form(gain, end - gain * start, centre, inputs[:0].T, wanted[:0])
-        scale = signal / _sizes(inputs) / np.sqrt(inputs.size)
+        scale = weights / np.sqrt(inputs.size)
         vectors, values, axes = np.linalg.svd(inputs * scale, full_matrices=False)
         left = np.ascontiguousarray(scale[:, None] * axes.T)  # as a file gives it back, for the same rounding
         for gain in [sure] if self.own is self.target else [sure, 0 * sure]:
@@ -109,7 +116,7 @@ class Pairs:
         freedoms, errors = np.empty(forms), np.empty((forms, *self.source.shape), np.float32)
         for fold in np.unique(folds):
             out = self.at(folds == fold)
-            for index, (freedom, form) in enumerate(self.at(folds != fold).forms(self.signal)):
+            for index, (freedom, form) in enumerate(self.at(folds != fold).forms(self.inputs)):
                 freedoms[index] = freedom
                 errors[index, folds == fold] = self._scaled(out.source - form(out.own, out.target))
         return freedoms, errors
@@ -125,7 +132,7 @@ class Pairs:
 
     def disagreeing(self) -> Array:
         """Whether each standard lies far further off than the others do, under every form, (standards,)."""
-        if (count := len(self.source)) < 5:
+        if (count := len(self.source)) < _FEWEST:
             return np.zeros(count, bool)
         # A bad standard shifts the others' errors under every form, but not those from the median.
         errors = [self._scaled(_less_median(self.source - self.own)), *self.errors[1]]
@@ -146,6 +153,8 @@ class Pairs:
 
     def best(self) -> int:
         """The index of the form with the least error, of those that surely beat the mean difference."""
+        if len(self.source) < _FEWEST:
+            return 0 if self.is_spectrum else 1
         freedoms, errors = self.errors
 
         def squares(own: Array) -> Array:
@@ -158,7 +167,7 @@ class Pairs:
         return int(np.where(gains.mean(axis=1) > doubt, gains.sum(axis=1) - _COST * freedoms, 0).argmax())
 
     def form(self, index: int) -> Form:
-        return next(islice(self.forms(self.signal), index, None))[1]
+        return next(islice(self.forms(self.inputs), index, None))[1]
 
     def standardising(self) -> Form:
         """The form that gives each channel the source's mean and deviation."""
@@ -178,6 +187,10 @@ class Pairs:
             ratios = (differences**2).sum(axis=0) / left / (1 + (index >= _LINES))
             pvalues = 2 * np.minimum(pvalues, scipy.special.fdtrc(freedom, freedom, ratios))
         moved, differs = pvalues < _CHANCE / len(pvalues), (counts > 2) & differences.any(axis=0)
+        if len(self.source) < _FEWEST:  # the tests have no power
+            if self.is_spectrum:
+                return differs
+            moved |= self.form(index).gain != 1
         if not self.is_spectrum:
             rest = differs & ~moved & self.signal
             return differs & (
