@@ -151,7 +151,7 @@ def test_an_unusual_standard_that_agrees_is_kept(seed):
 
 @pytest.mark.parametrize("correction", ["centre", "standardise"])
 def test_a_forced_correction_is_obeyed(correction):
-    source, target = scans(np.random.default_rng(0), bands(30), 2 * bands(30))[1:]
+    source, target = scans(np.random.default_rng(0), bands(30), 1.2 * bands(30))[1:]
     corrected = corrector(source, target, 300, correction=correction).transform(target)
     np.testing.assert_allclose(corrected.mean(axis=0), source.mean(axis=0))
     np.testing.assert_allclose(

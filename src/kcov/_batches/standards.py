@@ -37,7 +37,8 @@ class Mixing(OnColumns):
     def is_valid(self) -> bool:
         shaped = self.centre.shape == self.columns.shape == self.left.shape[:-1]
         shaped = shaped and self.right.shape == (*self.left.shape[1:], *self.outputs.shape)
-        return shaped and self.right.ndim == 2 and bool(np.isin(self.outputs, self.columns).all())
+        shaped = shaped and self.right.ndim == 2 and self.outputs.dtype.kind == self.columns.dtype.kind == "i"
+        return shaped and bool(np.isin(self.outputs, self.columns).all())
 
 
 @stored_as("Regrid")
