@@ -1,4 +1,4 @@
-"""The parts that both learners use, against scikit-learn, SciPy and plain refits."""
+"""The solvers and the stored parts of the base predictor, against scikit-learn, SciPy and plain refits."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.linalg import cholesky
+from scipy.special import softmax
 from scipy.stats import norm, rankdata
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -15,16 +16,17 @@ from support import assert_close, domains
 
 import kcov
 from kcov._api.settings import validate_request
+from kcov._columns.cells import Cells
 from kcov._columns.sampling import stratified
 from kcov._columns.steps import HOST, Affine, Interpolation, Winsorise
 from kcov._inputs.opening import open_together
-from kcov._learning import ridge
-from kcov._learning.corrections import quantile_knots
-from kcov._learning.priors import mix_beside_drift
-from kcov._learning.sources import source_weights
 from kcov._linalg.cholesky import cholesky_in_place
+from kcov._operators.copies import gather
+from kcov._ridge import dual, landmarks
 from kcov._ridge.function import NearestRows
-from kcov._ridge.heads import NeighbourMean
+from kcov._ridge.heads import NeighbourMean, UnderMixes
+from kcov._ridge.linear import Design, linear_ridge
+from kcov._ridge.primal import Training
 from kcov._runtime.resources import Job
 
 X, NEW = domains(60, 20, 5)
@@ -38,40 +40,84 @@ def explicit_features(kernel):
     return np.split(vectors * np.sqrt(np.maximum(values, 0)), [len(X)])
 
 
+def weighted_request(labels, X=X, **settings):
+    model = kcov.KOT(gamma=0.7, **settings)
+    request = validate_request(model, {"X": X, "new": NEW}, {"weight": WEIGHTS, "other": None})
+    return request, replace(request.domains[0], labels=labels)
+
+
+def refits(features, targets, penalty):
+    """The fit to all rows, and the prediction for each row of some weight by the fit without it."""
+    oracle, rows = Ridge(penalty * WEIGHTS[WEIGHTS > 0].mean()), np.flatnonzero(WEIGHTS)
+    each = [
+        oracle.fit(features, targets, WEIGHTS * (np.arange(60) != i)).predict(features[[i]]) for i in rows
+    ]
+    return oracle.fit(features, targets, WEIGHTS), np.vstack(each)
+
+
 @pytest.mark.parametrize("classes", [False, True])
 @pytest.mark.parametrize("solver", ["exact", "landmarks", "iterated"])
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_ridge_and_its_left_out_rows_are_scikit_learns(kernel, solver, classes, monkeypatch):
-    if solver == "iterated":
-        monkeypatch.setattr(ridge, "DIRECT_ROWS", 10)
-    model = kcov.KOT(kernel=kernel, gamma=0.7, solver=solver.replace("iterated", "exact"), landmarks=X)
-    request, held = (
-        validate_request(model, {"X": X, "new": NEW}, {"weight": WEIGHTS, "other": None}),
-        np.flatnonzero(WEIGHTS)[3:9],
-    )
-    labels = np.arange(60) % 3 if classes else Y
+    monkeypatch.setattr(dual, "DIRECT_ROWS", 10 if solver == "iterated" else 100)
+    request, rows = weighted_request(labels := np.arange(60) % 3 if classes else Y, kernel=kernel)
     targets, (features, new) = np.eye(3)[labels] if classes else Y, explicit_features(kernel)
+    (oracle, expected), outputs = refits(features, targets, 0.4), targets.shape[1]
+    training = Training.of(rows, outputs, 60, RANDOM)
     with request.job as job:
-        found = ridge.ridge_path(request, replace(request.domains[0], labels=labels), targets.shape[1], held)(
-            0.4
-        )
-        oracle = Ridge(0.4 * WEIGHTS[WEIGHTS > 0].mean())
-        assert_close(
-            found.map.values(request.target, job), oracle.fit(features, targets, WEIGHTS).predict(new), 1e-5
-        )
-    if solver != "iterated":
-        refits = [
-            oracle.fit(features, targets, WEIGHTS * (np.arange(60) != row)).predict(features[[row]])
-            for row in held
-        ]
-        assert_close(found.left_out, np.vstack(refits), 1e-5)
+        support = gather(request.kernel, [training.rows], job)
+        if solver == "landmarks":
+            found = landmarks.fit_on(support, support, training, 0.4, False, job)
+            scoring = landmarks.on_all_rows(found, rows, (), None, job)
+            left_out = found.left_out(training, ())
+        else:
+            scoring, ridges = (
+                dual.exact_ridge(request.kernel, rows, outputs, 0.4, request),
+                dual.ridges_of(training.rows, 0.4),
+            )
+            left_out = dual.DualSolution(support.against(support), training.targets, ridges, job).left_out()
+        assert_close(scoring.values(request.target, job), oracle.predict(new), 1e-5)
+    assert_close(left_out, expected, 1e-5)
+
+
+def test_passes_carry_a_samples_fit_to_all_the_rows(monkeypatch):
+    for name, value in {"_TRAINING_BYTES": 1, "_PASS_GAIN": 1e-14, "_MOST_PASSES": 60}.items():
+        monkeypatch.setattr(landmarks, name, value)
+    request, rows = weighted_request(Y)
+    values, vectors = np.linalg.eigh(rbf_kernel(X[:10], gamma=0.7))
+    features, new = (rbf_kernel(part, X[:10], gamma=0.7) @ vectors / np.sqrt(values) for part in (X, NEW))
+    with request.job as job:
+        scoring = landmarks.landmark_ridge(request.kernel, rows, rows.take(np.arange(10)), 0.4, job)
+        assert_close(scoring.values(request.target, job), refits(features, Y, 0.4)[0].predict(new), 1e-5)
+
+
+@pytest.mark.parametrize(("width", "held"), [(5, 60), (40, 60), (40, 20)])
+@pytest.mark.parametrize("stored", [np.asarray, sp.csr_array])
+def test_the_linear_model_is_scikit_learns_by_each_route(width, held, stored, monkeypatch):
+    monkeypatch.setattr("kcov._ridge.linear._PENALTIES", np.array([0.5]))
+    features = np.random.default_rng(3).random((60, width)).round(1)
+    rows = replace(open_together({"X": stored(features)}, "linear")[0], labels=Y, weights=WEIGHTS)
+    some = Training.of(rows, 2, held, np.random.default_rng(0))
+    variance = np.cov(features[some.indices].T, aweights=some.shares, bias=True).trace()
+    oracle, expected = refits(features, Y, 0.5 * variance)
+    with Job("1GB") as job:
+        function, left_out = linear_ridge(Design.of((), some.rows), rows, some, some, job)
+        assert_close(function.values(rows, job), oracle.predict(features), 1e-4)
+    if held == 60:
+        assert_close(left_out, expected, 1e-6)
+
+
+def test_probabilities_under_several_mixes_follow_bayes_rule():
+    logits, mixes = RANDOM.normal(size=(9, 3)), RANDOM.dirichlet(np.ones(3), 2)
+    expected = np.tensordot([0.3, 0.7], softmax(logits + np.log(mixes[:, None]), axis=2), 1)
+    assert_close(UnderMixes(mixes, np.array([0.3, 0.7]))(logits, HOST), expected)
 
 
 def test_groups_that_are_left_out_equal_refits():
     features, groups, expected = explicit_features("rbf")[0], np.arange(60) % 4, np.empty_like(Y)
     for out in groups == np.arange(4)[:, None]:
         expected[out] = Ridge(0.2).fit(features[~out], Y[~out], WEIGHTS[~out] + 1).predict(features[out])
-    solution = ridge.DualSolution(features @ features.T, Y, 0.2 / (WEIGHTS + 1), Job("1GB"))
+    solution = dual.DualSolution(features @ features.T, Y, 0.2 / (WEIGHTS + 1), Job("1GB"))
     assert_close(solution.groups_left_out(groups), expected)
 
 
@@ -133,24 +179,7 @@ def test_ranks_are_normal_scores_and_a_missing_cell_stays_missing():
     random = np.random.default_rng(0)
     values = np.column_stack([random.lognormal(size=999), random.poisson(0.5, 999), np.ones(999)])
     gapped = np.vstack([values, np.full((50, 3), np.nan)])
-    knots, ranks = quantile_knots(gapped, np.ones(1049))
+    knots, ranks = Cells.of(gapped).knots(np.ones(1049))
     scores = Interpolation(np.arange(3), knots, norm.ppf(ranks))(gapped)
     assert np.abs(scores[:999] - norm.ppf((rankdata(values, axis=0) - 0.5) / 999)).max() < 0.15
     assert np.isnan(scores[999:]).all()
-
-
-@pytest.mark.parametrize("drift", [0, 0.5])
-def test_a_change_of_mix_is_told_from_a_drift(drift):
-    random, shares = np.random.default_rng(0), np.full(900, 1 / 900)
-    labels, truth = np.arange(900) % 3, random.choice(3, 900, p=[0.7, 0.2, 0.1])
-    source, target = (random.normal(size=(900, 30)) + 8 * np.eye(30)[own] for own in (labels, truth))
-    found = mix_beside_drift(source, labels, shares, target + drift * random.normal(size=30), shares)
-    assert found.mix == pytest.approx(np.bincount(truth) / 900, abs=0.02 + drift / 4)
-    assert found.drift == pytest.approx(drift**2, abs=0.01 + drift**2 / 2)
-
-
-def test_only_a_source_without_signal_is_dropped():
-    scores, groups = RANDOM.normal(size=(800, 1)), np.arange(800) // 200
-    targets = scores + RANDOM.normal(size=(800, 1)) * np.array([0.3, 0.3, 1.5, 0.3])[groups, None]
-    targets[:200] = RANDOM.permutation(targets[:200])
-    assert source_weights(scores, targets, groups, 4) == pytest.approx([0, 1, 1, 1], abs=0.01)
