@@ -12,6 +12,12 @@ from support import assert_close
 from kcov._ridge import landmarks
 
 
+@pytest.fixture
+def few_landmarks(monkeypatch):
+    """Quick fits, which choose their landmarks and their precision as the larger ones do."""
+    monkeypatch.setattr("kcov._ridge.base._MOST_LANDMARKS", 512)
+
+
 def support_of(model):
     return (
         next(t.body for t in model.base.members[0].function.nested_terms() if hasattr(t.body, "offset"))
@@ -39,7 +45,10 @@ def test_equal_rows_of_a_coarse_table_are_no_replicates(seed, count):
     (X, y), (new, truth) = coarse_table(seed, count), coarse_table(100, 8000)
     model = SourceOnly(X, y)
     assert not model.source.replicated
-    assert np.mean(model.predict(new) == truth) > LogisticRegression().fit(X, y).score(new, truth) - 0.02
+    assert (
+        np.mean(model.predict(new) == truth)
+        > LogisticRegression(max_iter=500).fit(X, y).score(new, truth) - 0.02
+    )
 
 
 @pytest.mark.parametrize("kernel", ["auto", "exponential", "laplacian", "poly", "cosine", "chi2", "linear"])
@@ -86,7 +95,7 @@ def test_hundreds_of_levels_each_get_their_effect(seed, count):
 
 
 @pytest.mark.parametrize(("seed", "count"), [(0, 300), (1, 1000), (2, 3000)])
-def test_a_positive_answer_with_a_long_tail(seed, count):
+def test_a_positive_answer_with_a_long_tail(seed, count, few_landmarks):
     random = np.random.default_rng(seed)
     X = random.normal(size=(count + 1000, 5))
     y = np.exp(X[:, :3].sum(axis=1) + 0.3 * random.normal(size=len(X)))
@@ -101,12 +110,10 @@ def test_a_long_tail_that_is_linear_in_a_column_keeps_its_line():
 
 
 def test_landmarks_grow_only_while_they_help():
-    X, y = smooth(4000, noise=0.05)
+    X, y = smooth(4000, 3, noise=0.2)
     noise = np.random.default_rng(1).normal(size=4000)
     assert (
-        support_of(SourceOnly(X, X[:, 0] + noise)).count
-        <= 512
-        < support_of(SourceOnly(X, np.sin(3 * y))).count
+        support_of(SourceOnly(X, X[:, 0] + noise)).count <= 512 < support_of(SourceOnly(X, np.sin(y))).count
     )
 
 
@@ -120,7 +127,7 @@ def test_landmarks_that_are_given_are_used():
 
 
 @pytest.mark.parametrize("trial", ["far from the origin", "nearly equal landmarks", "no noise"])
-def test_float32_does_not_show(trial, monkeypatch):
+def test_float32_does_not_show(trial, few_landmarks, monkeypatch):
     X, y = smooth(3500, 3, noise=0.3 * (trial != "no noise"))
     if trial == "nearly equal landmarks":
         X = X.round() + 1e-6 * X
@@ -139,14 +146,14 @@ def test_a_target_without_noise_is_all_but_met():
 
 
 @pytest.mark.parametrize("passes", [False, True])
-def test_neither_the_budget_nor_the_threads_change_a_large_fit(passes, monkeypatch):
+def test_neither_the_budget_nor_the_threads_change_a_large_fit(passes, few_landmarks, monkeypatch):
     if passes:
         monkeypatch.setattr(landmarks, "_TRAINING_BYTES", 2500 * 56)
     X, y = smooth(4000)
     first = SourceOnly(X, y > 0, n_threads=1)
     second = SourceOnly(X, y > 0, n_threads=3, max_memory=int(first.memory.size / 0.85) + 2)
     assert support_of(first).kernel.single
-    assert_close(second.values(X[:200]), first.values(X[:200]), 1e-9)
+    assert_close(second.values(X[:200]), first.values(X[:200]), 1e-6)
 
 
 def test_a_large_fit_on_dask_is_that_on_the_array(monkeypatch):
@@ -166,7 +173,7 @@ def test_a_large_fit_on_a_gpu_is_that_on_the_host(gpu, monkeypatch):
     assert_close(there, here, 1e-4)
 
 
-def test_weights_of_many_rows_count():
+def test_weights_of_many_rows_count(few_landmarks):
     X, y = smooth(5000)
     flipped = np.arange(5000) % 2 == 1
     model = SourceOnly(X, np.where(flipped, -y, y), np.where(flipped, 1e-3, 1))

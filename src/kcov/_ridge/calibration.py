@@ -12,36 +12,42 @@ from .heads import Exp, Head, Linear, log_softmax
 _SHARES = np.linspace(0, 1, 9)  # that one member may have in a blend of two
 _NEEDED = 0.02  # the share of y's variance that a linear model must explain beyond the kernel
 _ROW_EVIDENCE = 0.25  # how much a held row counts against an even blend, which survives a shift best
+_TURNS, _LEAST_SLOPE = 16, 1.0  # of a calibration
+_FEW_EXAMPLES = 60  # rows outside the largest class: with fewer, a kernel mostly learns them by heart
 _LONG_TAIL = 2.0  # the skewness from which the logarithm of a positive answer is tried
 
 
-def calibration(scores: Array, labels: Array, shares: Array, slope: float = 4.0) -> tuple[float, Array]:
+def calibration(scores: Array, labels: Array, shares: Array) -> tuple[float, Array]:
     """The slope and the biases, (classes,), of greatest likelihood, by Newton's and Sinkhorn's steps.
 
     Without the biases, the likeliest class mix is far off (Alexandari, Kundaje and Shrikumar, 2020).
     """
-    (count, classes), least = scores.shape, slope / 4
+    (count, classes), slope = scores.shape, 4.0
     prior = np.bincount(labels, shares, classes)
     # One more row, of no class in particular, keeps the slope finite if the classes are separable.
     wanted = shares @ (count * scores[np.arange(count), labels] + scores.mean(axis=1)) / (count + 1)
-    scores, bias, step = np.asfortranarray(scores), np.zeros(classes), 0.0
-    for _ in range(16):
-        slope += step
+    scores, bias = np.asfortranarray(scores), np.zeros(classes)
+    for turn in range(_TURNS):
         probabilities, factors = np.exp(log_softmax(slope * scores + bias, HOST)) + 1e-100, np.ones(classes)
         for _ in range(10):
             factors = prior / ((shares / (probabilities @ factors)) @ probabilities)
         bias += np.log(factors)
-        weighted = probabilities * factors / (probabilities @ factors)[:, None] * scores
-        means = weighted.sum(axis=1)
-        curvature = shares @ (np.einsum("ij,ij->i", weighted, scores) - means**2)
+        probabilities *= factors / (probabilities @ factors)[:, None]
+        means = np.einsum("ij,ij->i", probabilities, scores)
+        gaps = scores - means[:, None]
+        # The biases follow the slope, which takes most of its curvature away if a class is rare.
+        coupling, among = shares @ (probabilities * gaps), (probabilities.T * shares) @ probabilities
+        following = np.linalg.solve(np.diag(among.sum(axis=0) + 1e-4 * prior) - among, coupling)
+        curvature = shares @ np.einsum("ij,ij,ij->i", probabilities, gaps, gaps) - coupling @ following
         step = (wanted - shares @ means) / max(curvature, 1e-12)
-        step = float(np.clip(step, max(slope / 2, least) - slope, slope))
-        if abs(step) < 1e-3 * slope:
+        step = float(np.clip(step, max(slope / 2, _LEAST_SLOPE) - slope, slope))
+        if abs(step) < 1e-3 * slope or turn == _TURNS - 1:
             break
+        slope, bias = slope + step, bias - step * following
     return slope, bias
 
 
-def calibrated(scores: Array, labels: Array, shares: Array, discriminant: bool, slope: float = 4.0) -> Linear:
+def calibrated(scores: Array, labels: Array, shares: Array, discriminant: bool) -> Linear:
     """The head that turns held-out scores into logits, which hold no prior and have the mean 0 in each row.
 
     A linear fit of class indicators masks a class between two others, which a `discriminant` undoes.
@@ -57,7 +63,7 @@ def calibrated(scores: Array, labels: Array, shares: Array, discriminant: bool, 
         intercepts = -0.5 * (means.T * weights).sum(axis=0) - prior @ weights
         size = 4 * max(1.0, float(np.sqrt(shares @ (scores @ weights + intercepts).var(axis=1))))
         weights, intercepts = weights / size, intercepts / size
-    slope, bias = calibration(scores @ weights + intercepts, labels, shares, slope)
+    slope, bias = calibration(scores @ weights + intercepts, labels, shares)
     intercepts = slope * intercepts + bias - np.log(prior)
     return Linear(slope * (weights - weights.mean(axis=1, keepdims=True)), intercepts - intercepts.mean())
 
@@ -75,7 +81,9 @@ def blending_share(kernel: Array, linear: Array, labels: Array, shares: Array) -
     losses = np.array([loss(linear + share * (kernel - linear), labels, shares) for share in _SHARES])
     if labels.ndim == 2:  # a line can err without bound under a shift, so it must be needed
         return float(_SHARES[losses.argmin()]) if losses[-1] - losses.min() > _NEEDED else 1.0
-    odds = np.exp(_ROW_EVIDENCE * (losses.min() - losses) / (shares @ shares))
+    count, minority = 1 / (shares @ shares), 1 - np.bincount(labels, shares).max() + 1e-12
+    costs = _ROW_EVIDENCE * count * losses + _SHARES * _FEW_EXAMPLES / (count * minority)
+    odds = np.exp(costs.min() - costs)
     return float(_SHARES @ odds / odds.sum())
 
 

@@ -195,7 +195,9 @@ def on_all_rows(found: LandmarkFit, rows: Rows, view: Steps, baseline: Function,
         return slope + fit.penalty / rows.weighted_count * primal.normed(vectors), products[:, -1], residual
 
     slope, mean, offset = moments(fit.coefficients, True)
-    solve, enough = partial(primal.solved, primal.factor(fit.penalty)[0]), _PASS_GAIN * fit.error
+    # In float64, so that the last bits of the sums, which follow the budget, stay the last.
+    solve = partial(primal.solved, primal.factor(fit.penalty)[0].astype(np.float64, copy=False))
+    enough = _PASS_GAIN * fit.error
     step = flattened(conjugate_gradients(lambda v: moments(v, False)[0], -slope, solve, enough, _MOST_PASSES))
     return features.map(coefficients + step, offset + mean @ step)
 

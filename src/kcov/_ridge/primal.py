@@ -138,7 +138,9 @@ class Primal:
         """The fit. Unless every row is a probe, its error is by generalised cross-validation."""
         (factor, jitter), training = self.factor(penalty), self.training
         coefficients = self.solved(factor, self.cross)
-        penalised = penalty / self.count * self.normed(coefficients) + jitter * coefficients
+        penalised = (
+            penalty / self.count * self.normed(coefficients.astype(factor.dtype)) + jitter * coefficients
+        )
         error = self.variance - np.vdot(coefficients, self.cross + penalised)
         indices, weights = self.probes
         shares = training.shares[indices]
@@ -165,7 +167,7 @@ class Primal:
         return cho_solve((factor, False), sides.astype(factor.dtype), check_finite=False).astype(np.float64)
 
     def normed(self, coefficients: Array) -> Array:
-        return coefficients if self.norm is None else self.norm @ coefficients.astype(self.norm.dtype)
+        return coefficients if self.norm is None else self.norm @ coefficients
 
     def left_out(self, fit: Fit, features: Callable[[Array], Array], targets: Array, shares: Array) -> Array:
         """The predictions, (rows, outputs), for rows with these shares of the fit, each without its own."""
