@@ -9,7 +9,7 @@ import argparse
 import pickle
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -223,13 +223,26 @@ def fitted(found: list[Record], regression: bool, start: Constants = FITTED) -> 
 
     options = {"initial_simplex": [[0.5, 0.5], [1, 0.5], [0.5, 1]], "xatol": 0.02, "fatol": 1}
     best = having(minimize(error, [0.5, 0.5], method="Nelder-Mead", options=options).x)
-    found, low, high = [own for own in found if own.kind == real], 0.0, 4.0
-    shares = _shares(found)
-    while high - low > 0.005:
-        best = best._replace(**{margin: (middle := (low + high) / 2)})
-        coverage = shares @ [_covers(own, _main(own, best)) for own in found]
-        low, high = (middle, high) if coverage < COVERAGE else (low, middle)
-    return best
+    found = [own for own in found if own.kind == real]
+    if regression:  # an error is far more often above the forecast than below, so this end gets fewer misses
+        best = _widened(found, best, "fall_margin", 0.98, lambda own, score: score.interval[0] <= own.score)
+    return _widened(found, best, margin, COVERAGE, _covers)
+
+
+def _widened(
+    found: list[Record],
+    constants: Constants,
+    name: str,
+    share: float,
+    covers: Callable[[Record, Score], bool],
+) -> Constants:
+    """The constants with the least value of one margin at which this share of the tasks is covered."""
+    shares, low, high = _shares(found), 0.01, 100.0
+    while high > 1.01 * low:
+        constants = constants._replace(**{name: (middle := (low * high) ** 0.5)})
+        coverage = shares @ [covers(own, _main(own, constants)) for own in found]
+        low, high = (middle, high) if coverage < share else (low, middle)
+    return constants._replace(**{name: round(high, 3)})
 
 
 def _left_out(found: list[Record]) -> list[dict[str, Score]]:

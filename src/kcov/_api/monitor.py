@@ -5,7 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._adapting.plan import adapting_memory
 from .._correcting import tables
+from .._correcting.comparing import comparison_memory
+from .._correcting.fitting import correction_memory
 from .._inputs import foreign
 from .._inputs.holding import as_table, unwrap
 from .._inputs.labels import read_classes, read_targets
@@ -15,8 +18,9 @@ from .._monitoring.baseline import Baseline
 from .._monitoring.evidence import Opinion
 from .._monitoring.forecast import Score, forecast, unharmed
 from .._monitoring.outputs import Output, asked, read_output, task_of
-from .._runtime import checks
+from .._runtime import checks, planner
 from .._runtime.errors import warn
+from .._runtime.memory import MemoryEstimate, in_turn, together
 from .._runtime.resources import Job
 from .._typing import Array, Data, Progress
 from .changes import Changes, changes_between
@@ -145,6 +149,7 @@ class Monitor(Savable[Baseline]):
         table = as_table(unwrap(X, "X_batch"), "X_batch", any_cells=True)
         judged = baseline.setup.open(table, "X_batch")
         _require_rows(judged)
+        self._job().require(_check_memory(baseline, judged), "the check")
         indices = tables.sample_indices(judged, _sample_size(judged), seed)
         sample = tables.sample_at(judged, indices)
         output = self._output(X, judged, baseline.classes, predictions, baseline.judge.outputs)
@@ -200,6 +205,15 @@ def _require_rows(rows: Rows) -> None:
 
 def _sample_size(rows: Rows) -> int:
     return min(_KEPT_ROWS, tables.sample_size(rows))
+
+
+def _check_memory(baseline: Baseline, batch: Rows) -> MemoryEstimate:
+    """The peak of all the stages, so that a refusal comes first and its budget then does for each."""
+    judge, sample = baseline.judge, batch.distinct_sample(_sample_size(batch), 0)
+    domains = tables.stored_by_zeros([baseline.sample(batch.layout), batch])
+    adapting = adapting_memory(judge.sample, sample, None, judge.outcome)
+    stages = in_turn(adapting, comparison_memory(domains), together(correction_memory(domains)))
+    return stages + 3 * planner.copy_of(sample) + MemoryEstimate(answers=32 * batch.count * judge.outputs)
 
 
 def _answers(y: Data, rows: Rows, task: str) -> tuple[Array | None, Array]:

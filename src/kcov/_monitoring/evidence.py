@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from .._adapting.hypotheses import NOTHING
 from .._adapting.predictor import Predictor
 from .._inputs.rows import Rows
 from .._runtime.resources import Job
@@ -27,7 +28,7 @@ class Opinion(NamedTuple):
 
     values: Array  # probabilities or numbers for the sampled rows, (rows, outputs)
     rows: int  # of all the batch
-    shifted: bool  # whether it had more than one hypothesis to weigh
+    shifted: bool  # whether it saw any change
     corrected: float  # the weight of those that change the columns
     novel: float  # from 0 to 1: how far the typical row, once corrected, lies from the reference's
 
@@ -42,7 +43,7 @@ class Opinion(NamedTuple):
             novel = 1 - 1 / max(1, float(np.median(novelty)))
         else:
             values = scipy.special.softmax(values, axis=1)
-        return Opinion(values, count, len(found.hypotheses) > 1, found.corrected, novel)
+        return Opinion(values, count, found.hypotheses != (NOTHING.name,), found.corrected, novel)
 
 
 class ClassEvidence(NamedTuple):

@@ -8,20 +8,20 @@ from .evidence import ClassEvidence, Evidence, NumberEvidence
 
 _Z = 1.645  # standard errors that leave 5% on each side
 _NOTABLE_DROP, _NOTABLE_GROWTH = 0.05, 1.25  # of an accuracy or an AUC, and of an RMSE
+_LEAST_NOVEL = 0.3  # for the interval, since a shift may change the answers of rows that look familiar
 _LEAST_ERROR = 0.2  # of the reference's squared error, under which no batch is expected
 
 
 class Constants(NamedTuple):
     """`python -m bench.monitoring FOLDER` fits these."""
 
-    belief: float = 0.5  # the accuracy that is lost with each point of the probability of being right
-    agreement: float = 0.6  # and with each point of agreement, which tells where probabilities are too even
-    drop_margin: float = 0.6  # what a shift leaves unknown of an accuracy or AUC, over the root of the drop
-    novel: float = (
-        0.65  # the error that rows unlike the reference's add, which the judge shares and cannot see
-    )
-    novel_corrected: float = 1.55  # more of it where they stay so after a correction
-    growth_margin: float = 1.5  # what such rows leave unknown of the RMSE's logarithm
+    belief: float = 0.35  # the accuracy that is lost with each point of the probability of being right
+    agreement: float = 0.78  # and with each point of agreement, which tells where probabilities are too even
+    drop_margin: float = 0.27  # what a shift leaves unknown of an accuracy or an AUC
+    novel: float = 0.98  # the error from rows unlike the reference's, which the judge shares and cannot see
+    novel_corrected: float = 1.26  # more of it where they stay so after a correction
+    growth_margin: float = 8.0  # how much of such unseen error any shift may hide
+    fall_margin: float = 0.6  # how far the judge may overstate a change of the RMSE
 
 
 FITTED = Constants()
@@ -52,7 +52,7 @@ def unharmed(found: Evidence) -> Evidence:
 
 
 def _share(reference: float, noise: float, rise: float, shifted: bool, constants: Constants) -> Score:
-    margin = np.hypot(_Z * noise, shifted * constants.drop_margin * abs(rise) ** 0.5)
+    margin = np.hypot(_Z * noise, shifted * constants.drop_margin * min(1, abs(rise) / _NOTABLE_DROP) ** 0.5)
     expected = min(1, max(0, reference + rise))
     interval = float(max(0, expected - margin)), float(min(1, expected + margin))
     return Score(reference, float(expected), interval, bool(-rise > max(_NOTABLE_DROP, _Z * noise)))
@@ -60,18 +60,19 @@ def _share(reference: float, noise: float, rise: float, shifted: bool, constants
 
 def _of_numbers(found: NumberEvidence, constants: Constants) -> dict[str, Score]:
     error, (variance, expected_variance) = found.error, found.variances
-    novel = found.novel * found.shifted
-    unseen = (
-        novel * (constants.novel + constants.novel_corrected * found.corrected) * (error * variance) ** 0.5
-    )
+    unit = found.shifted * (error * variance) ** 0.5  # of unseen error: between the model's and a constant's
+    unseen = unit * found.novel * (constants.novel + constants.novel_corrected * found.corrected)
     squares = max(_LEAST_ERROR * error, found.reweighted + found.dissent + unseen)
-    margin = np.hypot(_Z * found.noise, constants.growth_margin * novel**0.5)
-    alert = squares > error * max(_NOTABLE_GROWTH, np.exp(_Z * found.noise)) ** 2
-    expected, low, high = (squares**0.5 * np.exp([0, -margin, margin])).tolist()
+    growth = np.log(squares / error) / 2 if error else float(squares > 0)
+    hidden = unit * (found.novel + _LEAST_NOVEL) * constants.growth_margin / (squares or 1)
+    margins = found.shifted * constants.fall_margin * min(1, abs(growth)) ** 0.5, np.log1p(hidden) / 2
+    down, up = np.hypot(_Z * found.noise, margins)
+    expected, low, high = (squares**0.5 * np.exp([0, -down, up])).tolist()
+    alert = growth > max(np.log(_NOTABLE_GROWTH), _Z * found.noise)
     scores = {"rmse": Score(error**0.5, expected, (low, high), bool(alert))}
     if variance:
-        margin = np.hypot(margin, _Z * found.variance_noise)
+        down, up = np.hypot([down, up], _Z * found.variance_noise)
         unexplained = squares / (expected_variance + unseen or variance)
-        expected, low, high = (1 - unexplained * np.exp([0, 2 * margin, -2 * margin])).tolist()
+        expected, low, high = (1 - unexplained * np.exp([0, 2 * up, -2 * down])).tolist()
         scores["r2"] = Score(1 - error / variance, expected, (low, high), False)
     return scores
