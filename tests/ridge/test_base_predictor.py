@@ -69,6 +69,16 @@ def test_replicate_scans_do_not_vouch_for_each_other(specimens, scans):
     assert min(member.error for member in base.members) > 0.95
 
 
+@pytest.mark.parametrize(("count", "width", "classes"), [(60, 2, 3), (120, 10, 4), (500, 2, 5), (3000, 1, 6)])
+def test_held_out_scores_of_noise_do_not_give_the_labels_away(count, width, classes):
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        base = SourceOnly(random.normal(size=(count, width)), random.integers(classes, size=count)).base
+        for member in base.members:
+            right = np.mean(member.left_out.argmax(axis=1) == base.held.labels)
+            assert right < 1 / classes + 3 * np.sqrt(0.25 / base.held.count)
+
+
 def test_copies_beside_an_id_do_not_vouch_for_each_other():
     random = np.random.default_rng(0)
     X, y = random.poisson(2, (150, 3)).repeat(3, 0), random.normal(size=150).repeat(3)

@@ -55,12 +55,18 @@ def calibrated(scores: Array, labels: Array, shares: Array, discriminant: bool) 
     prior, classes = np.bincount(labels, shares), scores.shape[1]
     weights, intercepts = np.eye(classes), np.zeros(classes)
     if discriminant and classes > 2:
-        means = class_sums(labels, shares / prior[labels]) @ (scores - prior)
-        within = scores - prior - means[labels]
-        covariance = (within.T * shares) @ within
+        # A row that is left out is missing from its own class, so where the scores know nothing else, they
+        # point away from that class. Such directions would give its label away, and are dropped.
+        between = class_sums(labels, shares) @ (scores - shares @ scores)
+        values, vectors = np.linalg.eigh(between + between.T)
+        informative = vectors[:, values > 1e-9 * np.abs(values).max()]
+        along = (scores - prior) @ informative
+        means = class_sums(labels, shares / prior[labels]) @ along
+        covariance = ((along - means[labels]).T * shares) @ (along - means[labels])
         ridge = shares @ shares * covariance.trace() + 1e-9
-        weights = np.linalg.solve(covariance + ridge * np.eye(classes), means.T)
-        intercepts = -0.5 * (means.T * weights).sum(axis=0) - prior @ weights
+        solved = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
+        weights = informative @ solved
+        intercepts = -0.5 * (means.T * solved).sum(axis=0) - prior @ weights
         size = 4 * max(1.0, float(np.sqrt(shares @ (scores @ weights + intercepts).var(axis=1))))
         weights, intercepts = weights / size, intercepts / size
     slope, bias = calibration(scores @ weights + intercepts, labels, shares)
