@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import pickle
+import re
 import warnings
 from functools import cache
 
@@ -365,3 +366,16 @@ def test_bad_input():
     ):
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_refusal_quotes_a_budget_that_works_and_changes_no_result():
+    (X, y), batch = drawn(1), drawn(2)[0] + np.array([8, 0, 0, 0])
+    monitor = kcov.Monitor(watched().model, max_memory="1KB")
+    for call in (lambda: monitor.fit(X, y), lambda: monitor.check(batch)):
+        monitor.max_memory = "1KB"
+        with pytest.raises(kcov.BudgetError) as refusal:
+            call()
+        monitor.max_memory = re.search(r'max_memory="(.*?)"', str(refusal.value))[1]
+        found = call()
+    expected = watched().check(batch)
+    assert (found.expected, found.corrected) == pytest.approx((expected.expected, expected.corrected))

@@ -103,7 +103,7 @@ class Monitor(Savable[Baseline]):
         output = self._output(X, rows, classes, predictions, truth.shape[-1])
         if output.labels is not None and (output.labels < 0).all():
             raise ValueError(f"none of the model's answers is a class of y_reference, {classes!s:.200}")
-        judge = self._judge(task, seed)._learnt(table, truth if classes is None else classes[truth])
+        judge = self._judge(task, seed)._learnt(rows, truth if classes is None else classes[truth])
         indices = tables.sample_indices(rows, _sample_size(rows), seed)
         cells = tables.sample_at(replace(rows, layout=judge.setup.layout), indices).data
         baseline = Baseline.of(judge, _plain_names(table.names), cells, output, truth)
