@@ -54,7 +54,8 @@ class Batches:
             columns = [("", name) for name in batches]
         else:
             columns = [("", batches)] if _is_name(batches) else _columns(batches, rows, "batches")
-        keys, groups, combinations = [], np.zeros(rows.count, np.uint8), np.zeros((0, 1), np.intp)
+        keys: list[Factor] = []
+        groups, combinations = np.zeros(rows.count, np.uint8), np.zeros((0, 1), np.intp)
         for title, column in _matched(columns, fitted, "batches"):
             if _is_name(column):
                 names, indices = np.array([column], object), np.zeros(rows.count, np.intp)

@@ -129,8 +129,8 @@ def _grid(source: Layout, target: Layout) -> tuple[Array, Array]:
     if wanted is None or given is None:
         wanted, given = np.linspace(0, 1, source.width), np.linspace(0, 1, target.width)
         if source.columns and target.columns:
-            places = dict(zip(target.columns, given, strict=True))
-            wanted = np.array([places.get(*own) for own in zip(source.columns, wanted, strict=True)])
+            named = dict(zip(target.columns, given, strict=True))
+            wanted = np.array([named.get(*own) for own in zip(source.columns, wanted, strict=True)])
     order = np.argsort(given)
     places = np.interp(wanted, given[order], np.arange(len(given)))
     return order[np.array([np.floor(places), np.ceil(places)], np.intp)], places % 1

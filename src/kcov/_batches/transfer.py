@@ -84,9 +84,9 @@ class Pairs:
     def forms(self, weights: Array) -> Iterator[tuple[int, Form]]:
         """The candidates with their freedom: offsets, the gains that are sure, all gains, and ridges.
 
-        A ridge is direct standardisation (Wang, Veltkamp and Kowalski, 1991) from channels with these `weights`,
-        shrunk towards the sure gains. Channels that differ may have no counterparts, so there it is shrunk
-        towards zero too.
+        A ridge is direct standardisation (Wang, Veltkamp and Kowalski, 1991) from channels with these
+        `weights`, shrunk towards the sure gains. Channels that differ may have no counterparts, so there it
+        is shrunk towards zero too.
         """
         end, wanted, start, given = self._matched
         centre, inputs = _centred(self.target)
@@ -219,8 +219,8 @@ class Pairs:
 
 def _less_median(values: Array) -> Array:
     """The cells less their column's median, with 0 for the missing ones."""
-    cells = np.ma.masked_invalid(values)
-    return (cells - np.ma.median(cells, axis=0)).filled(0)
+    filled = np.where(np.isnan(values).all(axis=0), 0, values)  # NumPy warns of an empty column
+    return np.nan_to_num(values - np.nanmedian(filled, axis=0))
 
 
 def _usual(sizes: Array) -> Array:
