@@ -59,6 +59,15 @@ def test_on_clean_columns_the_line_gives_the_weighted_means_and_deviations(seed)
 
 
 @each_seed
+def test_quantiles_undo_any_rising_function(seed):
+    source, truth = correlated(seed)
+    target = np.exp(truth / 10)
+    corrected = through(between(source, target).quantiles(np.ones(1000)), target)
+    assert np.array_equal(np.take_along_axis(corrected, truth.argsort(axis=0), 0), np.sort(corrected, axis=0))
+    assert np.abs(np.sort(corrected, axis=0) - np.sort(source, axis=0)).mean() < 0.03 * source.std()
+
+
+@each_seed
 @pytest.mark.parametrize("side", [0, 1])
 def test_wild_cells_do_not_set_the_gain(seed, side):
     tables = correlated(seed) * [[[1]], [[60]]]

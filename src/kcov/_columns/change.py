@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from .._inputs.rows import Rows
 from .._typing import Array
 from . import faults
-from .cells import REPEATED, USUAL_CODES, Cells
+from .cells import REPEATED, USUAL_CODES, Cells, search
 from .lines import Lines, Matching
 from .profile import Profile
-from .steps import Affine, Blank, Fill, Steps, Swap, block_of, through
+from .steps import Affine, Blank, Fill, Interpolation, Steps, Swap, block_of, through
 
 _LISTED = 5  # the most columns that a warning names
 
@@ -105,6 +106,18 @@ class Change:
     def lines(self, source_weights: Array) -> Lines:
         """The line of each movable column, to the source with these weights on its rows."""
         return self.matching.lines(source_weights)
+
+    @cached_property
+    def _knots(self) -> tuple[Array, Array]:
+        return self.cells[1].knots(self.matching.target_weights)
+
+    def quantiles(self, source_weights: Array) -> Steps:
+        """The steps that give each movable column the quantiles of the source with these weights."""
+        (source, target), (knots, ranks) = self.cells, self._knots
+        values = source.at(search(source.shares(source_weights).cumsum(axis=1), ranks - 1e-9))
+        known, movable = target.counts > 0, self.profile.movable
+        carried = Affine.of(movable[~known], 1.0, self.matching.carried[~known])
+        return Interpolation(movable[known], knots[known], values[known]), carried
 
     def cautions(self, names: Sequence[str] | None, mended: bool = True) -> list[str]:
         """Warnings of new codes for missing and of swaps, which `clean` has `mended` or which are left."""

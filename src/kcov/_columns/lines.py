@@ -229,8 +229,9 @@ class Lines:
         wanted = matching.source.slices(self.weights)
         found = matching.target.slices(matching.target_weights) - self.centre[:, None]
         found = self.level[:, None] + np.exp(self.log_gain)[:, None] * found
-        # Noise is a band of ranks, whatever the shape of the column and however coarse its values.
-        reach, bounds = np.sqrt(np.outer(self.noise, (ranks + 0.5) * (_SLICES - ranks - 0.5))), []
+        # Noise is a band of ranks, whatever the shape. It is wider where a miss would cost a whole level.
+        noise = self.noise * np.where(matching.source.cells.distinct < _SLICES, 4, 1)
+        reach, bounds = np.sqrt(np.outer(noise, (ranks + 0.5) * (_SLICES - ranks - 0.5))), []
         for places in (ranks - reach, ranks + reach):
             below = np.floor(places).clip(0, _SLICES - 2).astype(np.intp)
             first, second = (np.take_along_axis(wanted, below + step, axis=1) for step in (0, 1))

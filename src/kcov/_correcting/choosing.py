@@ -13,7 +13,6 @@ from .._typing import Array
 from .weighing import Outlook
 
 _CODES = np.array([-99999, -9999, -999, -99, 999, 9999, 99999])  # that later rows may bring
-_FAR = 5  # in ranges of a column, from which such a value is a code
 _ELSEWHERE = 30  # deviations: no instrument moves whole numbers this far and leaves them whole
 _NONE = np.empty(0, np.intp)
 
@@ -78,7 +77,7 @@ def _codes(change: Change) -> Array:
         change.columns.searchsorted(change.profile.movable)
     ]
     low, high = change.cells[1].quantiles(0, 1)[:, :, None]
-    far = (low - _FAR * (high - low) > _CODES) | (high + _FAR * (high - low) < _CODES)
+    far = (2 * low - high > _CODES) | (2 * high - low < _CODES)  # a whole range outside
     return np.hstack([seen, np.where(far, _CODES, np.nan)])
 
 

@@ -45,9 +45,8 @@ def fitted_groups(
             yield from (_from_pairs(domains, indices, settings) for indices in drawn)
             return
         sample = tables.sample_at(source, numbers := tables.sample_indices(source, size, settings.seed))
-        profile = Profile.of(
-            tables.LINEAR, sample, numbers, source.layout.storage == "sparse", settings.allowed
-        )
+        sparse = source.layout.storage == "sparse"
+        profile = Profile.of(tables.LINEAR, sample, numbers, sparse, settings.allowed)
         for indices in drawn:
             group = tables.sample_at(target, indices)
             yield _from_rows(Change.between(profile, sample, group, indices), sample, group, settings, job)
@@ -60,9 +59,8 @@ def _from_rows(
     if settings.correction == "auto":
         differs = differing(comparison)
         if differs.any() or len(change.swaps):
-            outlook = weighed(
-                Unpaired.of(change, source, target, differs, settings.seed, job), settings.allowed
-            )
+            unpaired = Unpaired.of(change, source, target, differs, settings.seed, job)
+            outlook = weighed(unpaired, settings.allowed)
         else:
             outlook = Outlook(change.lines(source.shares()), differs, differs, {NOTHING.name: 1.0})
         choice = chosen(change, outlook, settings.allowed)

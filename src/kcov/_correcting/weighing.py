@@ -80,9 +80,8 @@ def evidence(candidates: list[Candidate]) -> list[Evidence]:
         drifts = own.hypothesis not in (NOTHING, FEW)
         left = 0 if drifts else _against_correlations(own)
         exact = np.exp(-2 * own.misfit) * (1 - reach.unknown) * (1 - own.remixed) * (1 - own.leeway)
-        found.append(
-            Evidence(plain - left, 1 if drifts else own.moved.mean(), np.clip(reach.distance, -1, 3), exact)
-        )
+        share = 1 if drifts else own.moved.mean()
+        found.append(Evidence(plain - left, share, np.clip(reach.distance, -1, 3), exact))
     return found
 
 
@@ -90,10 +89,8 @@ def weighed(unpaired: Unpaired, allowed: Array | None) -> Outlook:
     """The weights of the hypotheses, the doubt about the leading one, and how many rows it leaves unknown."""
     candidates = needed(unpaired.candidates())
     weights = weigh(np.array(evidence(candidates)) @ SLOPES)
-    leading, by_name = (
-        candidates[weights.argmax()],
-        dict.fromkeys((own.hypothesis.name for own in candidates), 0.0),
-    )
+    leading = candidates[weights.argmax()]
+    by_name = dict.fromkeys((own.hypothesis.name for own in candidates), 0.0)
     for own, weight in zip(candidates, weights.tolist(), strict=True):
         by_name[own.hypothesis.name] += weight
     # However the slopes lean, a rival is a cause for doubt as far as it explains the rows.
@@ -101,9 +98,9 @@ def weighed(unpaired: Unpaired, allowed: Array | None) -> Outlook:
     odds = np.maximum(odds, leading.leeway)
     if allowed is not None and np.isin(leading.lines.columns[leading.moved], allowed).all():
         odds[0] = 0  # the user has said that these columns may drift
-    odds[weights.argmax()] = 1
     rows = np.array([own.placement.rows.data for own in candidates])
-    doubt = doubt_of([own.hypothesis for own in candidates], odds, rows, _apart)
+    chances = np.eye(len(weights))[weights.argmax()] + 1e-9  # the leader is the answer
+    doubt = doubt_of([own.hypothesis for own in candidates], chances, rows, _apart, odds / (1 + odds))
     # The rows come back without the lines that do not fit, and with any swap.
     unswapped = tuple(step for step in unpaired.change.clean if not isinstance(step, Swap))
     unpaired = replace(unpaired, change=replace(unpaired.change, clean=unswapped))
