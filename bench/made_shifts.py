@@ -25,7 +25,11 @@ def _log_uniform(random: Generator, low: float, high: float) -> float:
 
 def _other_population(task: Task, random: Generator) -> Task:
     """The target as it is, with another class mix, or with rows kept by a random direction."""
-    y, (count, width), how = task.y_target, task.X_target.shape, random.choice(["same", "same", "mix", "selected"])
+    y, (count, width), how = (
+        task.y_target,
+        task.X_target.shape,
+        random.choice(["same", "same", "mix", "selected"]),
+    )
     if how == "same":
         return task
     if how == "mix" and not task.regression:
@@ -44,7 +48,9 @@ def _other_measurement(task: Task, random: Generator) -> Task:
     moved = random.permutation(width) < random.choice([1, 0.2 * width, width, width, width])
     moved &= [len(np.unique(column)) > 2 for column in task.X_source.T]
     shared = random.choice([0, 0.5, 1])
-    gains, offsets = shared**0.5 * random.normal(size=(2, 1)) + (1 - shared) ** 0.5 * random.normal(size=(2, width))
+    gains, offsets = shared**0.5 * random.normal(size=(2, 1)) + (1 - shared) ** 0.5 * random.normal(
+        size=(2, width)
+    )
     gains, offsets = np.exp(random.choice([0, 0.2, 0.6]) * gains), offsets * _log_uniform(random, 0.4, 5)
     origin = task.X_source.mean(axis=0) * random.integers(2)
     return replace(task, X_target=np.where(moved, origin + (X - origin) * gains + offsets * deviations, X))
@@ -59,8 +65,14 @@ def made_shifts(path: Path) -> Iterator[Task]:
         rows = rows[: int(_log_uniform(random, 150, 1400))]
         columns = X[np.ix_(rows, np.flatnonzero(X[rows].std(axis=0)))]
         columns = columns[:, random.permutation(columns.shape[1])[: int(_log_uniform(random, 4, 200))]]
-        halves = Task(columns[::2], y[rows[::2]], columns[1::2], y[rows[1::2]], bool(file["regression"]), False)
+        halves = Task(
+            columns[::2], y[rows[::2]], columns[1::2], y[rows[1::2]], bool(file["regression"]), False
+        )
         for _ in range(DRAWS // 2):
             task = _other_measurement(_other_population(halves, random), random)
-            if len(task.y_target) >= 20 and len(set(task.y_source)) > 1 and (not task.regression or task.y_target.std()):
+            if (
+                len(task.y_target) >= 20
+                and len(set(task.y_source)) > 1
+                and (not task.regression or task.y_target.std())
+            ):
                 yield task

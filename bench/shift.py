@@ -1,6 +1,7 @@
-"""The learners beside nine simple baselines on real shifts, as the tables of docs/results.md.
+"""The learners beside simple baselines on real shifts, as the tables of docs/results.md.
 
-Results are kept until their data or code changes, so a run can be stopped or split into parts.
+Each set is scored with slopes that were fitted without its family. Results are kept until their data or code
+changes, so a run can be stopped or split into parts.
 """
 
 import argparse
@@ -9,7 +10,7 @@ import importlib
 import json
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -19,39 +20,45 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from kcov._learning.weights import Slopes, slopes_of
+import kcov
+from kcov._adapting.slopes import SLOPES
 
-from . import candidates, suite, weights
+from . import suite, tasks, weights
+from . import tables as large
+from .evidence import PAPER_SETS
 from .shift_report import Figures, Results, tables
 from .suite import Task
 
 COVERAGE = 0.9
-_LABELLED = ("five", "few", "regression-few")
-_OTHER_PARTS = ("large_tables", "corrections", "batches")  # modules with a `table(folder)`
+_KINDS = suite.CLASSIFICATION + suite.REGRESSION
+_OTHER_PARTS = (
+    "large_tables",
+    "frozen",
+    "monitoring",
+    "corrections",
+    "batches",
+    "embeddings",
+)  # with `table`
 
 
-def _by_hypotheses(folder: Path, cache: Path, learner: str, results: Results) -> None:
-    """The kinds that the weights are fitted on: with the package's slopes, and with each family left out."""
-    found = candidates.records(folder, cache, learner)
-    fitter, families = weights.Fitter(found, learner), np.array([suite.family(own.data) for own in found])
-    fitter.fitted()
-    families[np.isin(families, candidates.PAPER_SETS)] = "paper"
-    without: dict[str, Slopes] = {}
-    for record, family in zip(found, families, strict=True):
-        if record.kind not in ("made", "table"):
-            if family not in without:
-                without[family] = fitter.fitted(families != family)
-            figures = {"linear-pooled": record.linear}
-            for name, slopes in (("kcov", slopes_of(learner)), ("left out", without[family])):
-                own = weights.outcome(record, slopes)
-                figures |= {name: own.score, f"{name} trust": own.trust, f"{name} warned": own.warned}
-                figures[f"{name} calibration"] = own.calibration
-            kind = record.data if record.kind == "paper" else record.kind
-            results.setdefault(kind, {}).setdefault(record.data, []).append(figures)
+def _learner(task: Task, random: np.random.Generator) -> Figures:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = suite.fitted_kcov(task)
+    warned = any(str(own.message).startswith("trust") for own in caught)
+    return {"kcov": task.score(model.predict(task.X_target)), "trust": model.report().trust, "warned": warned}
 
 
-def _with_labels(task: Task, random: np.random.Generator) -> Figures:
-    return {"kcov": task.score(suite.with_kcov(task))}
+def _beside_nothing(task: Task, random: np.random.Generator) -> Figures:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = kcov.AlignedClassifier().fit(task.X_source, task.y_source, task.X_target)
+    found = {"kcov": task.score(model.predict(task.X_target))}
+    found["warned"] = any(str(own.message).startswith("trust") for own in caught)
+    return found | {"nothing moved": task.score(model.predict(task.X_target, "source"))}
+
+
+def _same_mix(task: Task, random: np.random.Generator) -> Figures:
+    model = kcov.AlignedClassifier(target_mix="same").fit(task.X_source, task.y_source, task.X_target)
+    return {"kcov": task.score(model.predict(task.X_target))}
 
 
 def _coverage(task: Task, random: np.random.Generator) -> Figures:
@@ -73,37 +80,65 @@ def _novelty(task: Task, random: np.random.Generator) -> Figures:
     return {"novelty": roc_auc_score(task.y_target == unseen, model.novelty(task.X_target))}
 
 
-def _baselines(task: Task, random: np.random.Generator) -> Figures:
-    return {name: task.score(method(task)) for name, method in suite.BASELINES.items()}
+def _baselines(names: list[str], task: Task, random: np.random.Generator) -> Figures:
+    return {name: task.score(suite.BASELINES[name](task)) for name in names}
 
 
-def _kept(cache: Path, measure: Callable[..., Figures], kind: str, path: Path) -> list[Figures]:
-    if not (file := cache / f"{measure.__name__.strip('_')}-{kind}-{path.stem}.json").exists():
+# Each part's measure on each kind of task.
+_PARTS = {
+    "learners": dict.fromkeys(_KINDS, _learner),
+    "linear": dict.fromkeys(suite.UNLABELLED, partial(_baselines, ["linear-pooled"])),
+    "baselines": dict.fromkeys(("natural", "regression"), partial(_baselines, list(suite.BASELINES))),
+    "extras": {"natural": _novelty, "regression": _coverage},
+    "paper": dict.fromkeys(PAPER_SETS, _learner) | {'Reuters, target_mix="same"': _same_mix},
+    "large": {"large": _beside_nothing},
+}
+
+
+def _tasks(path: Path, kind: str) -> Iterator[Task]:
+    if kind == "large":
+        return (task for task in large.tasks(path, kind) if not task.regression)
+    if path.suffix:
+        return suite.tasks(path, kind)
+    builders = tasks.all_tasks()[path.name].values() if kind.startswith(path.name) else ()
+    return (Task(*build(), False, False) for build in builders)
+
+
+def _of_set(cache: Path, part: str, path: Path) -> dict[str, list[Figures]]:
+    """One set's figures for each kind of task. One of the paper's sets has a name for its path."""
+    if not (file := cache / f"{part}-{path.stem}.json").exists():
+        SLOPES.update(weights.fitted(without=suite.family(path.stem)))
         with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=UserWarning):
-            random = np.random.default_rng(0)
-            file.write_text(json.dumps([measure(task, random) for task in suite.tasks(path, kind)]))
-        print(f"{kind}: {path.stem}", file=sys.stderr, flush=True)
+            random, kinds = np.random.default_rng(0), _PARTS[part].items()
+            found = {kind: [measure(task, random) for task in _tasks(path, kind)] for kind, measure in kinds}
+        file.write_text(json.dumps(found))
+        print(f"{part}: {path.stem}", file=sys.stderr, flush=True)
     return json.loads(file.read_text())
 
 
-def _add(results: Results, folder: Path, cache: Path, measure: Callable[..., Figures], kind: str) -> None:
-    cache.mkdir(parents=True, exist_ok=True)
-    paths = sorted(folder.glob("*.npz"), key=lambda path: -path.stat().st_size)
+def _add(results: Results, folder: Path, cache: Path, part: str) -> None:
+    files = folder.glob("large/*.npz" if part == "large" else "*.npz")
+    paths = (
+        list(map(Path, PAPER_SETS))
+        if part == "paper"
+        else sorted(files, key=lambda path: -path.stat().st_size)
+    )
     with ProcessPoolExecutor() as pool:
-        for path, found in zip(paths, pool.map(partial(_kept, cache, measure, kind), paths), strict=True):
-            if found:
+        for path, kinds in zip(paths, pool.map(partial(_of_set, cache, part), paths), strict=True):
+            for kind, found in filter(lambda item: item[1], kinds.items()):
                 earlier = results.setdefault(kind, {}).setdefault(path.stem, [{} for _ in found])
                 earlier[:] = [first | second for first, second in zip(earlier, found, strict=True)]
 
 
-def _slopes_name() -> str:
-    return hashlib.sha256(repr([slopes_of(learner) for learner in weights.SETTINGS]).encode()).hexdigest()[
-        :12
-    ]
+def _cache_for(folder: Path) -> Path:
+    """A folder named by the hash of the data sets, the table of evidence and the code."""
+    code = sorted(Path(kcov.__file__).parent.rglob("*.py"))
+    files = *sorted(folder.glob("*.npz")), weights.TABLE, *code, Path(suite.__file__), Path(__file__)
+    return Path("build/shift", hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12])
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parts = ("unlabelled", "labelled", "novelty", "baselines", *_OTHER_PARTS)
+    parts = (*_PARTS, *_OTHER_PARTS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
@@ -111,17 +146,9 @@ def main(arguments: list[str] | None = None) -> None:
     options, results = parser.parse_args(arguments), Results()
     if not any((folder := options.folder).glob("*.npz")):
         parser.error(f"{folder} holds no data set")
-    cache = options.cache or candidates.cache_for(folder)
-    for learner in weights.SETTINGS if "unlabelled" in options.parts else ():
-        _by_hypotheses(folder, cache, learner, results)
-    for part, measure, kinds in (
-        ("labelled", _with_labels, _LABELLED),
-        ("labelled", _coverage, ["regression"]),
-        ("novelty", _novelty, ["natural"]),
-        ("baselines", _baselines, suite.CLASSIFICATION + suite.REGRESSION),
-    ):
-        for kind in kinds if part in options.parts else ():
-            _add(results, folder, cache / _slopes_name(), measure, kind)
+    (cache := options.cache or _cache_for(folder)).mkdir(parents=True, exist_ok=True)
+    for part in filter(_PARTS.__contains__, options.parts):
+        _add(results, folder, cache, part)
     if results:
         print(tables(results))
     for part in filter(_OTHER_PARTS.__contains__, options.parts):

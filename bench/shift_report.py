@@ -10,9 +10,7 @@ from . import suite
 Figures = dict[str, float]  # of one task
 Results = dict[str, dict[str, list[Figures]]]  # by kind of task, then by data set
 
-_EASY = 80  # an unshifted task that scores above this should not be warned about
 _HARM = 10  # points under the "linear-pooled" baseline
-_FITS = ("kcov", "left out")
 
 
 def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -33,70 +31,67 @@ def _text(value: float, kind: str) -> str:
 
 
 def _row(results: Results, kind: str) -> list[float]:
-    """kcov, kcov with the family left out, "linear-pooled", the best one baseline, and the best per set."""
-    best = np.min if kind in suite.REGRESSION else np.max
-    each = np.array([list(_by_set(results, kind, name).values()) for name in suite.BASELINES])
-    own = (
-        suite.mean(list(_by_set(results, kind, name).values()), kind) for name in (*_FITS, "linear-pooled")
+    """kcov, "linear-pooled", and the best of the baselines that were run."""
+    ours, linear, *each = (
+        suite.mean(list(_by_set(results, kind, name).values()), kind)
+        for name in ("kcov", "linear-pooled", *suite.BASELINES)
     )
-    return [*own, best([suite.mean(scores, kind) for scores in each]), suite.mean(best(each, axis=0), kind)]
+    ran = [own for own in each if not np.isnan(own)]
+    return [ours, linear, (min if kind in suite.REGRESSION else max)(ran) if len(ran) > 1 else np.nan]
 
 
-def _other_figures(results: Results, fit: str) -> Iterator[tuple[str, str]]:
+def _other_figures(results: Results) -> Iterator[tuple[str, str]]:
     def column(name: str, *kinds: str) -> np.ndarray:
         tasks = (own for kind in kinds for found in results.get(kind, {}).values() for own in found)
         return np.array([own[name] for own in tasks if name in own], float)
 
-    if len(scores := column(fit, *suite.UNLABELLED)):
-        warned, harmed = (
-            column(f"{fit} warned", *suite.UNLABELLED) > 0,
-            scores < column("linear-pooled", *suite.UNLABELLED) - _HARM,
-        )
-        easy = column(f"{fit} warned", "unshifted")[column(fit, "unshifted") > _EASY]
-        for what, found in (
-            ("harmed", harmed),
-            ("harmed with no warning", harmed & ~warned),
-            ("that get a warning", warned),
-        ):
-            yield f"tasks with no labels {what}, %", f"{100 * found.mean():.1f}"
-        yield f"`unshifted` tasks above {_EASY} that get a warning, %", f"{100 * easy.mean():.1f}"
-        yield (
-            "calibration error on `natural`, points",
-            f"{column(f'{fit} calibration', 'natural').mean():.1f}",
-        )
+    if len(scores := column("kcov", *suite.UNLABELLED)):
+        warned = column("warned", *suite.UNLABELLED) > 0
+        yield "tasks with no labels that get a warning of trust, %", f"{100 * warned.mean():.1f}"
+        if len(linear := column("linear-pooled", *suite.UNLABELLED)) == len(scores):
+            harmed = scores < linear - _HARM
+            yield "tasks with no labels that are harmed, %", f"{100 * harmed.mean():.1f}"
+            yield "harmed with no warning, %", f"{100 * (harmed & ~warned).mean():.1f}"
+        errors = {
+            kind: 100 * column("trust", kind) - column("kcov", kind) for kind in ("natural", "unshifted")
+        }
+        yield "mean error of `trust` on `natural`, points", f"{abs(errors['natural']).mean():.1f}"
+        yield "bias of `trust` on `unshifted`, points", f"{errors['unshifted'].mean():+.1f}"
         for kind, sign in (("natural", 1), ("regression", -1)):
-            correlation = spearmanr(column(f"{fit} trust", kind), sign * column(fit, kind))[0]
+            correlation = spearmanr(column("trust", kind), sign * column("kcov", kind))[0]
             yield f"rank correlation of `trust` with the result on `{kind}`", f"{correlation:.2f}"
+    if len(scores := column("kcov", "large")):
+        silent = (scores < column("nothing moved", "large") - 5) & (column("warned", "large") == 0)
+        yield (
+            '`large` tasks over 5 points under "nothing moved", with no warning',
+            f"{silent.sum()} of {len(silent)}",
+        )
     for what, name, kind, form in (
-        ("AUC of `novelty` for a class left out of the source", "novelty", "natural", ".3f"),
+        ("AUC of `novelty` for a class left out of the source", "novelty", "natural", ".2f"),
         ("coverage of `predict_interval` at 0.9, from ten random rows, %", "coverage", "regression", ".1f"),
     ):
         if len(values := column(name, kind)):
-            yield what, format(values.mean(), form) * (fit == "kcov")
+            yield what, format(values.mean(), form)
 
 
 def tables(results: Results) -> str:
-    """The kinds of task, the other figures, and the real pairs set by set."""
+    """The kinds of task, the other figures, and the tasks with no labels set by set."""
     order = (*suite.CLASSIFICATION, *suite.REGRESSION)
     rows = {kind: _row(results, kind) for kind in (*order, *results) if kind in results}
-    lines = [
-        [f"`{kind}`" if kind in order else kind, *(_text(own, kind) for own in row)]
-        for kind, row in rows.items()
-    ]
+    lines = [[f"`{kind}`", *(_text(own, kind) for own in row)] for kind, row in rows.items()]
     if set(suite.UNLABELLED) <= set(rows):
         means = np.mean([rows[kind] for kind in suite.UNLABELLED], axis=0)
         lines.insert(0, ["mean of the seven kinds with no labels", *(_text(own, "natural") for own in means)])
-    figures = zip(*(_other_figures(results, fit) for fit in _FITS), strict=True)
     found = [
-        markdown(["kind of task", *_FITS, "`linear-pooled`", "best one baseline", "best per set"], lines),
-        markdown(["figure", *_FITS], ([what, first, second] for (what, first), (_, second) in figures)),
+        markdown(["kind of task", "kcov", "`linear-pooled`", "best one baseline"], lines),
+        markdown(["figure", "kcov"], _other_figures(results)),
     ]
     for kinds in (suite.UNLABELLED, suite.REGRESSION[:3]):
         if set(kinds) <= set(rows):
-            columns = {kind: _by_set(results, kind, "left out") for kind in kinds}
+            columns = {kind: _by_set(results, kind, "kcov") for kind in kinds}
             by_set = (
                 [data, *(_text(own.get(data, np.nan), kind) for kind, own in columns.items())]
                 for data in sorted(columns[kinds[0]])
             )
-            found.append(markdown(["set, left out", *(f"`{kind}`" for kind in kinds)], by_set))
+            found.append(markdown(["set", *(f"`{kind}`" for kind in kinds)], by_set))
     return "\n\n".join(found)

@@ -128,7 +128,10 @@ def _matched(target: Target, plain: Corrected, mix: Array, choices: Choices) -> 
     """The base predictor, with the target's columns matched to the source's under a class mix."""
     source, found = target.source, plain
     if len(source.profile.movable):
-        steps = target.lines(mix).step(gains=float(choices.correction != "centre"))
+        if source.ranked and choices.correction == "auto":
+            steps = target.change.quantiles(under_mix(source.sample, mix))
+        else:
+            steps = target.lines(mix).step(gains=float(choices.correction != "centre"))
         found = corrected(target, source.blend, steps)
     if source.profile.complete:
         return found

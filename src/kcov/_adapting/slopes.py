@@ -34,7 +34,7 @@ class ClassEvidence(NamedTuple):
     # Matching moments is the safer, the less one class fills the source: 1 less the largest share.
     diversity: float = 1.6
     # Lead: rows that no mix explains fit within noise once corrected, and the classes are distinct.
-    exact_fit: float = 4.5
+    exact_fit: float = 5.0
 
 
 class AlignmentEvidence(NamedTuple):
@@ -52,15 +52,13 @@ class NumberEvidence(NamedTuple):
     """The figures on one of the regressor's hypotheses and members. Each default is that figure's slope."""
 
     # As for the classifier.
-    distance: float = -6.6
+    distance: float = -3.7
     # The linear member is the one that errs without bound on rows that it has not seen.
     linear: float = -1.6
-    # The members agree on rows that were corrected rightly: the log of their gap over the held-out one.
-    disagreement: float = -0.7
     # The more the rows differ, the more a correction can get wrong: their misfit as they are.
-    misfit: float = -0.7
+    misfit: float = -0.55
     # Predictions spread about as they do in the source: the size of the log of the variances' ratio.
-    spread: float = -1.0
+    spread: float = -1.15
     # Lead: as for the classifier.
     exact_fit: float = 2.0
 
@@ -83,6 +81,7 @@ class NumberTrust(NamedTuple):
 
 Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | ClassTrust | NumberTrust
 SLOPES: dict[type, Evidence] = {kind: kind() for kind in get_args(Evidence)}
+LEADS = ("exact_fit", "clusters")
 LABELLED_ROWS = 6  # with this many, their own score counts as much towards trust as all the other evidence
 
 
@@ -156,20 +155,19 @@ def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberE
     """The figures on each candidate. Those of one hypothesis follow each other, a member each."""
     if len(candidates) == 1:
         return []
-    source, count, noise = target.source, len(target.source.members), target.source.noise.mean() + _ROUND_OFF
-    held = np.array([member.left_out for member in source.members]) / source.unit
-    usual = _mean_square(held[0] - held[-1], source.held.shares) + 0.1 * noise
-    answers = np.array([own.answers for own in candidates]) / source.unit
-    gaps = [_mean_square(own, target.shares) for own in answers[::count] - answers[count - 1 :: count]]
-    spread, misfit = _variance(held[0], source.held.shares) + noise, candidates[0].placement.misfit()
-    fits = _fits(target, candidates[::count])[1]
+    source, count = target.source, len(target.source.members)
+    fits, misfit = _fits(target, candidates[::count])[1], candidates[0].placement.misfit()
+
+    def variance(predicted: Array, shares: Array) -> float:
+        return _variance(predicted / source.unit, shares) + float(source.noise.mean()) + _ROUND_OFF
+
+    usual = variance(source.members[0].left_out, source.held.shares)
     return [
         NumberEvidence(
             distance=min(own.placement.reach.distance, 4),
             linear=own.member,
-            disagreement=min(np.log(gaps[index // count] / usual + 0.1), 6),
             misfit=own.hypothesis.corrects * misfit,
-            spread=min(abs(np.log((_variance(answers[index], target.shares) + noise) / spread)), 4),
+            spread=min(abs(np.log(variance(own.answers, target.shares) / usual)), 4),
             exact_fit=fits[index // count],
         )
         for index, own in enumerate(candidates)

@@ -77,6 +77,7 @@ class Source:
     members: tuple[Member, ...]
     view: Steps  # the kernel's, before and after its columns are weighted by their relevance
     weighted_view: Steps
+    ranked: bool
     raw: bool
     outcome: Outcome
 
@@ -202,6 +203,7 @@ def learn_source(
         members=base.members,
         view=base.view,
         weighted_view=base.weighted_view,
+        ranked=base.ranked,
         raw=base.raw,
         outcome=outcome,
     )

@@ -11,7 +11,9 @@ from .mix import softmax
 from .report import LOW_TRUST
 
 _LEAST_PRIOR = 0.02  # of a candidate, so that labelled rows can overrule any evidence
-_NEGLIGIBLE = 0.03  # taken off each weight in the answer, as each correction costs a pass over the rows
+_NEGLIGIBLE = (
+    0.03  # a smaller weight is left out of the answer, as each correction costs a pass over the rows
+)
 _DOUBTFUL = 0.13  # more doubt gets a warning
 _STRAY = 0.2  # so does a larger share of rows that stray from the source
 
@@ -25,7 +27,7 @@ def weigh(scores: Array, log_likelihoods: Array | None = None) -> Array:
 
 def pruned(weights: Array) -> Array:
     """The weights in the answer, (candidates,), in which the slightest are 0."""
-    weights = np.maximum(weights - _NEGLIGIBLE, 0)
+    weights = weights * (weights > _NEGLIGIBLE)
     return weights / weights.sum()
 
 
