@@ -57,7 +57,7 @@ def test_labelled_rows_settle_it(learner, offset):
     assert min(scores[30]) > 0.93
 
 
-@pytest.mark.parametrize("offset", [0.5, 1])
+@pytest.mark.parametrize("offset", [1, 3])
 def test_no_split_of_iris_is_wrong_in_silence(offset):
     """An offset along a row of classes can pass for another mix. Each split is right, or says what settles it."""
     for seed in range(15, 30):

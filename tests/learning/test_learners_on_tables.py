@@ -42,10 +42,10 @@ def test_categories_and_gaps_predict_and_are_never_corrected(learner):
         model = learner().fit(Xs, answers(learner, y), Xt)
         scores.append(model.score(Xt, answers(learner, truth)))
     assert np.mean(scores) > 0.95
-    assert "column 'income' changed its share of missing cells by +" in model.report().moved
-    if learner is kcov.AlignedRegressor:  # to a classifier, the class mix explains most of it
+    assert "column 'income' (missing cells went from" in model.report().moved
+    if learner is kcov.AlignedRegressor:  # to a classifier, the class mix explains some of it
         moved = (Xs["site"].value_counts() - Xt["site"].value_counts()).abs().sum() / 600
-        assert f"column 'site' has other values in {moved:.0%}" in model.report().moved
+        assert f"column 'site' ({moved:.0%} of the rows have another value" in model.report().moved
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
@@ -69,7 +69,8 @@ def test_every_container_and_a_single_row_give_the_same(learner, tmp_path):
     ):
         assert_close(outputs(other, Xt), expected, 1e-8)
     assert_close(np.concatenate([outputs(model, Xt[row : row + 1]) for row in range(6)]), expected[:6], 1e-8)
-    assert_close(outputs(model, Xt.assign(site="west")), outputs(model, Xt.assign(site=None)), 1e-12)
+    with pytest.warns(kcov.KcovWarning, match="'site' in 100%, such as 'west'"):
+        assert_close(outputs(model, Xt.assign(site="west")), outputs(model, Xt.assign(site=None)), 1e-12)
 
 
 def test_dates_ids_and_a_column_that_one_domain_lacks_are_left_out_and_named():
@@ -101,7 +102,7 @@ def test_no_column_hides_the_change_of_another_by_its_unit():
     Xt[:, 1:] += [15, 0.2]
     model = kcov.AlignedClassifier().fit(Xs, Xs[:, 0] > 5e4, Xt)
     assert model.shift_pvalue_ == 0.01
-    assert all(f"column {column} lies +" in model.report().moved for column in (1, 2))
+    assert all(f"column {column} (x became" in model.report().moved for column in (1, 2))
 
 
 def test_text_where_the_other_domain_has_numbers_and_masked_labels_are_refused():

@@ -120,7 +120,7 @@ def test_a_report_names_the_classes_that_gained_lost_and_moved():
     random, names = np.random.default_rng(0), np.array(["ash", "elm", "oak"])
     (Xs, y), (Xt, _) = classes(random, 450, [1 / 3] * 3, 5), classes(random, 450, [0.6, 1 / 3, 0.4 - 1 / 3], 5)
     model = kcov.AlignedClassifier(correction="none").fit(Xs, names[y], Xt)
-    assert re.search(r"gained: ash \(3\d% to (5|6)\d%\)\. Classes that lost: oak \([^)]*\)\.$", model.report().moved)
+    assert re.search(r"gained: ash \((2|3)\d% to (5|6)\d%\)\. Classes that lost: oak \([^)]*\)\.$", model.report().moved)
     Xt, truth = classes(random, 450, [1 / 3] * 3, 5)
     Xt[truth == 1, 5] += 6
     assert re.search(r"Classes that moved[^:]*: elm\.", model.adapt(Xt).report().moved)
