@@ -1,6 +1,6 @@
 """The target's side of a fit: its samples, and how its columns differ from the source's."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from .._columns.change import Change
 from .._columns.lines import Lines
 from .._columns.mixes import under_mix
 from .._columns.sampling import in_memory
-from .._columns.steps import Clip, Steps, stepped
+from .._columns.steps import Clip, Interpolation, Steps, stepped
 from .._columns.words import Comparison
 from .._inputs.rows import Rows
 from .._ridge.samples import SAMPLE_ROWS, Metric, Sampled, sample_target
@@ -19,6 +19,7 @@ from .._typing import Array
 from .evidence import Placement, Reference
 from .source import EVIDENCE_ROWS, Source
 
+_FAR = 10  # deviations, over which ranks go on beyond the range
 _CHANNELS = 32  # the fewest columns across which chance gives no strong correlation
 
 
@@ -47,9 +48,7 @@ class Target:
             known = known.with_subsample(known.sample.count, scaled, request, random)
         # A column that the classes ignore says little of how they moved. Numbers need every column's word.
         view = source.even_view if source.outcome.classes is None else source.weighted_view
-        return Target(
-            source, request, sampled, known, change, tuple(s for s in view if not isinstance(s, Clip))
-        )
+        return Target(source, request, sampled, known, change, _unbounded(view, source.profile.deviations))
 
     @property
     def job(self) -> Job:
@@ -118,3 +117,15 @@ class Target:
             bool(len(movable))
             and np.isin(self.compared(mix).columns[self.compared(mix).moved], movable).any()
         )
+
+
+def _unbounded(view: Steps, deviations: Array) -> Steps:
+    """The view in which a cell beyond the source's range stays far: unclipped, and with ranks that go on."""
+    steps = [step for step in view if not isinstance(step, Clip)]
+    for index, step in enumerate(steps):
+        if isinstance(step, Interpolation):
+            ends = np.zeros(step.knots.shape[1])
+            ends[[0, -1]] = -_FAR, _FAR
+            knots, values = step.knots + np.outer(deviations, ends), step.values + np.outer(deviations > 0, ends)
+            steps[index] = replace(step, knots=knots, values=values)
+    return tuple(steps)
