@@ -24,26 +24,26 @@ class ClassEvidence(NamedTuple):
     """The figures on one of the classifier's hypotheses. Each default is that figure's slope."""
 
     # Real pairs seldom change their mix much, and a drift along the classes passes for such a change.
-    new_mix: float = -1.15
+    new_mix: float = -1.17
     # A new mix alone is likely as far as it explains the rows: 1 over its `noise_ratio`.
-    mix_explains: float = 1.2
+    mix_explains: float = 1.28
     # The right correction puts the rows back among the source's: the log of their distance from those.
-    distance: float = -2.3
+    distance: float = -2.08
     # A correction is needless as far as a selection of the source's rows explains the target.
-    selection: float = -2.85
+    selection: float = -2.26
     # Matching moments is the safer, the less one class fills the source: 1 less the largest share.
     diversity: float = 1.6
     # Lead: rows that no mix explains fit within noise once corrected, and the classes are distinct.
-    exact_fit: float = 5.0
+    exact_fit: float = 10.0
 
 
 class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
     # Self-training does a little harm where the base predictor still works.
-    constant: float = -1.9
+    constant: float = -2.1
     # It helps where that has lost confidence under every correction: the root of the least loss.
-    lost_confidence: float = 1.0
+    lost_confidence: float = 1.9
     # Lead: its labels follow the target's clusters better than any other's, as in text whose topics moved.
     clusters: float = 100.0
 
@@ -93,13 +93,13 @@ def scored(evidence: Sequence[Evidence]) -> Array:
 def _fits(target: Target, candidates: list[Candidate]) -> tuple[Array, Array]:
     """Each candidate's `noise_ratio`, and from 0 to 1 how far it alone explains the rows within noise.
 
-    "Nothing moved" may explain them as a selection. No candidate has credit for rows that a mix explains.
+    Those that correct nothing may explain them as a selection. No candidate has credit for rows that a mix explains.
     """
     reference, plain = target.reference, candidates[0].placement
     ratios = np.array([own.placement.noise_ratio(own.mix @ reference.averaging) for own in candidates])
     unmoved, least = np.array([not own.hypothesis.corrects for own in candidates]), ratios.copy()
     if unmoved[0]:  # a selection of a few rows would explain anything within its own noise
-        least[0] = min(ratios[0], plain.noise_ratio(plain.selection, reference.shares))
+        least[unmoved] = np.minimum(ratios[unmoved], plain.noise_ratio(plain.selection, reference.shares))
     fits = scipy.special.expit(-reference.noise_steepness * np.log(np.array([ratios, least]) + 1e-9))
     return ratios, fits[1] * (1 - fits[0, unmoved].max(initial=0))
 
