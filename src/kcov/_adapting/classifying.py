@@ -17,7 +17,7 @@ from .aligned import Embedding
 from .candidates import Alignment, Choices, aligned, class_candidates
 from .describing import described
 from .few_shot import class_likelihoods, taught_classes
-from .hypotheses import Candidate
+from .hypotheses import COLUMNS_AND_MIX, Candidate
 from .mix import LEVEL, mixture_test, softmax, total_variation
 from .novelty import distance_from_source, unclaimed
 from .predictor import NEVER, Classes, Domain, Predictor
@@ -132,6 +132,7 @@ def _outlook(
     fits = np.zeros(len(candidates))
     if target.labelled is None:  # labelled rows can rule out a reading that the others fit
         fits[: len(evidence)] = [own.exact_fit for own in evidence]
+        fits *= [own.hypothesis != COLUMNS_AND_MIX for own in candidates]  # which fits nearly any rows
     answers = np.array([own.answers for own in candidates])
     doubt = doubt_of([own.hypothesis for own in candidates], weights, answers, apart, fits)
     return Outlook(candidates, weights, doubt, target.inversion)
