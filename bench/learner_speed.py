@@ -172,7 +172,7 @@ def _write(path: Path, count: int) -> np.ndarray:
 
 
 def _from_parquet(folder: Path, y: np.ndarray, truth: np.ndarray, lazy: bool) -> tuple[float, int, float]:
-    """The seconds, the rise in memory and the accuracy of kcov on the file, or of boosting on a loaded frame."""
+    """The seconds, rise in memory and accuracy of kcov on the file, or of boosting on a loaded frame."""
     import polars as pl
 
     frames = [pl.scan_parquet(folder / f"{name}.parquet") for name in ("source", "target")]

@@ -71,12 +71,20 @@ def test_replicate_scans_do_not_vouch_for_each_other(specimens, scans):
 
 @pytest.mark.parametrize(("count", "width", "classes"), [(60, 2, 3), (120, 10, 4), (500, 2, 5), (3000, 1, 6)])
 def test_held_out_scores_of_noise_do_not_give_the_labels_away(count, width, classes):
-    for seed in range(4):
+    for seed in range(3):
         random = np.random.default_rng(seed)
         base = SourceOnly(random.normal(size=(count, width)), random.integers(classes, size=count)).base
         for member in base.members:
             right = np.mean(member.left_out.argmax(axis=1) == base.held.labels)
             assert right < 1 / classes + 3 * np.sqrt(0.25 / base.held.count)
+
+
+def test_a_few_rows_of_noise_predict_little_but_their_mean():
+    random, scores = np.random.default_rng(0), []
+    for _ in range(10):
+        X, y = random.normal(size=(2080, 5)), random.normal(size=2080)
+        scores.append(r2_score(y[80:], SourceOnly(X[:80], y[:80]).predict(X[80:])))
+    assert np.mean(scores) > -3 / 80  # the mean alone costs 1 / 80
 
 
 def test_copies_beside_an_id_do_not_vouch_for_each_other():

@@ -177,7 +177,8 @@ def merged_replicates(sample: Rows, squares: Array) -> Array:
     if np.count_nonzero(classes[links.row] != classes[links.col]) > _AT_ODDS * links.nnz:
         return weights
     links.data &= strata[links.row] == strata[links.col]
-    groups = connected_components(links.tocsr() > 0, directed=False)[1]
+    links.eliminate_zeros()
+    groups = connected_components(links.astype(np.int8), directed=False)[1]
     # A group that is most of its class is a tight class, not replicates.
     alone = 2 * np.bincount(groups)[groups] > np.bincount(classes)[classes]
     groups = np.where(alone, count + np.arange(count), groups)

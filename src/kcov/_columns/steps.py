@@ -7,7 +7,8 @@ missing until `Encode`. The same code runs on NumPy arrays and on a device's ten
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self, TypeAlias
+from itertools import groupby
+from typing import ClassVar, Self, TypeAlias, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -332,8 +333,19 @@ Steps: TypeAlias = tuple[ColumnStep, ...]
 
 def through(steps: Iterable[ColumnStep], chunk: Chunk, ops: Ops = HOST, groups: Array | None = None) -> Chunk:
     """The chunk after each of the steps in turn."""
-    for step in steps:
-        chunk = step(chunk, ops, groups) if isinstance(step, Encode) or len(step.columns) else chunk
+    steps = [step for step in steps if isinstance(step, Encode) or len(step.columns)]
+    sparse = chunks.is_sparse(chunk)
+    for shared, run in groupby(steps, lambda s: sparse and isinstance(s, OnColumns) and s.columns.tobytes()):
+        if not shared:
+            for step in run:
+                chunk = step(chunk, ops, groups)
+            continue
+        # Picking the columns out of sparse rows costs more than any step, so steps on the same ones share it.
+        alike = cast(list[OnColumns], list(run))
+        values = block_of(chunk, alike[0].columns)
+        for change in alike:
+            values = change.changed(values, ops, groups)
+        chunk = with_block(chunk, alike[0].columns, values)
     return chunk
 
 

@@ -17,7 +17,7 @@ from .._runtime.records import stored_as
 from .._solvers.features import landmark_count
 from .._solvers.request import Request
 from .._typing import Array
-from .calibration import Link, blending_share, calibrated, loss
+from .calibration import Link, blending_share, calibrated, credibility, loss
 from .dual import EXACT_ROWS, DualSolution, exact_ridge, ridges_of, squared_error
 from .function import Function, Term
 from .heads import Linear, finished
@@ -26,7 +26,7 @@ from .linear import Design, Predictions, has_few_features, linear_ridge
 from .plan import base_plan
 from .primal import Training
 from .problem import Problem
-from .samples import Sampled
+from .samples import SUBSAMPLE_ROWS, Sampled
 from .search import Search, Trial, search_size
 
 _GROWING_FROM = 2**15  # rows, from which the most landmarks grow
@@ -92,7 +92,7 @@ def fit_base(
         partial = source.replicated or source.sample.count < source.rows.weighted_count
         alone = (request.solver == "exact" or wide) and partial
         held = problem.subsample if alone else problem.sample
-        linear = design and linear_ridge(design, problem.rows, problem.training, held, request.job)
+        linear = linear_ridge(design, problem.rows, problem.training, held, request.job) if design else None
 
         baseline = None
         if design and linear and search.landmarks is not None and _adds_to_kernel(problem, design):
@@ -225,6 +225,8 @@ def _members(
     heads = [Linear(np.eye(outputs), np.zeros(outputs))] * len(fits)
     if link is None:
         heads = [calibrated(fit.left_out, labels, shares, fit is linear) for fit in fits]
+    elif kernel and linear and held.count <= SUBSAMPLE_ROWS[0]:
+        heads[0] = Linear(credibility(kernel.left_out, labels, shares) * np.eye(outputs), np.zeros(outputs))
     each = [head(fit.left_out, HOST) for head, fit in zip(heads, fits, strict=True)]
     blends = [np.ones(1)]
     if len(fits) == 2:

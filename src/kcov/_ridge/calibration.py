@@ -14,6 +14,7 @@ _NEEDED = 0.02  # the share of y's variance that a linear model must explain bey
 _ROW_EVIDENCE = 0.25  # how much a held row counts against an even blend, which survives a shift best
 _TURNS, _LEAST_SLOPE = 16, 1.0  # of a calibration
 _FEW_EXAMPLES = 60  # rows outside the largest class: with fewer, a kernel mostly learns them by heart
+_LUCK = 6.0  # in rows' errors: what the best of a search's trials saves on pure noise
 _LONG_TAIL = 2.0  # the skewness from which the logarithm of a positive answer is tried
 
 
@@ -82,6 +83,13 @@ def loss(values: Array, labels: Array, shares: Array) -> float:
     return float(-shares @ logs[np.arange(len(labels)), labels]) + 1e-12
 
 
+def credibility(left_out: Array, targets: Array, shares: Array) -> float:
+    """The factor, at most 1, on a searched fit to centred targets whose held-out gain may be luck."""
+    error = loss(left_out, targets, shares)
+    gain = (loss(np.zeros_like(targets), targets, shares) - error) / error / (shares @ shares)
+    return float(1 - _LUCK / max(gain, _LUCK))
+
+
 def blending_share(kernel: Array, linear: Array, labels: Array, shares: Array) -> float:
     """The share of the kernel's held-out predictions in their blend with the linear model's."""
     losses = np.array([loss(linear + share * (kernel - linear), labels, shares) for share in _SHARES])
@@ -95,7 +103,7 @@ def blending_share(kernel: Array, linear: Array, labels: Array, shares: Array) -
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """The scale on which numbers are fitted: y or its logarithm, with the mean 0 and a total variance of 1."""
+    """The scale on which numbers are fitted: y or its logarithm, with mean 0 and a total variance of 1."""
 
     logarithm: bool
     middle: Array

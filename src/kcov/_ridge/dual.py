@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
-from scipy.linalg import cho_solve, get_lapack_funcs, lapack
+from scipy.linalg import cho_solve, lapack
 
 from .._columns.sampling import labels_of, subset
 from .._inputs.rows import Rows, rows_of
@@ -61,7 +61,7 @@ def hill_climb(best: Tuned, moved: Callable[[Tuned, float], Tuned], factor: floa
 
 
 def upper_factor(matrix: Array, job: Job) -> Array:
-    """A view of the symmetric matrix, whose upper triangle is overwritten by U such that U'U was the matrix."""
+    """A view of the symmetric matrix, with its upper triangle replaced by U such that U'U was the matrix."""
     if matrix.dtype == np.float64:
         return cholesky_in_place(matrix, job).T
     upper, failed = lapack.spotrf(matrix.T, clean=0, overwrite_a=1)  # in one piece, whatever the threads
@@ -86,7 +86,8 @@ class DualSolution:
     @cached_property
     def _root(self) -> Array:
         """The system's inverse is root root' - constant constant'."""
-        root = get_lapack_funcs("trtri", [self._factor])(self._factor, overwrite_c=1)[0]
+        invert = lapack.dtrtri if self._factor.itemsize == 8 else lapack.strtri
+        root = invert(self._factor, overwrite_c=1)[0]
         np.copyto(root.T, 0, where=~np.tri(len(root), dtype=bool))
         return root
 

@@ -4,7 +4,7 @@ The passes are steps of conjugate gradients, which the sample's solution starts 
 Falkon (Rudi, Carratino and Rosasco, 2017).
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -84,7 +84,8 @@ class Flattening(NamedTuple):
         return self(vectors.T.copy()).T
 
 
-class Features(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Features:
     """The features of rows: their kernel values at the landmarks, less a typical row's, flattened."""
 
     support: Batch
@@ -174,7 +175,7 @@ def grown(
 
 
 def on_all_rows(found: LandmarkFit, rows: Rows, view: Steps, baseline: Function, job: Job) -> KernelMap:
-    """The fit of the sample, carried to all the rows of its domain. It predicts what the `baseline` leaves."""
+    """The sample's fit, carried to all the rows of its domain. It predicts what the `baseline` leaves."""
     features, primal, fit = found
     support, flattened, outputs = features.support, features.flattening.columns, fit.coefficients.shape[1]
     coefficients = flattened(fit.coefficients)
@@ -212,7 +213,7 @@ def _sums(
     ops: Ops,
     info: RowInfo,
 ) -> tuple[Data, Data]:
-    """The weighted sums of the features times (residuals, 1), (features, outputs + 1), and of the residuals."""
+    """Weighted sums of the kernel times (residuals, 1), (landmarks, outputs + 1), and of the residuals."""
     tile = ops.put(ops.tile(ops.batch(support.kernel, through(view, chunk, ops)), support), np.float64)
     sides = ops.zeros((len(tile), coefficients.shape[1] + 1)) + 1
     sides[:, :-1] = tile @ ops.constant(coefficients)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -180,7 +180,7 @@ def linear_ridge(design: Design, rows: Rows, training: Training, held: Training,
         return Predictions(design.function(slopes, intercept, rows.layout.width), left_out)
 
     blocks = design.blocks(held.rows.data)
-    gram, shares = sum(_dense(block @ block.T) for block in blocks), held.shares
+    gram, shares = reduce(np.add, (_dense(block @ block.T) for block in blocks)), held.shares
     solutions: dict[float, tuple[Array, Array]] = {}
 
     def dual(penalty: float) -> Fit:
@@ -208,7 +208,7 @@ def _normal_sums(coefficients: Array | None, blocks: list[Chunk], targets: Array
     """The weighted sums of (features, 1) times (values, 1), for the values of a fit or else the targets."""
     if coefficients is not None:
         parts = np.split(coefficients, [block.shape[1] for block in blocks[:-1]])
-        targets = sum(block @ part for block, part in zip(blocks, parts, strict=True))
+        targets = reduce(np.add, (block @ part for block, part in zip(blocks, parts, strict=True)))
     sides = np.column_stack([targets * weights[:, None], weights])
     return np.vstack([_transposed(blocks, sides), sides.sum(axis=0)])
 

@@ -23,7 +23,7 @@ def base_memory(request: Request, source: Rows, outputs: int, auto: bool) -> Mem
 
 
 def base_plan(request: Request, source: Rows, outputs: int, auto: bool) -> Plan:
-    """The most that the base predictor's arrays take at once, and the least that its passes need beside them."""
+    """The peak of the base predictor's arrays, and the least that its passes need beside them."""
     layout, count, landmarks = source.layout, source.weighted_count, landmark_count(request)
     classes = outputs if source.labels is None or source.labels.ndim == 1 else 0
     levels = sum(len(known) + 1 for known in layout.categories if known)

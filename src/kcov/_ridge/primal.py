@@ -45,7 +45,7 @@ class Training:
         return self.rows.shares()
 
     def probes(self, count: int = PROBES) -> tuple[Array, Array]:
-        """The indices of up to `count` rows, more often those far from the mean, and their weights, both 1-D."""
+        """The indices and the weights, both 1-D, of up to `count` rows, most of them far from the mean."""
         if self.rows.count <= count:
             return np.arange(self.rows.count), self.shares
         sizes = np.square(self.targets - self.shares @ self.targets).sum(axis=1)
@@ -180,7 +180,7 @@ class Primal:
     def _values(
         self, factor: Array, coefficients: Array, features: Callable[[Array], Array], count: int
     ) -> tuple[Array, Array]:
-        """The fit's values for some rows, (count, outputs), and their leverages over their shares, (count,)."""
+        """The values of some rows, (count, outputs), and their leverages over their shares, (count,)."""
 
         def of_piece(indices: Array) -> Array:
             centred = features(indices) - self.mean
@@ -193,7 +193,7 @@ class Primal:
 
 
 def in_pieces(work: Callable[[Array], Result], count: int, width: int, job: Job) -> list[Result]:
-    """`work(indices)` for fixed pieces of range(count), on as many threads as have room for `width` features."""
+    """`work(indices)` for fixed pieces of range(count), on the threads that have room for `width` floats."""
     pieces = np.split(np.arange(count), range(PIECE, count, PIECE))
     at_once = 1 + max(0, job.spare) // (32 * PIECE * width + 1)
     return [

@@ -35,7 +35,7 @@ _REPLICATED = 0.01  # the share of a sample's rows that must be replicates to sp
 
 
 def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows | None, bool]:
-    """The request and the labelled rows in the storage that suits the source, and whether it is mostly zero."""
+    """The request and the labelled rows in the storage that suits the source, and if that is mostly zero."""
     if not has_columns(request.kernel):
         return request, labelled, False
     layout, sparse = request.domains[0].layout, is_mostly_zero(request.domains[:1])
@@ -133,7 +133,7 @@ class Sampled:
 
 
 def mean_copies(rows: Rows, targets: Array, request: Request) -> float:
-    """The mean number of near-identical copies, itself included, that a row has among these rows in memory."""
+    """The mean number of replicates, itself included, that a row has among these rows in memory."""
     some = np.arange(0, rows.count, -(-rows.count // _COUNTED_ROWS))
     metric, copies = Metric.on(rows.take(some), request), 0
     for part in np.array_split(some, -(-len(some) * rows.count // 2**19)):
@@ -143,7 +143,7 @@ def mean_copies(rows: Rows, targets: Array, request: Request) -> float:
         squares += unlike * (squares.mean() / (unlike.mean() or 1))  # replicates share their answer
         round_off, squares[np.arange(len(part)), part] = 1e-9 * squares.mean(), np.inf
         radii = replicate_radii(squares, min(MOST_REPLICATES, rows.count // 2), round_off)
-        copies += len(part) + np.count_nonzero(squares <= radii[:, None])
+        copies += len(part) + int(np.count_nonzero(squares <= radii[:, None]))
     return float(copies / len(some))
 
 

@@ -97,7 +97,7 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """Trials on a sample: exact, or with the rows at `landmarks`. A kernel or a gamma that was given is kept."""
+    """Trials on a sample: exact, or on the rows at `landmarks`. A given kernel or gamma is kept."""
 
     request: Request
     training: Training
@@ -223,7 +223,7 @@ class Search:
         return trial
 
     def _slopes(self, trial: Trial) -> Array:
-        """The root mean squared slope of the fit along each column, (columns,), by the RBF kernel's formula."""
+        """The fit's root mean squared slope along each column, (columns,), by the RBF kernel's formula."""
         probes, coefficients = slice(0, None, -(-trial.rows.count // SUBSAMPLE_ROWS[0])), trial.coefficients
         gram, values = replace(trial, values=trial.values[probes]).gram(), trial.rows.data
         if self.landmarks is None:  # the weights are part of the result, so they come from float64
@@ -231,6 +231,7 @@ class Search:
             coefficients = DualSolution(
                 trial.gram(), self.training.targets, ridges, self.request.job
             ).coefficients
+        assert coefficients is not None
         left, lengths, _ = np.linalg.svd(coefficients, full_matrices=False)
         squares, centre = np.zeros(values.shape[1]), values.mean(axis=0)
         rows, support = values[probes] - centre, values[self._support] - centre
