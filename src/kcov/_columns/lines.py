@@ -227,8 +227,8 @@ class Lines:
         """How far the corrected quantiles lie from the source's beyond their noise, in deviations."""
         matching, ranks = self.matching, np.arange(_SLICES)
         wanted = matching.source.slices(self.weights)
-        found = matching.target.slices(matching.target_weights) - self.centre[:, None]
-        found = self.level[:, None] + np.exp(self.log_gain)[:, None] * found
+        scale, shift = np.where(matching.anchored, (self.gain, self.offset), self.undone())[:, :, None]
+        found = scale * matching.target.slices(matching.target_weights) + shift
         # Noise is a band of ranks, whatever the shape. It is wider where a miss would cost a whole level.
         noise = self.noise * np.where(matching.source.cells.distinct < _SLICES, 4, 1)
         reach, bounds = np.sqrt(np.outer(noise, (ranks + 0.5) * (_SLICES - ranks - 0.5))), []
