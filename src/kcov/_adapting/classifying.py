@@ -113,7 +113,7 @@ def _weighed(target: Target, candidates: list[Candidate], scores: Array, labels:
 def _with_aligned(
     target: Target, candidates: list[Candidate], scores: Array, alignment: Alignment
 ) -> tuple[list[Candidate], Array]:
-    """The candidates and their scores with the aligned one, whose score is its log odds against all others."""
+    """The candidates and their scores, with the aligned one at its log odds against all the others."""
     if alignment.candidate is None:
         return candidates, scores
     odds = scored([alignment_evidence(target, candidates, alignment)])

@@ -72,9 +72,9 @@ def _verdict(outlook: Outlook, trust: float, shifted: bool, corrected: float, sc
     if trust < LOW_TRUST or outlook.inversion:
         return f"{finding}, but do not rely on the predictions until labelled target rows confirm them."
     if outlook.doubt.warning:
-        return f"{finding}, but it may be that {outlook.doubt.rival.reading}: label a few rows before you rely on it."
+        return f"{finding}, but it may be that {outlook.doubt.rival.reading}: label a few rows to settle it."
     if outlook.warning(trust):
-        return f"{finding}, but {outlook.unknown:.0%} of its rows are like no source row: review those by `novelty`."
+        return f"{finding}, but {outlook.unknown:.0%} of its rows are like no source row: review those."
     return f"{finding}: use the predictions, and expect {score} of about {trust:.2f}."
 
 

@@ -43,13 +43,13 @@ def _known(target: Target) -> Rows:
 
 
 def chosen_by_class(labels: Array) -> bool:
-    """Whether several classes have equally many rows, as if picked for that. They then say nothing of the mix."""
+    """Whether the classes have equally many rows, as if picked so. They then say nothing of the mix."""
     counts = np.unique(labels, return_counts=True)[1]
     return len(counts) > 1 and counts.min() == counts.max()
 
 
 def class_likelihoods(target: Target, candidates: list[Candidate], indices: Array) -> Array:
-    """Each candidate's log likelihood of the labelled rows. The source's classes are at `indices` among all."""
+    """Each candidate's log likelihood of the labelled rows. The source's classes are at `indices`."""
     known = _known(target)
     truth, even, likelihoods = labels_of(known)[:, None] == indices, chosen_by_class(labels_of(known)), []
     for candidate in candidates:
@@ -170,7 +170,7 @@ def _update(kernel: Array, predicted: Array, targets: Array, error: float) -> _U
 
 
 class Residuals(NamedTuple):
-    """A Gaussian process on a regressor's errors: a constant, a slope, and a function of the corrected row."""
+    """A Gaussian process on a regressor's errors: a constant, a slope, and a function of the row."""
 
     target: Target
     kernels: list[

@@ -1,4 +1,4 @@
-"""How unlike the source a row is: its distance from the nearest source rows, and whether a class claims it."""
+"""A row's novelty: its distance from the nearest source rows, and how weakly any class claims it."""
 
 from dataclasses import replace
 

@@ -10,7 +10,7 @@ from .._runtime import planner
 from .._runtime.memory import MemoryEstimate, in_turn, together
 from .aligned import axis_count
 from .few_shot import LANDMARKS
-from .source import EVIDENCE_ROWS, Outcome
+from .source import EVIDENCE_ROWS, Outcome, most_rows
 
 
 def adapting_memory(source: Rows, target: Rows, labelled: Rows | None, outcome: Outcome) -> MemoryEstimate:
@@ -19,26 +19,26 @@ def adapting_memory(source: Rows, target: Rows, labelled: Rows | None, outcome: 
     indicators = min(MOST_INDICATORS, sum(len(levels) + 1 for levels in layout.categories if levels))
     wide = replace(layout, width=layout.width + indicators)
     domains = [source, target, *filter(None, [labelled])]
-    samples = [replace(rows, layout=wide).distinct_sample(sample_size(rows, classes), 0) for rows in domains]
-    sampled, own = sum(rows.count for rows in samples[:2]), samples[1].count
-    paired = sum(min(rows.count, max(EVIDENCE_ROWS, 2 * classes)) for rows in samples[:2])
-    copies = together(map(planner.copy_of, samples))
+    drawn = [replace(rows, layout=wide).distinct_sample(sample_size(rows, classes), 0) for rows in domains]
+    most = most_rows(layout, classes)
+    samples = [rows.distinct_sample(most, 0) if most < EVIDENCE_ROWS else rows for rows in drawn[:2]]
+    sampled, own = sum(rows.count for rows in samples), samples[1].count
+    paired, copies = sum(min(rows.count, most) for rows in samples), together(map(planner.copy_of, samples))
     columns = min(wide.width, 64 + copies.size // (4 * sampled))  # that can move
     axes = min(axis_count(classes), own) * bool(classes)
-    held = 4 * copies + MemoryEstimate(
-        sorted_columns=(40 * sampled + 8000) * columns,
+    held = 4 * copies + together(map(planner.copy_of, drawn[1:])) + MemoryEstimate(
+        sorted_columns=(32 * sampled + 3000) * columns,
         candidate_scores=8 * 32 * own * outputs,
-        distances=18 * paired**2,
+        distances=36 * paired**2,
         weights=8 * target.count * (target.weights is not None),
         tiles=2**22,
-    )
+    )  # fmt: skip
     stages = [
-        *(planner.snapshot_of(rows, rows.count) for rows in samples),
+        *(planner.snapshot_of(rows, rows.count) for rows in drawn[1:]),
         MemoryEstimate(priorities=80 * min(target.count, 2**16 + own)),
-        MemoryEstimate(column_tests=60 * sampled * columns),
+        MemoryEstimate(column_tests=36 * sampled * columns),
         MemoryEstimate(
-            kernel_matrix=16 * max(own, paired) ** 2 * bool(classes),
-            coordinates=8 * axes * (16 * sampled + 28 * axes),
+            kernel_matrix=9 * own**2 * bool(classes), coordinates=8 * axes * (16 * sampled + 28 * axes)
         ),
     ]
     if labelled is not None:

@@ -93,7 +93,7 @@ def scored(evidence: Sequence[Evidence]) -> Array:
 def _fits(target: Target, candidates: list[Candidate]) -> tuple[Array, Array]:
     """Each candidate's `noise_ratio`, and from 0 to 1 how far it alone explains the rows within noise.
 
-    Those that correct nothing may explain them as a selection. No candidate has credit for rows that a mix explains.
+    Those that correct nothing may explain them as a selection. None has credit for rows that a mix explains.
     """
     reference, plain = target.reference, candidates[0].placement
     ratios = np.array([own.placement.noise_ratio(own.mix @ reference.averaging) for own in candidates])

@@ -22,6 +22,24 @@ from .._typing import Array, Data
 from .joining import join_sources
 
 EVIDENCE_ROWS = 600  # of each domain, for all that costs the square of the rows
+_MOST_CELLS = 3_000_000  # of a dense sample whose columns are sorted and tested, at about 100 bytes each
+_LEAST_ROWS = 100
+
+
+def most_rows(layout: Layout, classes: int) -> int:
+    """The most rows in a subsample, which is also the sample where there are thousands of dense columns."""
+    wide = _MOST_CELLS // (layout.width if layout.storage == "dense" else 1)
+    return max(2 * classes, _LEAST_ROWS, min(EVIDENCE_ROWS, wide))
+
+
+def thinned(domain: Sampled, classes: int, random: np.random.Generator) -> Sampled:
+    """The domain with a subsample of about `most_rows`, and with no larger sample if rows are very wide."""
+    some, shares = stratified(domain.subsample, most := most_rows(domain.sample.layout, classes), random)
+    indices = domain.subsample_indices[some]
+    if most >= EVIDENCE_ROWS:
+        return replace(domain, subsample_indices=indices, subsample_weights=shares)
+    sample = in_memory(subset(domain.sample, indices, shares))
+    return Sampled(domain.rows, sample, domain.indices[indices], np.arange(len(indices)), shares)
 
 
 @stored_as("Outcome")
@@ -43,7 +61,7 @@ class Outcome:
 @stored_as("Answers")
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """The labels and the weights of some source rows, and those rows' indices in what they were drawn from."""
+    """The labels and the weights of some source rows, and their indices in what they were drawn from."""
 
     indices: Array
     labels: Array  # class numbers, (rows,), or the numbers to predict, (rows, outputs)
@@ -186,9 +204,7 @@ def learn_source(
             Profile.of(request.kernel, sampled.sample, sampled.indices, sparse), clean=profile.clean
         )
     base = fit_base(request, sampled, profile, outputs, *auto)
-    some, shares = stratified(
-        sampled.subsample, max(EVIDENCE_ROWS, 2 * outputs), np.random.default_rng(request.seed)
-    )
+    sampled = thinned(sampled, outputs, np.random.default_rng(request.seed))
     return Source(
         setup=request.setup(replace(base.kernel, centre=None, centre_columns=None)),
         kernel=request.kernel,
@@ -198,7 +214,7 @@ def learn_source(
         matching=tuple(step.for_group(group) for step in matching for group in range(len(names))),
         cells=sampled.sample.data,
         sampled=Answers.of(sampled.sample, sampled.indices),
-        subsampled=Answers.of(subset(sampled.subsample, some, shares), sampled.subsample_indices[some]),
+        subsampled=Answers.of(sampled.subsample, sampled.subsample_indices),
         held=Answers.of(base.held, base.held_rows),
         members=base.members,
         view=base.view,

@@ -17,7 +17,7 @@ from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._typing import Array
 from .evidence import Placement, Reference
-from .source import EVIDENCE_ROWS, Source
+from .source import EVIDENCE_ROWS, Source, thinned
 
 _FAR = 10  # deviations, over which ranks go on beyond the range
 _CHANNELS = 32  # the fewest columns across which chance gives no strong correlation
@@ -40,7 +40,7 @@ class Target:
     def of(source: Source, request: Request, labelled: Rows | None) -> "Target":
         """The samples of the request's target and of any labelled rows. Bad cells are refused."""
         random = np.random.default_rng([request.seed, 1])
-        sampled = sample_target(request.target, request, random, EVIDENCE_ROWS)
+        sampled = thinned(sample_target(request.target, request, random, EVIDENCE_ROWS), 1, random)
         change = Change.between(source.profile, source.sample, sampled.sample, sampled.indices)
         known = None if labelled is None else sample_target(labelled, request, random, SAMPLE_ROWS)
         if known is not None:  # replicate scans would vouch for each other when one is held out
@@ -90,7 +90,7 @@ class Target:
 
     @cached_property
     def filled(self) -> tuple[Array, Array] | None:
-        """The base predictor on source rows, before and after the columns that the target lacks are filled."""
+        """The base predictor on source rows, with and without the columns that the target lacks."""
         if not self.change.fill:
             return None
         function, rows = self.source.best.function, self.source.subsample
@@ -126,6 +126,9 @@ def _unbounded(view: Steps, deviations: Array) -> Steps:
         if isinstance(step, Interpolation):
             ends = np.zeros(step.knots.shape[1])
             ends[[0, -1]] = -_FAR, _FAR
-            knots, values = step.knots + np.outer(deviations, ends), step.values + np.outer(deviations > 0, ends)
+            knots, values = (
+                step.knots + np.outer(deviations, ends),
+                step.values + np.outer(deviations > 0, ends),
+            )
             steps[index] = replace(step, knots=knots, values=values)
     return tuple(steps)
