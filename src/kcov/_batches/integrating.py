@@ -126,7 +126,7 @@ def _fit_memory(
     count, terms = sample.count + anchors, sum(len(key.levels) for key in batches.keys)
     kept = sum(1 if factor.levels is None else len(factor.levels) for factor in covariates.factors)
     fit = MemoryEstimate(
-        sampled_rows=(104 + 16 * keys) * count * width,
+        sampled_rows=(84 + 16 * keys) * count * width,
         memberships=(24 + 8 * keys) * count * MOST_CLUSTERS,
         moves=48 * terms * (MOST_CLUSTERS * (width + 4) + axes**2) + 40 * (terms + kept) ** 2,
         covariances=16 * MOST_CLUSTERS * axes**2,
