@@ -6,7 +6,6 @@ import numpy as np
 
 from .._typing import Array, Data
 from .hypotheses import NOTHING
-from .mix import total_variation
 from .report import LOW_TRUST, NOTABLE, Diagnostics, column_name, listed
 from .target import Target
 from .weighing import Outlook, pruned
@@ -32,15 +31,11 @@ def described(
         for trait in ("corrects", "aligns")
     )
     shifted = shifted or bool(changes)
-    moved = [
-        "The features differ."
-        if shifted
-        else "The features show no change"
-        + ", but for the class mix" * outlook.leading.hypothesis.new_mix
-        + "."
-    ]
+    unchanged = "no change, but for the class mix" if outlook.leading.hypothesis.new_mix else "no change"
+    moved = ["The features differ." if shifted else f"The features show {unchanged}."]
     moved += [f"Most of all, {', '.join(changes)}."] * bool(changes)
-    moved += _of_classes(target, outlook, classes, *mixes) if mixes else []
+    if mixes:
+        moved += _of_mix(target, classes, *mixes) + _of_strays(target, outlook)
     moved += _of_columns("Left out, as an id or a count of the rows", source.profile.ids, names)
     weighed = dict.fromkeys((own.hypothesis.name for own in outlook.candidates), 0.0)
     for own, weight in zip(outlook.candidates, weights.tolist(), strict=True):
@@ -78,40 +73,26 @@ def _verdict(outlook: Outlook, trust: float, shifted: bool, corrected: float, sc
     return f"{finding}: use the predictions, and expect {score} of about {trust:.2f}."
 
 
-def _of_classes(target: Target, outlook: Outlook, classes: Data, before: Array, after: Array) -> list[str]:
-    """The sentences on the classes that gained, lost, or lie off the source even after any correction."""
-    source, shares, subsample = target.source, target.shares, target.sampled.subsample
-    middle = (before + after) / 2
-    errors = np.sqrt(
-        middle * (1 - middle) * (shares @ shares + source.sampled.shares @ source.sampled.shares)
-    )
-    notable, sentences = abs(after - before) > np.maximum(_SURE * errors, NOTABLE * middle), []
-    for verb, sign in (("gained", 1), ("lost", -1)):
-        order = [
-            k for k in np.argsort(sign * (before - after)) if notable[k] and sign * (after - before)[k] > 0
-        ]
+def _of_mix(target: Target, classes: Data, before: Array, after: Array) -> list[str]:
+    """The sentences on the classes that gained and lost beyond chance, the largest change first."""
+    noise = sum(shares @ shares for shares in (target.shares, target.source.sampled.shares))
+    middle, change, sentences = (before + after) / 2, after - before, []
+    least = np.maximum(_SURE * np.sqrt(noise * middle * (1 - middle).clip(0)), NOTABLE * middle)
+    for verb, gains in (("gained", change), ("lost", -change)):
+        order = [k for k in np.argsort(-gains) if gains[k] > least[k]]
         if found := [f"{classes[k]} ({before[k]:.0%} to {after[k]:.0%})" for k in order]:
             sentences.append(f"Classes that {verb}: {listed(found)}.")
-    if not sentences:
-        change = total_variation(before, after)
-        sentences.append(
-            "The class mix is about the source's"
-            + f", to within {change:.0%} of the rows" * (change > NOTABLE)
-            + "."
-        )
-    labels, off = (
-        outlook.answers.argmax(axis=1)[target.sampled.subsample_indices],
-        outlook.leading.placement.reach.off,
-    )
-    counts, strays = (np.bincount(labels, own, source.outputs) for own in (np.ones(subsample.count), off))
-    if moved := [
-        str(own)
-        for own in source.outcome.classes[source.outcome.present][
-            2 * strays > counts + _SURE * np.sqrt(counts)
-        ]
-    ]:
-        sentences.append(f"Classes that moved, as most of their rows lie off the source: {listed(moved)}.")
-    return sentences
+    return sentences or ["The class mix is the source's, within chance."]
+
+
+def _of_strays(target: Target, outlook: Outlook) -> list[str]:
+    """The sentence on the classes whose rows lie off the source, even after any correction."""
+    outcome, labels = target.source.outcome, outlook.answers.argmax(axis=1)[target.sampled.subsample_indices]
+    counts = np.bincount(labels, minlength=outcome.count)
+    strays = np.bincount(labels, outlook.leading.placement.reach.off, outcome.count)
+    moved = outcome.classes[outcome.present][2 * strays > counts + _SURE * np.sqrt(counts)]
+    names = listed([str(own) for own in moved])
+    return [f"Classes that moved, as most of their rows lie off the source: {names}."] * bool(len(moved))
 
 
 def _of_columns(what: str, columns: Array, names: tuple[str, ...] | None) -> list[str]:

@@ -74,17 +74,23 @@ def _outlook(
         gap, signal = (np.mean(shares @ own**2) for own in (first - second, first - shares @ first))
         return float(gap / (gap + min(signal, 4) + source.noise.mean() + _ROUND_OFF))
 
-    fits = np.zeros(len(candidates))
-    if evidence and not residuals:  # labelled rows can rule out a reading that the others fit
-        fits = np.array([own.exact_fit for own in evidence])
-        # An offset alone may be the things' own, unless it breaks the columns' correlations.
-        offsets = max(
-            (fit for fit, own in zip(fits, candidates, strict=True) if own.hypothesis == OFFSETS), default=0
-        )
-        if offsets and candidates[0].hypothesis == NOTHING:
-            fits[0] = max(fits[0], offsets * min(1, np.exp(-candidates[0].placement.against_correlations())))
+    # Labelled rows can rule out a reading that the others fit.
+    fits = _unrefuted(target, candidates, evidence) if evidence and not residuals else 0.0
     doubt = doubt_of([own.hypothesis for own in candidates], weights, answers, apart, fits)
     return Outlook(candidates, weights, doubt, target.inversion)
+
+
+def _unrefuted(target: Target, candidates: list[Candidate], evidence: list[NumberEvidence]) -> Array:
+    """How far each candidate fits the rows, (candidates,).
+
+    Offsets may be the things' own, unless they break the columns' correlations or leave a column's range.
+    """
+    fits = np.array([own.exact_fit for own in evidence])
+    offsets = fits[[own.hypothesis == OFFSETS for own in candidates]].max(initial=0)
+    if candidates[0].hypothesis == NOTHING:
+        along = min(1, np.exp(-candidates[0].placement.against_correlations()))
+        fits[0] = max(fits[0], offsets * along * target.least_overlap())
+    return fits
 
 
 def _blended(target: Target, candidates: list[Candidate], weights: Array, trust: float) -> Answer:

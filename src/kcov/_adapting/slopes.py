@@ -66,9 +66,9 @@ class NumberEvidence(NamedTuple):
 class ClassTrust(NamedTuple):
     """The log of the error rate over what the confidence says. Each default is a slope."""
 
-    # Probabilities that are averaged over hypotheses are too modest where one of them is right,
+    # Probabilities that are averaged over hypotheses are too modest where one of them is right.
     constant: float = -0.2
-    # and too sure where none is: 1 less 1 over the `noise_ratio`.
+    # They are too sure where none is: 1 less 1 over the `noise_ratio`.
     misfit: float = 0.5
 
 

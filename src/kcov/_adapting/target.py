@@ -9,7 +9,7 @@ from .._columns.change import Change
 from .._columns.lines import Lines
 from .._columns.mixes import under_mix
 from .._columns.sampling import in_memory
-from .._columns.steps import Clip, Interpolation, Steps, stepped
+from .._columns.steps import Clip, Interpolation, Steps, block_of, stepped, through
 from .._columns.words import Comparison
 from .._inputs.rows import Rows
 from .._ridge.samples import SAMPLE_ROWS, Metric, Sampled, sample_target
@@ -87,6 +87,15 @@ class Target:
         spreads = [np.sqrt(means.var() + np.mean(deviations**2)) + 1e-150 for means, deviations in sides]
         found = -float(np.cov(lines.level / spreads[0], lines.centre / spreads[1], bias=True)[0, 1])
         return min(found, 1.0) * (found > 0.5)
+
+    def least_overlap(self) -> float:
+        """The smallest share, among the numeric columns, of the cells that lie within the source's range."""
+        profile = self.source.profile
+        cells, (low, high) = (
+            block_of(through(self.change.clean, self.sample.data), profile.numeric),
+            profile.range,
+        )
+        return 1 - float((self.shares @ ((cells < low) | (cells > high))).max(initial=0))
 
     @cached_property
     def filled(self) -> tuple[Array, Array] | None:
