@@ -170,7 +170,7 @@ def test_neither_the_budget_nor_the_threads_change_a_large_fit(passes, few_landm
     X, y = smooth(4000)
     first = SourceOnly(X, y > 0, n_threads=1)
     second = SourceOnly(X, y > 0, n_threads=3, max_memory=int(first.memory.size / 0.85) + 2)
-    assert support_of(first).kernel.single
+    assert support_of(first).kernel.single != passes  # a map is stored in float64 after passes
     assert_close(second.values(X[:200]), first.values(X[:200]), 1e-6)
 
 

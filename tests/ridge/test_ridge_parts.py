@@ -81,7 +81,12 @@ def test_ridge_and_its_left_out_rows_are_scikit_learns(kernel, solver, classes, 
 
 
 def test_passes_carry_a_samples_fit_to_all_the_rows(monkeypatch):
-    for name, value in {"_TRAINING_BYTES": 1, "_PASS_GAIN": 1e-14, "_MOST_PASSES": 60}.items():
+    for name, value in {
+        "_TRAINING_BYTES": 1,
+        "_PASS_GAIN": 1e-14,
+        "_MOST_PASSES": 60,
+        "_CURVATURE_ROWS": 6,
+    }.items():
         monkeypatch.setattr(landmarks, name, value)
     request, rows = weighted_request(Y)
     values, vectors = np.linalg.eigh(rbf_kernel(X[:10], gamma=0.7))

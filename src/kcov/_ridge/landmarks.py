@@ -40,6 +40,7 @@ _FLATTENED_AXES = 32
 _ROUND_OFF = 1e-4  # of the targets' deviation: the most that float32 may add to a prediction
 _PASS_GAIN = 0.003  # the share of the error that a further pass must promise
 _MOST_PASSES = 8
+_CURVATURE_ROWS = 4  # times the sample's rows: the most that any pass but the first reads
 
 
 def training_size(rows: Rows, landmarks: int) -> int:
@@ -186,21 +187,25 @@ def on_all_rows(found: LandmarkFit, rows: Rows, view: Steps, baseline: Function,
     need, more = whole.cost(rows)
     need += MemoryEstimate(tiles=12 * support.count)
 
-    def moments(vectors: Array, against_targets: bool) -> tuple[Array, Array, Array]:
+    def moments(vectors: Array, some: Rows, against_targets: bool = False) -> tuple[Array, Array, Array]:
         """The slope of half the objective, the mean of the kernel's values, and the mean of the residuals."""
         function = partial(_sums, view, support, flattened(vectors), against_targets, baseline)
         size, stage = support.count * (outputs + 1), f"ridge regression on {rows.name}"
-        sums = sum_rows(rows, job, function, size, need, stage=stage, **more)
-        products, residual = (part / rows.total_weight for part in sums)
+        sums = sum_rows(some, job, function, size, need, stage=stage, **more)
+        products, residual = (part / some.total_weight for part in sums)
         slope = flattened(products[:, :-1] - np.outer(products[:, -1], residual)) + fit.jitter * vectors
         return slope + fit.penalty / rows.weighted_count * primal.normed(vectors), products[:, -1], residual
 
-    slope, mean, offset = moments(fit.coefficients, True)
-    # In float64, so that the last bits of the sums, which follow the budget, stay the last.
+    # The slope needs every row, and the curvature only many. The sums' last bits follow the budget, so from
+    # here on all is in float64, where they stay the last.
+    slope, mean, offset = moments(fit.coefficients, rows, against_targets=True)
+    many = rows.covering_sample(_CURVATURE_ROWS * primal.count, 1)
     solve = partial(primal.solved, primal.factor(fit.penalty)[0].astype(np.float64, copy=False))
-    enough = _PASS_GAIN * fit.error
-    step = flattened(conjugate_gradients(lambda v: moments(v, False)[0], -slope, solve, enough, _MOST_PASSES))
-    return features.map(coefficients + step, offset + mean @ step)
+    step = conjugate_gradients(
+        lambda v: moments(v, many)[0], -slope, solve, _PASS_GAIN * fit.error, _MOST_PASSES
+    )
+    step, support = flattened(step), support.converted(support.kernel.in_double())
+    return KernelMap.of(support, coefficients + step, offset + mean @ step)
 
 
 def _sums(
