@@ -145,6 +145,9 @@ def shapes(_: Path | None) -> Iterator[list[str]]:
     task, work = _with_text(20_000), "20,000 rows, 4 of 14 columns text (error)"
     yield line(work, race(task, peer=_boosted_on_text))
     yield line("the same through `kcov.sklearn`", race(task, _through_sklearn, _boosted_on_text))
+    fitted = suite.fitted_kcov(task)
+    found = race(task, lambda task: fitted.adapt(task.X_target).predict(task.X_target), suite.with_kcov)
+    yield line("the same by `adapt`", found, "a fresh `fit`")
     task = smooth_classes(3000)
     models = suite.fitted_kcov(task), tables.boosted(task)
 
