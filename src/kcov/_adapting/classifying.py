@@ -123,11 +123,10 @@ def _with_aligned(
 def _outlook(
     target: Target, candidates: list[Candidate], weights: Array, evidence: list[ClassEvidence]
 ) -> Outlook:
-    """The weighed candidates. A rival is as far off as the accuracy that would be lost if it were true."""
+    """The weighed candidates. A rival is as far off as the share of the rows that it labels otherwise."""
 
     def apart(leader: Array, rival: Array) -> float:
-        given = np.take_along_axis(rival, leader.argmax(axis=1)[:, None], axis=1)[:, 0]
-        return float(target.shares @ (rival.max(axis=1) - given))
+        return float(target.shares @ (leader.argmax(axis=1) != rival.argmax(axis=1)))
 
     fits = np.zeros(len(candidates))
     if target.labelled is None:  # labelled rows can rule out a reading that the others fit

@@ -14,7 +14,7 @@ _LEAST_PRIOR = 0.02  # of a candidate, so that labelled rows can overrule any ev
 _NEGLIGIBLE = (
     0.03  # a smaller weight is left out of the answer, as each correction costs a pass over the rows
 )
-_DOUBTFUL = 0.1  # more doubt gets a warning
+_DOUBTFUL = 0.17  # more doubt gets a warning
 _STRAY = 0.2  # so does a larger share of rows that stray from the source
 
 
