@@ -36,6 +36,7 @@ Array = np.ndarray
 KINDS = ("natural", "recalibrated", "skewed", "unshifted", "selected", *suite.REGRESSION[:3], *tables.KINDS)
 MOST_ROWS, MOST_COLUMNS, MOST_CLASSES = 5000, 600, 30
 FOLDS, COVERAGE = 6, 0.9
+_OF_INTERVALS = ("coverage", "width", "alerts")
 # For classes and for numbers: the constants of the expected score, that of its interval, and the real pairs.
 _FITS = {
     False: (("belief", "agreement"), "drop_margin", "natural"),
@@ -293,6 +294,7 @@ def report(found: list[Record]) -> str:
     parts = []
     for regression, digits in ((False, 1), (True, 3)):
         own = means.loc[regression].reindex([*KINDS, "same"]).dropna(how="all").dropna(axis=1, how="all")
+        own = own[sorted(own, key=lambda name: name in _OF_INTERVALS or name.startswith("AUC"))]
         rows = (
             [
                 f"`{kind}`",

@@ -123,11 +123,11 @@ def test_a_column_that_the_model_ignores_raises_no_alert(task, change):
 
 def test_a_loss_of_auc_alone_raises_an_alert():
     def chances(X):
-        return 0.4 / (1 + np.exp(13 - X[:, 0]))  # never the likelier class
+        return 0.4 / (1 + np.exp(13 - np.nan_to_num(X[:, 0], nan=10)))  # never the likelier class
 
     X, y = drawn(1, 1500, regression=True)
     monitor, (X, y) = kcov.Monitor(chances, task="classification").fit(X, y > 36), drawn(2, 1500, True)
-    X[:, 0] = 10
+    X[:, 0] = np.nan
     check = monitor.check(X)
     assert (check.alert, check.metrics["accuracy"].alert) == (True, False)
     assert check.metrics["auc"].expected == pytest.approx(roc_auc_score(y > 36, chances(X)), abs=0.05)
