@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from . import suite, tables
+from . import tables
 from .shift_report import markdown
 
 
 def table(folder: Path) -> str:
     """Each set's mean score, with and without a shift."""
-    methods, rows = {"kcov": suite.with_kcov} | tables.BASELINES, []
+    methods, rows = {"kcov": tables.with_kcov} | tables.BASELINES, []
     for path in sorted(folder.glob("large/*.npz")):
         for kind in tables.KINDS:
             tasks = list(tables.tasks(path, kind))

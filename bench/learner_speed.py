@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 import kcov
 import kcov.sklearn
 
-from . import suite, tables, tasks
+from . import tables, tasks
 from .measure import in_fresh_process, run_once
 from .shift_report import markdown
 from .suite import Task
@@ -39,7 +39,7 @@ def timed(*works: Callable[[], Any]) -> list[tuple[float, Any]]:
     return found
 
 
-def race(task: Task, ours: Callable = suite.with_kcov, peer: Callable = _BOOSTED) -> np.ndarray:
+def race(task: Task, ours: Callable = tables.with_kcov, peer: Callable = _BOOSTED) -> np.ndarray:
     """The seconds and the score of kcov and of the peer, (2, 2)."""
     return np.array(
         [(seconds, task.score(p)) for seconds, p in timed(partial(ours, task), partial(peer, task))]
@@ -145,11 +145,11 @@ def shapes(_: Path | None) -> Iterator[list[str]]:
     task, work = _with_text(20_000), "20,000 rows, 4 of 14 columns text (error)"
     yield line(work, race(task, peer=_boosted_on_text))
     yield line("the same through `kcov.sklearn`", race(task, _through_sklearn, _boosted_on_text))
-    fitted = suite.fitted_kcov(task)
-    found = race(task, lambda task: fitted.adapt(task.X_target).predict(task.X_target), suite.with_kcov)
+    fitted = tables.fitted_kcov(task)
+    found = race(task, lambda task: fitted.adapt(task.X_target).predict(task.X_target), tables.with_kcov)
     yield line("the same by `adapt`", found, "a fresh `fit`")
     task = smooth_classes(3000)
-    models = suite.fitted_kcov(task), tables.boosted(task)
+    models = tables.fitted_kcov(task), tables.boosted(task)
 
     def one_by_one(model: Any) -> np.ndarray:
         return np.concatenate([model.predict(row[None]) for row in task.X_target[:1000]])

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import kcov
 
 from .suite import Task
 
@@ -33,6 +36,16 @@ def tasks(path: Path, kind: str, most_pairs: int = 2, most_rows: int = MOST_ROWS
     for source, target in pairs:
         source, target = source[:most_rows], target[:most_rows]
         yield Task(X.iloc[source], y[source], X.iloc[target], y[target], bool(file["regression"]), False)
+
+
+def fitted_kcov(task: Task) -> Any:
+    """A fresh fit with the defaults, which reuses no earlier task's source."""
+    learner = kcov.AlignedRegressor() if task.regression else kcov.AlignedClassifier()
+    return learner.fit(task.X_source, task.y_source, task.X_target)
+
+
+def with_kcov(task: Task) -> np.ndarray:
+    return fitted_kcov(task).predict(task.X_target)
 
 
 def boosted(task: Task) -> object:
