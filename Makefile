@@ -4,7 +4,7 @@ PYTHON ?= python3
 KCOV ?= .
 SOURCES := pyproject.toml meson.build meson.options $(shell find src -type f -not -name '*.pyc')
 
-.PHONY: demo test docs bench bench-gpu bench-memory bench-scale paper shift weights
+.PHONY: demo test docs bench bench-gpu bench-learners bench-memory bench-scale paper shift weights
 .SECONDARY:
 
 demo: .venvs/demo/installed
@@ -21,10 +21,13 @@ docs: .venvs/docs/installed
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.speed $(ARGS)
 	.venvs/bench/bin/python -m bench.batches_speed "$(SHIFT)"
-	$(if $(ARGS),,.venvs/bench/bin/python -m bench.large_tables $(if $(SHIFT),"$(SHIFT)"))
+	$(if $(ARGS),,.venvs/bench/bin/python -m bench.learner_speed --shift "$(SHIFT)")
 
 bench-gpu: .venvs/gpu/installed
 	.venvs/gpu/bin/python -m bench.gpu $(ARGS)
+
+bench-learners: .venvs/bench/installed
+	.venvs/bench/bin/python -m bench.learner_speed --shift "$(SHIFT)" $(ARGS)
 
 bench-memory: .venvs/bench/installed
 	.venvs/bench/bin/python -m bench.memory $(ARGS)
@@ -36,8 +39,8 @@ paper: .venvs/test/installed
 	.venvs/test/bin/python -m bench.paper $(ARGS)
 
 # SHIFT names the folder of data sets that docs/results.md describes.
-shift: .venvs/test/installed
-	.venvs/test/bin/python -m bench.shift "$(SHIFT)" $(ARGS)
+shift: .venvs/shift/installed
+	.venvs/shift/bin/python -m bench.shift "$(SHIFT)" $(ARGS)
 
 weights: .venvs/test/installed
 	.venvs/test/bin/python -m bench.weights "$(SHIFT)" $(ARGS)

@@ -11,8 +11,7 @@ from typing import Any
 from .._columns.words import ColumnChange
 from .._correcting.comparing import compared
 from .._inputs.holding import Held, unwrap
-from .._inputs.names import column_order
-from .._inputs.opening import open_tables
+from .._inputs.opening import column_order, open_tables
 from .._inputs.rows import Rows
 from .._operators.validation import require_two_rows
 from .._pages.page import strict, write_page

@@ -12,7 +12,7 @@ from .._inputs import chunks, foreign
 from .._inputs.cells import as_levels, factorize
 from .._inputs.columns import by_columns
 from .._inputs.holding import Held
-from .._inputs.names import column_order
+from .._inputs.opening import column_order
 from .._inputs.rows import Layout, Rows
 from .._typing import Array, Chunk, Data
 from .same_container import holding

@@ -3,8 +3,7 @@
 import numpy as np
 
 from .._inputs.holding import unwrap
-from .._inputs.names import column_order
-from .._inputs.opening import finite_array
+from .._inputs.opening import column_order, finite_array
 from .._linalg.lapack import all_pairs, top_pairs
 from .._linalg.symmetric import leading_signs, power, transport
 from .._runtime import checks

@@ -6,8 +6,7 @@ from dataclasses import replace
 from .._batches.standards import Regrid
 from .._inputs import foreign
 from .._inputs.holding import Held, as_table, unwrap
-from .._inputs.names import column_order
-from .._inputs.opening import open_tables
+from .._inputs.opening import column_order, open_tables
 from .._inputs.rows import Rows
 from .._operators.rowwise import map_rows
 from .._runtime.memory import MemoryEstimate

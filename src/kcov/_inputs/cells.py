@@ -55,8 +55,16 @@ def _factorize(column: Data) -> tuple[Array, Array]:
         raise TypeError("the cells are vectors")
     if np.ma.is_masked(cells):
         cells = np.where(np.ma.getmask(cells), np.array(None), cells)
-    if cells.dtype.kind in "biufmM" or chunks.are_plain_numbers(cells):
-        return np.unique(cells.astype(float) if cells.dtype.kind == "O" else cells, return_inverse=True)
+    return distinct_values(cells.astype(float) if chunks.are_plain_numbers(cells) else cells)
+
+
+def distinct_values(cells: Array) -> tuple[Array, Array]:
+    """The distinct values of a 1-D array, missing ones too, and each cell's index among them, (rows,).
+
+    Text is hashed, which is quicker than sorting it, and comes back as objects. So do objects.
+    """
+    if cells.dtype.kind in "biufcmM":
+        return np.unique(cells, return_inverse=True)
     listed = cells.tolist()
     numbered = {value: index for index, value in enumerate(dict.fromkeys(listed))}
     return np.fromiter(numbered, object), np.fromiter(map(numbered.__getitem__, listed), np.intp)

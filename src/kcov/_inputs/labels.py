@@ -10,6 +10,7 @@ import numpy as np
 from .._runtime.errors import warn
 from .._typing import Array, Data
 from . import chunks, foreign
+from .cells import distinct_values
 from .rows import Rows
 
 MOST_GROUPS = 1000
@@ -151,17 +152,15 @@ def _numbered_pieces(y: Data, rows: Rows, name: str) -> Iterator[tuple[slice, Ar
             shape = (rows.count, *piece.shape[1:])
             raise ValueError(f"{name} has shape {shape}, but one label for each row of {rows.name} is needed")
         labels = np.asarray(piece).ravel()
-        if labels.dtype.kind in "OT":
-            numbered: dict[Any, int] = {}
-            try:
-                indices = np.array([numbered.setdefault(label, len(numbered)) for label in labels])
-            except TypeError as error:
-                raise ValueError(f"{name} must hold one label for each row, but holds an {error}") from error
-            distinct = np.fromiter(numbered, object, len(numbered))
-            absent = np.fromiter(map(chunks.is_missing, distinct), bool, len(distinct))
+        try:
+            distinct, indices = distinct_values(labels)
+        except TypeError as error:
+            raise ValueError(f"{name} must hold one label for each row, but holds an {error}") from error
+        if labels.dtype.kind in "fmM":
+            absent = ~np.isfinite(distinct)
         else:
-            distinct, indices = np.unique(labels, return_inverse=True)
-            absent = ~np.isfinite(distinct) if labels.dtype.kind in "fmM" else np.zeros(len(distinct), bool)
+            absent = np.fromiter(map(chunks.is_missing, distinct), bool, len(distinct))
+        distinct = distinct if labels.dtype.kind in "OT" else distinct.astype(labels.dtype, copy=False)
         if (missing := absent[indices] | np.ma.getmaskarray(piece).ravel()).any():
             raise ValueError(f"{name} has a missing label in row {start + missing.argmax()}")
         yield slice(start, start + len(labels)), distinct, indices

@@ -12,8 +12,7 @@ from .._inputs.tensors import delivered
 from .._operators.groups import apply_by_group, members
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
-from .._operators.summary import Summary, summarise
-from .._operators.translation import moved_onto
+from .._operators.summary import Summary, moved_onto, summarise
 from .._operators.validation import validation_pass
 from .._runtime import planner
 from .._runtime.errors import warn

@@ -9,8 +9,7 @@ import numpy as np
 from .._inputs import chunks
 from .._inputs.rows import Layout, Rows, call_beside
 from .._operators.kernels import Kernel
-from .._operators.summary import Summary, mean_gap, squared_gap
-from .._operators.translation import most_moved, moved_onto
+from .._operators.summary import Summary, mean_gap, most_moved, moved_onto, squared_gap
 from .._operators.validation import require_two_rows
 from .._runtime.errors import warn
 from .._runtime.memory import MemoryEstimate

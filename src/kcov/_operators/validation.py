@@ -18,8 +18,7 @@ from .callables import evaluate
 from .kernels import UNIT_DIAGONAL, Kernel
 from .maps import KernelMap
 from .products import matrix_of, multiply
-from .summary import Summary, squared_gap
-from .translation import moved_onto
+from .summary import Summary, moved_onto, squared_gap
 
 _NEIGHBOUR_SAMPLE = 512
 _CLEARLY = 1e-4  # of the largest value: more than round-off explains, even in float32
