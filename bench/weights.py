@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from kcov._adapting.slopes import LEADS, SLOPES, NumberEvidence
+from kcov._adapting.slopes import PRIORS, SLOPES, NumberEvidence
 
 from . import evidence, suite
 
@@ -34,7 +34,7 @@ _RIDGE = 2e-4  # on the slopes of standardised figures
 
 def _blend_slopes(kind: Any, rows: pd.DataFrame, shares: np.ndarray) -> np.ndarray:
     """The slopes whose blend has the least Brier score, or for numbers the least log of the squared error."""
-    groups, free = rows.groupby(["set", "task"], sort=False), ~np.isin(kind._fields, LEADS)
+    groups, free = rows.groupby(["set", "task"], sort=False), ~np.isin(kind._fields, PRIORS)
     place, count = (groups.ngroup(), groups.cumcount()), groups.size().max()
     figures, products = np.zeros((groups.ngroups, count, len(free))), np.zeros((groups.ngroups, count, count))
     figures[place], products[place] = (

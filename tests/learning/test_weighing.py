@@ -53,7 +53,7 @@ def test_equally_many_labels_of_each_class_say_nothing_of_the_mix(offset):
         model = kcov.AlignedClassifier().fit(Xs, y, Xt)
         taught = model.adapt(Xt, X_labelled=Xt[known], y_labelled=truth[known])
         leads.append(taught.score(Xt, truth) - model.score(Xt, truth))
-        assert taught.target_mix_[1] < 0.2
+        assert taught.target_mix_[1] < model.target_mix_[1] + 0.05
     assert np.mean(leads) > -0.01
 
 
@@ -87,7 +87,7 @@ def test_the_two_readings_of_a_warning_have_arguments_of_their_own(learner):
     for seed in range(6):
         random = np.random.default_rng(seed)
         Xs, Xt = random.normal(size=(2, 250, 5))
-        Xt = Xt * random.lognormal(0, 0.15 * (seed % 2), 5) + [1.5, 0.4, 0.3, 0, 0]
+        Xt = Xt * random.lognormal(0, 0.15 * (seed % 2), 5) + [0.7, 0.3, 0.2, 0, 0]
         with warnings.catch_warnings(record=True, action="always") as caught:
             learner().fit(Xs, Xs.sum(axis=1) > 0, Xt)
         found += [re.findall(r"if so, pass (.*?)\)", str(own.message)) for own in caught]

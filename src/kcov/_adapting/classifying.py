@@ -74,8 +74,10 @@ def adapted_classifier(target: Target, labels: Labels, choices: Choices) -> tupl
     alignment = aligned(target, candidates, _weighed(target, candidates, scores, labels), choices)
     candidates, scores = _with_aligned(target, candidates, scores, alignment)
     outlook = _outlook(target, candidates, _weighed(target, candidates, scores, labels), evidence)
-    answer = _blended(candidates, pruned(outlook.weights), _trust(target, outlook))
-    answer = _taught(target, answer, alignment.embedding, labels)
+    error, figures = class_trust_evidence(target, outlook)
+    trust = _trust(target, expected_score(error, figures) * outlook.vouched)
+    answer = _blended(candidates, pruned(outlook.weights), trust)
+    answer = _taught(target, answer, alignment.embedding, labels, figures.misfit)
     mix = target.shares @ softmax(answer.logits) if labels.mix is None else labels.mix
     answer = _tempered(target, answer, labels)
 
@@ -137,14 +139,15 @@ def _outlook(
     return Outlook(candidates, weights, doubt, target.inversion)
 
 
-def _trust(target: Target, outlook: Outlook) -> float:
-    """The accuracy to expect. It falls to 0 as the source's own comes within three errors of chance."""
-    source, trust = target.source, expected_score(*class_trust_evidence(target, outlook)) * outlook.vouched
+def _trust(target: Target, trust: float) -> float:
+    """The trust after any filled columns. It falls to 0 as the source's accuracy nears chance."""
+    source = target.source
     if target.filled:
         before, after = ((own + np.log(source.prior)).argmax(axis=1) for own in target.filled)
         trust *= source.subsampled.shares @ (before == after)
+    # The square of the held-out accuracy's lead over chance, in standard errors.
     certainty = source.separation**2 * (source.outputs - 1) / (source.held.shares @ source.held.shares)
-    return float(trust * (min(1, certainty / 9) if source.outputs > 1 else 1))
+    return float(trust * (min(1, certainty / 3**2) if source.outputs > 1 else 1))
 
 
 def _blended(candidates: list[Candidate], weights: Array, trust: float) -> Answer:
@@ -160,7 +163,7 @@ def _blended(candidates: list[Candidate], weights: Array, trust: float) -> Answe
     return Answer(Function(terms, np.zeros(chances.shape[1])).then(Log()), np.log(chances + 1e-300), trust)
 
 
-def _taught(target: Target, answer: Answer, embedding: Embedding, labels: Labels) -> Answer:
+def _taught(target: Target, answer: Answer, embedding: Embedding, labels: Labels, misfit: float) -> Answer:
     """The answer over all classes, after any labelled rows."""
     if target.labelled is None:
         return Answer(
@@ -170,7 +173,7 @@ def _taught(target: Target, answer: Answer, embedding: Embedding, labels: Labels
     centred = answer.function.then(Linear(np.eye(count) - 1 / count, np.zeros(count)))
     mix = labels.widened(target.shares @ softmax(answer.logits) + 1e-9, 1 / count)
     function, accuracy = taught_classes(
-        target, labels.over_all(centred, 0), embedding, mix * count, labels.indices
+        target, labels.over_all(centred, 0), embedding, mix * count, labels.indices, misfit
     )
     rows = target.labelled.subsample.count
     trust = answer.trust + (accuracy - answer.trust) * rows / (rows + LABELLED_ROWS)

@@ -31,6 +31,7 @@ LANDMARKS = 1024  # for the labelled rows beyond their sample
 _WRONG_LABEL = 0.05  # added to each probability, so that one wrong label decides nothing
 _FACTORS = np.array([0.05, 0.3, 0.6, 1.2, 2.4])  # on the logits, which the labelled rows weigh
 _MIX, _AXES, _LOCAL = 1.0, 5.0, 2.0  # prior variances of the logits' change: a constant, smooth and local
+_MANY = 30  # labelled rows, which may change the logits half as freely even if the rows have not moved
 _FOLDS = 5
 _CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in units of y's variance
 _LEAST_NOISE = 1e-6
@@ -59,28 +60,32 @@ def class_likelihoods(target: Target, candidates: list[Candidate], indices: Arra
 
 
 def taught_classes(
-    target: Target, function: Function, embedding: Embedding, mix: Array, indices: Array
+    target: Target, function: Function, embedding: Embedding, mix: Array, indices: Array, misfit: float
 ) -> tuple[Function, float]:
     """The logits after the labelled rows, and their accuracy on those rows when each is held out.
 
-    `mix` is the class mix that the logits hold, and the source's classes are at `indices` among all.
+    `mix` is the class mix that the logits hold, and the source's classes are at `indices` among all. The
+    logits may change the more, the larger the `misfit` of the corrected rows, from 0 to 1, or the more rows.
     """
     known, job, axes, steps = _known(target), target.job, embedding.axes, embedding.steps
     prior = np.log(mix) * chosen_by_class(labels_of(known))  # is taken out, and put back at the end
     function = replace(function, bias=function.bias - prior)
     truth, logits = targets_of(labels_of(known), len(mix)), function.values(known, job)
     familiar = truth * np.isin(np.arange(len(mix)), indices)
-    factor = softmax(np.array([_log_likelihood(size * logits, familiar) for size in _FACTORS])) @ _FACTORS
+    size = 1.0 if len(indices) < len(mix) else min(1, misfit + known.count / (known.count + _MANY))
+    factor = softmax(np.array([_log_likelihood(own * logits, familiar) for own in _FACTORS])) @ _FACTORS
+    factor **= size
     function, logits = blend([(float(factor), function)]), factor * logits
     if (rest := _beyond_sample(target, function, steps, axes.map.kernel, softmax)) is not None:
         change = rest.values(known, job)
-        length = max(2.0 ** np.arange(6), key=lambda size: _log_likelihood(logits + size * change, truth))
+        length = max(2.0 ** np.arange(6), key=lambda own: _log_likelihood(logits + own * change, truth))
         function, logits = blend([(1.0, function), (float(length), rest)]), logits + length * change
 
     rows = in_memory(stepped(known, steps))
     points, gram = axes.map.values(rows, job), matrix_of(axes.map.kernel, rows, None, job)
-    smooth, local = _AXES / axes.variances.sum(), _LOCAL / (gram.diagonal().mean() or 1)
-    gram = _MIX + smooth * points @ points.T + local * gram
+    constant, smooth = size * _MIX, size * _AXES / axes.variances.sum()
+    local = size * _LOCAL / (gram.diagonal().mean() or 1)
+    gram = constant + smooth * points @ points.T + local * gram
     dual, held_out = _logistic_dual(gram, logits, truth), logits.copy()
     folds = np.argsort(np.argsort(labels_of(known), kind="stable")) % _FOLDS
     for out in folds == np.unique(folds)[:, None] if known.count > 1 else ():
@@ -91,7 +96,7 @@ def taught_classes(
         Term(steps, KernelMap.of(gather(axes.map.kernel, [rows], job), local * dual)),
     )
     accuracy = float(np.mean(held_out.argmax(axis=1) == labels_of(known)))
-    return Function(function.terms + terms, function.bias + _MIX * dual.sum(axis=0) + prior), accuracy
+    return Function(function.terms + terms, function.bias + constant * dual.sum(axis=0) + prior), accuracy
 
 
 def _log_likelihood(logits: Array, truth: Array) -> float:

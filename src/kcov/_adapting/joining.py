@@ -18,6 +18,7 @@ from .._solvers.request import Request
 from .._typing import Array
 
 _LEAST_ROWS = 5  # the mean of fewer is mostly those rows' own signal
+_MARGIN = 0.15  # of the log error, that matching must save where no class shows each source's make-up
 _PRIOR_LOG_ODDS = 2.0  # that a source is valid, so that a few rows alone cannot condemn it
 _VALID = 0.8  # a likelier source counts in full
 _JUDGED_ROWS = 20  # the fewest rows from which a source can be judged uninformative
@@ -52,6 +53,7 @@ def join_sources(
         solution = DualSolution(np.exp(-np.sqrt(squares)), targets, 0.1 / len(shares) / shares, request.job)
         by_source = _mean_squares(solution.groups_left_out(groups) - targets, groups, shares, count)
         errors[name] = np.log(by_source + 1e-3) @ np.bincount(groups, shares, count)
+    errors["none"] -= _MARGIN * (labels_of(source.subsample).ndim > 1)
     chosen = correction if correction in options else min(errors, key=errors.__getitem__)
     # The sources are judged as they were matched last, where no offset can pass for a wrong label.
     left_out = solution.left_out()

@@ -29,7 +29,7 @@ def adapting_memory(source: Rows, target: Rows, labelled: Rows | None, outcome: 
     held = 4 * copies + together(map(planner.copy_of, drawn[1:])) + MemoryEstimate(
         sorted_columns=(32 * sampled + 3000) * columns,
         candidate_scores=8 * 32 * own * outputs,
-        distances=36 * paired**2,
+        distances=30 * paired**2,
         weights=8 * target.count * (target.weights is not None),
         tiles=2**22,
     )  # fmt: skip

@@ -87,7 +87,7 @@ def _unrefuted(target: Target, candidates: list[Candidate], evidence: list[Numbe
     """
     fits = np.array([own.exact_fit for own in evidence])
     offsets = fits[[own.hypothesis == OFFSETS for own in candidates]].max(initial=0)
-    if candidates[0].hypothesis == NOTHING:
+    if candidates[0].hypothesis == NOTHING and len(target.source.profile.movable):
         along = min(1, np.exp(-candidates[0].placement.against_correlations()))
         fits[0] = max(fits[0], offsets * along * target.least_overlap())
     return fits

@@ -53,6 +53,8 @@ class NumberEvidence(NamedTuple):
 
     # As for the classifier.
     distance: float = -3.7
+    # Prior: a member starts from its weight in `Source.blend`, as a logarithm.
+    held_out: float = 1.0
     # The linear member is the one that errs without bound on rows that it has not seen.
     linear: float = -1.6
     # The more the rows differ, the more a correction can get wrong: their misfit as they are.
@@ -81,7 +83,7 @@ class NumberTrust(NamedTuple):
 
 Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | ClassTrust | NumberTrust
 SLOPES: dict[type, Evidence] = {kind: kind() for kind in get_args(Evidence)}
-LEADS = ("exact_fit", "clusters")
+PRIORS = ("exact_fit", "clusters", "held_out")
 LABELLED_ROWS = 6  # with this many, their own score counts as much towards trust as all the other evidence
 
 
@@ -165,6 +167,7 @@ def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberE
     return [
         NumberEvidence(
             distance=min(own.placement.reach.distance, 4),
+            held_out=np.log(source.member_weights[own.member] + 1e-9),
             linear=own.member,
             misfit=own.hypothesis.corrects * misfit,
             spread=min(abs(np.log(variance(own.answers, target.shares) / usual)), 4),

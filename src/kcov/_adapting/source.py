@@ -140,18 +140,18 @@ class Source:
         return min(self.members, key=lambda member: member.error)
 
     @cached_property
-    def _member_weights(self) -> Array:
+    def member_weights(self) -> Array:
         return scipy.special.softmax([-2 * np.log(member.error + 1e-9) for member in self.members])
 
     @cached_property
     def blend(self) -> Function:
         """A mean of the members, for a shift that may harm either. The lower error has the more weight."""
-        return blend(zip(self._member_weights.tolist(), (own.function for own in self.members), strict=True))
+        return blend(zip(self.member_weights.tolist(), (own.function for own in self.members), strict=True))
 
     @cached_property
     def left_out(self) -> Array:
         """The held-out values of `blend`, (held rows, outputs)."""
-        return np.tensordot(self._member_weights, [member.left_out for member in self.members], 1)
+        return np.tensordot(self.member_weights, [member.left_out for member in self.members], 1)
 
     @cached_property
     def separation(self) -> float:

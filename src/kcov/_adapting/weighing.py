@@ -16,6 +16,7 @@ _NEGLIGIBLE = (
 )
 _DOUBTFUL = 0.17  # more doubt gets a warning
 _STRAY = 0.2  # so does a larger share of rows that stray from the source
+MOST_UNKNOWN = 0.8  # or that are like no source row
 
 
 def weigh(scores: Array, log_likelihoods: Array | None = None) -> Array:
@@ -103,7 +104,7 @@ class Outlook(NamedTuple):
     def warning(self, trust: float) -> str:
         """The warning of a fit, or "" if it deserves none."""
         reasons = [self.doubt.warning] * bool(self.doubt.warning)
-        if self.stray > _STRAY:
+        if self.stray > _STRAY or (self.stray and self.unknown > MOST_UNKNOWN):
             reasons.append(f"About {self.unknown:.0%} of the target's rows are like no source row.")
         if self.inversion:
             reasons.append("The target's rows are the source's upside down, as transmittance is absorbance.")
