@@ -13,12 +13,14 @@ nav:
       - docs/correcting.md
       - docs/monitoring.md
       - docs/batches.md
+      - docs/embeddings.md
       - docs/memory.md
       - docs/library.md
   - Reference:
       - docs/classifier.md
       - docs/regressor.md
       - docs/learners.md
+      - docs/base_predictor.md
       - docs/method.md
       - docs/sources.md
       - docs/shift.md
