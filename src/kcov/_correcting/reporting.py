@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._adapting.report import Diagnostics, Report, column_name, listed
+from .._adapting.report import NOTABLE, Diagnostics, Report, column_name, listed
 from .._batches.standards import Mixing, Regrid, Transfer
 from .._columns.conversions import formula
 from .._columns.steps import Affine, Line
@@ -42,7 +42,7 @@ def described(
     moved = f"The features differ. Most of all, {', '.join(changes)}."
     cautions = change.cautions(names, mended=False) + (outlook.cautions if outlook else [])
     if np.count_nonzero(comparison.moved) <= max(2, _MOST_FAULTS * len(comparison.columns)):
-        cautions += _faults(choice, names)
+        cautions += _faults(comparison, choice, names)
     weights = outlook.by_name if outlook else {}
     if changes and NOTHING.name in weights:  # rows that differ, and need no correction
         weights["only the population moved"] = weights.pop(NOTHING.name)
@@ -79,7 +79,15 @@ def _named(columns: Array, names: Names) -> str:
     return listed([column_name(column, names) for column in columns.tolist()])
 
 
-def _faults(choice: Choice, names: Names) -> list[str]:
+def _faults(comparison: Comparison, choice: Choice, names: Names) -> list[str]:
+    """Warnings of the columns that are left. A new shape within the source's range may be a selection."""
+    change = comparison.change
+    source, target = (own.of_columns(np.isin(change.profile.movable, choice.unfit)) for own in change.cells)
+    low, high = source.quantiles(0, 1)[:, :, None]
+    outside = ((target.values < low) | (target.values > high)).sum(axis=1) > NOTABLE * target.counts
+    choice = Choice(
+        (), choice.unfit[outside], np.intersect1d(choice.ambiguous, comparison.columns[comparison.moved])
+    )
     unfit = f"no gain and offset fit the change in {_named(choice.unfit, names)}, which is left as it is"
     ambiguous = (
         f"the whole numbers in {_named(choice.ambiguous, names)} moved as codes would, and are left as they "

@@ -20,9 +20,9 @@ class Evidence(NamedTuple):
     """The figures on one hypothesis. Each default is that figure's slope."""
 
     # A population moves along the correlations, and an instrument against them: what it undoes of that.
-    against_correlations: float = 2.8
+    against_correlations: float = 2.6
     # Each column that may be rewritten is a risk: their share, which is 1 for a drift.
-    columns: float = -5.8
+    columns: float = -5.3
     # Prior: the right correction puts the rows back among the source's. The log of their distance from those.
     distance: float = -3.0
     # Prior: a hypothesis that fits within noise, with little change of population, is right.
