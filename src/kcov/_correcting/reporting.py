@@ -19,8 +19,6 @@ from .stored import Group
 from .unpaired import NOTHING
 from .weighing import Outlook
 
-_MOST_FAULTS = 0.25  # the share of the columns; where more have moved, odd ones are a drift and no faults
-
 Names = Sequence[str] | None
 
 
@@ -41,7 +39,8 @@ def described(
     corrected = [f"Left unchanged, as {why}: {_named(own, names)}." for why, own in left.items() if len(own)]
     moved = f"The features differ. Most of all, {', '.join(changes)}."
     cautions = change.cautions(names, mended=False) + (outlook.cautions if outlook else [])
-    if np.count_nonzero(comparison.moved) <= max(2, _MOST_FAULTS * len(comparison.columns)):
+    # Where more than a few columns have moved, the odd ones are part of a drift, and no faults.
+    if np.count_nonzero(comparison.moved) <= max(2, np.sqrt(len(comparison.columns))):
         cautions += _faults(comparison, choice, names)
     weights = outlook.by_name if outlook else {}
     if changes and NOTHING.name in weights:  # rows that differ, and need no correction

@@ -1,4 +1,4 @@
-"""`Corrector`'s evidence, and the seven numbers that turn it into weights, doubt and trust.
+"""`Corrector`'s evidence, and the six numbers that turn it into weights, doubt and trust.
 
 A candidate's score is the sum of its figures times their slopes, and the weights are the scores' softmax.
 `python -m bench.corrector_weights` fits the slopes, but for the priors, which serve clear cases.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._adapting.weighing import Doubt, doubt_of, weigh
+from .._adapting.weighing import MOST_UNKNOWN, Doubt, doubt_of, weigh
 from .._columns.lines import Lines
 from .._columns.steps import Swap
 from .._typing import Array
@@ -20,9 +20,9 @@ class Evidence(NamedTuple):
     """The figures on one hypothesis. Each default is that figure's slope."""
 
     # A population moves along the correlations, and an instrument against them: what it undoes of that.
-    against_correlations: float = 2.6
+    against_correlations: float = 2.2
     # Each column that may be rewritten is a risk: their share, which is 1 for a drift.
-    columns: float = -5.3
+    columns: float = -5.4
     # Prior: the right correction puts the rows back among the source's. The log of their distance from those.
     distance: float = -3.0
     # Prior: a hypothesis that fits within noise, with little change of population, is right.
@@ -32,7 +32,6 @@ class Evidence(NamedTuple):
 SLOPES = Evidence()
 _WITHIN_NOISE = np.log(2)  # the misfit of an MMD as large as its noise; see `needed`
 _DOUBTFUL = 0.3  # in deviations; more doubt gets a warning
-_MOST_UNKNOWN = 0.8  # so does a larger share of rows that are like no source row
 
 
 class Outlook(NamedTuple):
@@ -63,7 +62,7 @@ class Outlook(NamedTuple):
             "items that were measured in both domains settle it (paired=True)"
         )
         unknown = f"about {self.unknown:.0%} of the rows are like no source row, even after the correction"
-        return [doubt] * (self.doubt.size > _DOUBTFUL) + [unknown] * (self.unknown > _MOST_UNKNOWN)
+        return [doubt] * (self.doubt.size > _DOUBTFUL) + [unknown] * (self.unknown > MOST_UNKNOWN)
 
 
 def needed(candidates: list[Candidate]) -> list[Candidate]:
