@@ -263,7 +263,7 @@ class Lines:
     def step(self, offsets: Array | float = 1.0, gains: Array | float = 1.0) -> Steps:
         """The steps that undo these fractions of each column's offset and gain. Shared masses stay."""
         (scale, shift), kept = self.undone(offsets, gains), self.matching.kept
-        plain = np.isnan(kept).all(axis=1)
+        plain = np.asarray(np.isnan(kept).all(axis=1))
         steps = (
             Affine.of(self.columns[plain], scale[plain], shift[plain]),
             self.line(~plain, scale, shift),
