@@ -1,6 +1,7 @@
 """A Griffe extension for the API pages, which shows what `help` does where the source alone says less."""
 
 import inspect
+import logging
 import re
 from dataclasses import is_dataclass
 from typing import Any
@@ -9,6 +10,16 @@ import griffe
 
 _PUBLIC = "kcov._api.", "kcov.sklearn.", "kcov.plot."
 _SHARED_ENTRY = re.compile(r"^([A-Za-z_]\w*(?:, [A-Za-z_]\w*)+)((?: : .*)?(?:\n {4}.*)*)$", re.MULTILINE)
+
+
+class _Refusal(logging.Handler):
+    """Stops the build at a warning about a docstring, which Zensical's strict mode only prints."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        raise ValueError(record.getMessage())
+
+
+logging.getLogger().addHandler(_Refusal(logging.WARNING))
 
 
 class AsImported(griffe.Extension):
