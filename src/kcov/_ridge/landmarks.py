@@ -33,6 +33,7 @@ _TRAINING_BYTES = 2**26  # so that wide rows are fewer
 _FIRST_LANDMARKS = 256  # at least
 _TUNED_LANDMARKS = 512  # beyond these the penalty stays, and each size is factored once
 _DOUBLING_GAIN = 0.005  # of the targets' variance, that the last doubling must save for each 512 landmarks
+_CROWDED = 3  # times that, before most rows become landmarks, where the error's estimate grows hopeful
 _DOUBLING_SHARE = 0.2  # or else of the error
 _VISIBLE = 0.01  # the share of the error that float32's jitter may account for
 _SINGLE_REACH = 30  # the largest exponent of a typical row at which float32 keeps the kernel's digits
@@ -168,6 +169,7 @@ def grown(
             continue
         # Accuracy follows the squared error, and numbers are judged by its root.
         scale = variance if labels_of(training.rows).ndim == 1 else np.sqrt(variance * error)
+        scale *= _CROWDED if 4 * size > training.rows.count and size > _TUNED_LANDMARKS else 1
         wanted = min(_DOUBLING_GAIN * size / _TUNED_LANDMARKS * scale, _DOUBLING_SHARE * error)
         if size >= len(order) or error - fit.error <= wanted:
             return found
