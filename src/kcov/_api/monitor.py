@@ -38,7 +38,7 @@ __all__ = ["Check", "Monitor"]
 _JUDGES = {"classification": AlignedClassifier, "regression": AlignedRegressor}
 _FEWEST_ROWS = 10
 _KEPT_ROWS = 4096  # of the reference, and of a batch
-_IGNORED = 0.25  # changes that move the output by less than this share of the expected loss did not cause it
+_OF_LOSS, _OF_SPREAD = 0.25, 0.05  # the shares of these under which a move of the output is negligible
 _WORTHWHILE = 0.25  # of the loss, for a correction to be advised
 
 
@@ -134,8 +134,7 @@ class Monitor(Savable[Baseline]):
         with self._job() as job:
             changes = changes_between(batch.reference, batch.rows, batch.names, seed, job)
             effects = batch.effects(model, changes.moved, seed, job)
-            loss = max(abs(own.expected - own.reference) for key, own in metrics.items() if key != "r2")
-            if model is not None and effects and sum(effects.values()) <= _IGNORED * loss:
+            if model is not None and effects and sum(effects.values()) <= _negligible(self._fitted, metrics):
                 metrics = forecast(unharmed(found))
             if model is not None and (score := _main(metrics)).alert:
                 output = batch.corrected(model, seed, job)
@@ -230,6 +229,14 @@ def _plain_names(names: tuple[Any, ...] | None) -> tuple[Any, ...]:
     """The columns' names as a file can hold them."""
     values = (name.item() if isinstance(name, np.number) else name for name in names or ())
     return tuple(name if type(name) in (int, float) else str(name) for name in values)
+
+
+def _negligible(baseline: Baseline, metrics: dict[str, Score]) -> float:
+    """A move of the output that is small beside the error or the expected loss, and reorders no rows."""
+    loss = max(abs(own.expected - own.reference) for name, own in metrics.items() if name != "r2")
+    loss = max(loss, baseline.error**0.5 if baseline.classes is None else baseline.error)
+    shuffled = np.random.default_rng(0).permutation(len(baseline.judge.held.indices))
+    return min(_OF_LOSS * loss, _OF_SPREAD * baseline.held.distance(baseline.held.at(shuffled)))
 
 
 def _main(metrics: dict[str, Score]) -> Score:
