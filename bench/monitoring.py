@@ -25,7 +25,7 @@ from sklearn.preprocessing import StandardScaler, normalize, scale
 from threadpoolctl import threadpool_limits
 
 import kcov
-from kcov._monitoring.evidence import Evidence
+from kcov._monitoring.evidence import Signs
 from kcov._monitoring.forecast import FITTED, Constants, Score, forecast
 
 from . import suite, tables
@@ -50,7 +50,7 @@ class Record(NamedTuple):
     data: str
     kind: str
     regression: bool
-    evidence: Evidence
+    evidence: Signs
     score: float
     peers: dict[str, float]
     aucs: tuple[float, float] | None  # the true one and CBPE's

@@ -33,11 +33,11 @@ from ._typing import Array, Data
 __all__ = ["columns", "history", "joint_embedding", "spectra"]
 
 _DOMAINS = ("source", "target")
-_SIDES = {"before": "C0", "after": "C1"}
+_SIDE_COLOURS = {"before": "C0", "after": "C1"}
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name with $ or _ is still text
 _NOTE: dict[str, Any] = _PLAIN | {"fontsize": "small"}
 _MARKERS = "os^Dv<>ph"
-_LEAST_ROWS = 48
+_LEAST_POINTS = 48
 _JOINT_MATRICES, _SPARE_MATRICES = 19, 2  # of one domain's size; a matrix of both domains counts as four
 
 
@@ -226,7 +226,7 @@ def columns(changes: Changes, *, max_columns: int = 20, ax: Axes | None = None) 
     ax.set(xlim=(-0.01, 1.01), ylim=(max(1, len(shown)) - 0.5, -0.5), xticks=[], frame_on=False)
     ax.tick_params(length=0)
     ax.set_title(f"{len(changes.moved) or 'None'} of {len(changes.columns)} columns moved", loc="left")
-    handles = [Patch(color=colour, alpha=0.6) for colour in _SIDES.values()]
+    handles = [Patch(color=colour, alpha=0.6) for colour in _SIDE_COLOURS.values()]
     _legend(ax, handles, list(_DOMAINS), loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     return ax
 
@@ -282,13 +282,13 @@ def history(checks: Sequence[Check], *, metric: str | None = None, ax: Axes | No
 def _draw_distribution(ax: Axes, shares: dict[str, Any], floor: float) -> None:
     """One column's histograms or pairs of bars, from x = 0 to 1, standing on y = `floor`."""
     edges, names = shares.get("edges", ()), [*shares.get("levels", ())]
-    heights = np.column_stack([[shares[side] for side in _SIDES], shares["missing"]])
+    heights = np.column_stack([[shares[side] for side in _SIDE_COLOURS], shares["missing"]])
     heights *= 0.5 / heights.max()
     bins, names = max(0, len(edges) - 1), names + ["(missing)"] * any(shares["missing"])
     end = (0.8 if names else 1) * bool(bins)
     width = 0.15 if bins else 1 / max(4, len(names))
     places = end + 0.05 * bool(bins) + width * (np.arange(len(names)) + 0.5)
-    for colour, own, side in zip(_SIDES.values(), heights, (-1, 1), strict=True):
+    for colour, own, side in zip(_SIDE_COLOURS.values(), heights, (-1, 1), strict=True):
         style: dict[str, Any] = {"color": colour, "alpha": 0.6}
         ax.bar(places, -own[bins:][: len(names)], side * width / 3, floor, align="edge", **style)
         if bins:
@@ -335,7 +335,7 @@ def _open(model: KWC | KOT, X_source: Data, X_target: Data) -> list[Rows]:
 def _sample_size(model: KWC | KOT, domains: list[Rows], max_rows: int, matrices: int) -> int:
     """The most rows for which so many square matrices take half of what the tiles leave of the budget."""
     room = max(0, Job(model.max_memory).spare - tiles_memory(model._fitted, *domains).size)
-    affordable = max(_LEAST_ROWS, math.isqrt(room // (16 * matrices)))
+    affordable = max(_LEAST_POINTS, math.isqrt(room // (16 * matrices)))
     return min(whole_number(max_rows, "max_rows", 2), affordable)
 
 

@@ -11,7 +11,7 @@ from .._correcting.fitting import Settings, fitted_groups
 from .._inputs.rows import Rows, rows_of
 from .._monitoring.baseline import Baseline
 from .._monitoring.blame import restored
-from .._monitoring.evidence import Evidence, Opinion, evidence
+from .._monitoring.evidence import Opinion, Signs, evidence
 from .._monitoring.outputs import Output, asked
 from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
@@ -34,7 +34,7 @@ class JudgedBatch:
     def reference(self) -> Rows:
         return self.baseline.sample(self.rows.layout)
 
-    def evidence(self, output: Output | None = None) -> Evidence:
+    def evidence(self, output: Output | None = None) -> Signs:
         """The evidence on the model's output as it is, or on another for the sampled rows."""
         return evidence(self.baseline, self.opinion, output or self.output)
 

@@ -36,7 +36,7 @@ from .settings import DEFAULT_MEMORY
 __all__ = ["Check", "Monitor"]
 
 _JUDGES = {"classification": AlignedClassifier, "regression": AlignedRegressor}
-_FEWEST_ROWS = 10
+_ROWS_TO_JUDGE = 10
 _KEPT_ROWS = 4096  # of the reference, and of a batch
 _OF_LOSS, _OF_SPREAD = 0.25, 0.05  # the shares of these under which a move of the output is negligible
 _WORTHWHILE = 0.25  # of the loss, for a correction to be advised
@@ -196,9 +196,9 @@ def _settled(X: Data) -> Data:
 
 
 def _require_rows(rows: Rows) -> None:
-    if rows.count < _FEWEST_ROWS:
+    if rows.count < _ROWS_TO_JUDGE:
         raise ValueError(
-            f"{rows.name} has too few rows to judge a model: {rows.count}, for at least {_FEWEST_ROWS}"
+            f"{rows.name} has too few rows to judge a model: {rows.count}, for at least {_ROWS_TO_JUDGE}"
         )
 
 

@@ -46,7 +46,7 @@ class Opinion(NamedTuple):
         return Opinion(values, count, found.hypotheses != (NOTHING.name,), found.corrected, novel)
 
 
-class ClassEvidence(NamedTuple):
+class ClassSigns(NamedTuple):
     accuracy: float  # on the reference
     noise: float  # the standard error of the batch's accuracy less that
     belief: float  # the rise of the mean probability that the model is right
@@ -55,7 +55,7 @@ class ClassEvidence(NamedTuple):
     auc: tuple[float, float, float] | None  # on the reference, its noise, and its expected rise
 
 
-class NumberEvidence(NamedTuple):
+class NumberSigns(NamedTuple):
     error: float  # the mean squared one on the reference
     noise: float  # the standard error of the logarithm of the RMSEs' ratio
     reweighted: float  # that error on reference rows like the batch's
@@ -67,15 +67,15 @@ class NumberEvidence(NamedTuple):
     variance_noise: float  # as `noise`, for y's deviation
 
 
-Evidence = ClassEvidence | NumberEvidence
+Signs = ClassSigns | NumberSigns
 
 
-def evidence(baseline: Baseline, opinion: Opinion, output: Output) -> Evidence:
+def evidence(baseline: Baseline, opinion: Opinion, output: Output) -> Signs:
     """`output` is the model's, for the opinion's rows."""
     return (_of_numbers if baseline.classes is None else _of_classes)(baseline, opinion, output)
 
 
-def _of_classes(baseline: Baseline, opinion: Opinion, output: Output) -> ClassEvidence:
+def _of_classes(baseline: Baseline, opinion: Opinion, output: Output) -> ClassSigns:
     """The model's own confidence has no say: a broken column makes it surer than ever."""
     held, known, judged = baseline.judge.held, baseline.held, baseline.judged
     assert judged.values is not None
@@ -88,7 +88,7 @@ def _of_classes(baseline: Baseline, opinion: Opinion, output: Output) -> ClassEv
     agreement = np.mean(opinion.values.argmax(axis=1) == output.labels)
     agreement -= held.shares @ (judged.labels == known.labels)
     skill = max(0, 1 - held.shares @ row_errors(judged, held.labels) / (1 - 1 / baseline.judge.outputs))
-    return ClassEvidence(
+    return ClassSigns(
         1 - baseline.error,
         _share_noise(baseline.error, baseline.count, opinion.rows),
         float(now.mean() - held.shares @ usual),
@@ -144,7 +144,7 @@ def _calibrated(before: Array, after: Array, truth: Array, shares: Array) -> tup
     return scipy.special.expit(known @ slopes), scipy.special.expit(new @ slopes)
 
 
-def _of_numbers(baseline: Baseline, opinion: Opinion, output: Output) -> NumberEvidence:
+def _of_numbers(baseline: Baseline, opinion: Opinion, output: Output) -> NumberSigns:
     held, judged = baseline.judge.held, baseline.judged.values
     assert judged is not None
     shares = _reweighted(judged[:, 0], held.shares, opinion.values[:, 0])
@@ -154,7 +154,7 @@ def _of_numbers(baseline: Baseline, opinion: Opinion, output: Output) -> NumberE
     chance = 2 * np.sqrt(shares @ (usual - shares @ usual) ** 2 * (shares @ shares + 1 / len(opinion.values)))
     unexplained = baseline.variance - np.mean(held.shares @ (judged - held.shares @ judged) ** 2)
     rows = np.sqrt(1 / baseline.count + 1 / opinion.rows)
-    return NumberEvidence(
+    return NumberSigns(
         baseline.error,
         baseline.spread / (2 * baseline.error or 1) * rows,
         baseline.error * (shares @ errors) / (held.shares @ errors or 1),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .evidence import ClassEvidence, Evidence, NumberEvidence
+from .evidence import ClassSigns, NumberSigns, Signs
 
 _Z = 1.645  # standard errors that leave 5% on each side
 _NOTABLE_DROP, _NOTABLE_GROWTH = 0.05, 1.25  # of an accuracy or an AUC, and of an RMSE
@@ -34,18 +34,18 @@ class Score(NamedTuple):
     alert: bool
 
 
-def forecast(found: Evidence, constants: Constants = FITTED) -> dict[str, Score]:
+def forecast(found: Signs, constants: Constants = FITTED) -> dict[str, Score]:
     """Each metric's score by its name. The first is "accuracy" or "rmse"."""
-    if isinstance(found, NumberEvidence):
+    if isinstance(found, NumberSigns):
         return _of_numbers(found, constants)
     rise = constants.belief * found.belief + constants.agreement * found.agreement
     shares = {"accuracy": (found.accuracy, found.noise, rise), "auc": found.auc}
     return {name: _share(*own, found.shifted, constants) for name, own in shares.items() if own}
 
 
-def unharmed(found: Evidence) -> Evidence:
+def unharmed(found: Signs) -> Signs:
     """The evidence for a model that does not use what has changed, whatever the judge makes of that."""
-    if isinstance(found, ClassEvidence):
+    if isinstance(found, ClassSigns):
         return found._replace(belief=0, agreement=0, shifted=False, auc=found.auc and (*found.auc[:2], 0))
     variances = (found.variances[0],) * 2
     return found._replace(reweighted=found.error, dissent=0, novel=0, shifted=False, variances=variances)
@@ -58,7 +58,7 @@ def _share(reference: float, noise: float, rise: float, shifted: bool, constants
     return Score(reference, float(expected), interval, bool(-rise > max(_NOTABLE_DROP, _Z * noise)))
 
 
-def _of_numbers(found: NumberEvidence, constants: Constants) -> dict[str, Score]:
+def _of_numbers(found: NumberSigns, constants: Constants) -> dict[str, Score]:
     error, (variance, expected_variance) = found.error, found.variances
     unit = found.shifted * (error * variance) ** 0.5  # of unseen error: between the model's and a constant's
     unseen = unit * found.novel * (constants.novel + constants.novel_corrected * found.corrected)

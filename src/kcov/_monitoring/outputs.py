@@ -12,7 +12,7 @@ from .._inputs.rows import Rows
 from .._runtime.records import stored_as
 from .._typing import Array, Data
 
-_ROUNDING = 0.02  # by which stored probabilities may miss a sum of 1
+_SUM_TOLERANCE = 0.02  # by which stored probabilities may miss a sum of 1
 
 
 @stored_as("ModelOutput")
@@ -90,6 +90,6 @@ def _of_each_class(chances: Array, count: int, name: str) -> Array:
             f"{name} has shape {chances.shape}, but a label or {count} probabilities a row are needed, "
             "one for each class"
         )
-    if (wrong := (chances < 0).any(axis=1) | (abs(chances.sum(axis=1) - 1) > _ROUNDING)).any():
+    if (wrong := (chances < 0).any(axis=1) | (abs(chances.sum(axis=1) - 1) > _SUM_TOLERANCE)).any():
         raise ValueError(f"{name} is neither a label nor a probability in row {wrong.argmax()}")
     return chances

@@ -9,7 +9,7 @@ from .._typing import Array
 
 _BINS = 24
 _SHOWN_LEVELS = 6
-_LONG_TAIL = 30  # a positive column whose top is this many times its median gets logarithmic bins
+_LOG_BINS_FROM = 30  # a positive column whose top is this many times its median gets logarithmic bins
 
 
 def distribution(before: Array, after: Array, levels: Sequence[Any] | None = None) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def _edges(samples: list[Array], values: Array) -> Array:
     low, high = ends.min(), ends.max()
     if low == high:
         low, high = values[0], values[-1]
-    if low > 0 and high > _LONG_TAIL * ends[:, 1].min():
+    if low > 0 and high > _LOG_BINS_FROM * ends[:, 1].min():
         return np.geomspace(low, high, _BINS + 1)
     if (values == values.round()).all():  # each bin gets equally many whole numbers
         low, step = np.floor(low), np.ceil((high - np.floor(low) + 1) / _BINS)
