@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -271,17 +272,17 @@ def _figures(record: Record, scores: dict[str, Score]) -> dict[str, Any]:
 
 
 def _seconds() -> float:
-    """A check's processor time on 1,000 rows of 30 recalibrated columns, over a boosted fit's on 8,000."""
-    random = np.random.default_rng(0)
-    X = random.normal(size=(17_000, 30))
-    y = X[:, :10].sum(axis=1) + X[:, 0] * X[:, 1] + random.normal(size=len(X)) > 0
-    model, batch = LogisticRegression().fit(X[:8000], y[:8000]), X[16_000:] * random.lognormal(0, 0.5, 30) + 1
-    monitor, boosting = (
-        kcov.Monitor(model).fit(X[8000:16_000], y[8000:16_000]),
-        HistGradientBoostingClassifier(),
-    )
+    """A check's processor time on 1,000 rows of 30 recalibrated columns, over a boosted fit's on 8,000.
+
+    The model is a product with a vector, so that its own calls take next to no time.
+    """
+    random, slopes = np.random.default_rng(0), 1.0 * (np.arange(30) < 10)
+    X, batch = np.split(random.normal(size=(9000, 30)), [8000])
+    y = X @ slopes + X[:, 0] * X[:, 1] + random.normal(size=len(X)) > 0
+    batch = batch * random.lognormal(0, 0.5, 30) + 1
+    monitor = kcov.Monitor(lambda X: expit(X @ slopes), task="classification").fit(X, y)
     times = []
-    for call in (lambda: monitor.check(batch), lambda: boosting.fit(X[8000:16_000], y[8000:16_000])) * 5:
+    for call in (lambda: monitor.check(batch), lambda: HistGradientBoostingClassifier().fit(X, y)) * 5:
         start = time.process_time()
         call()
         times.append(time.process_time() - start)

@@ -66,7 +66,8 @@ class JudgedBatch:
 
     def corrected(self, model: Any, seed: int, job: Job) -> Output | None:
         """The model's output for the sampled rows after `Corrector`, or None if that changes nothing."""
-        ((group, _),) = fitted_groups(self.reference, self.rows, Settings(None, "auto", False, seed), job)
+        settings = Settings(None, "auto", False, seed, reported=False)
+        ((group, _),) = fitted_groups(self.reference, self.rows, settings, job)
         if not len(columns := group.moved):
             return None
         rows = self.rows.take(self.indices)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._adapting.report import Diagnostics
 from .._batches.standards import standards_memory, transfer
 from .._columns.change import Change
 from .._columns.profile import MOST_INDICATORS, Profile
@@ -28,6 +29,7 @@ class Settings(NamedTuple):
     correction: str
     paired: bool
     seed: int
+    reported: bool = True  # the report's words take as long as the rest of the fit
 
 
 def fitted_groups(
@@ -66,6 +68,8 @@ def _from_rows(
         choice = chosen(change, outlook, settings.allowed)
     else:
         outlook, choice = None, forced(change, source, target, settings.correction, settings.allowed)
+    if not settings.reported:
+        return Group(choice.steps, Diagnostics(0.0, np.empty(0))), []
     diagnostics, cautions = described(comparison, outlook, choice, source.layout.columns)
     return Group(choice.steps, diagnostics), cautions
 

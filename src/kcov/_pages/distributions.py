@@ -29,11 +29,11 @@ def distribution(before: Array, after: Array, levels: Sequence[Any] | None = Non
         take in the outer hundredths. "missing" has the two samples' shares of missing cells.
     """
     samples = [np.asarray(sample, np.float64) for sample in (before, after)]
-    present = [sample[~np.isnan(sample)] for sample in samples]
+    present = [np.sort(sample[~np.isnan(sample)]) for sample in samples]
     values = np.unique(np.concatenate(present))
     if levels is None and len(values) > _SHOWN_LEVELS:
         edges = _edges(present, values)
-        counts = [np.histogram(cells.clip(edges[0], edges[-1]), edges)[0] for cells in present]
+        counts = [np.diff([0, *cells.searchsorted(edges[1:-1]), len(cells)]) for cells in present]
         bins, shares = {"edges": edges.tolist()}, _shares(counts, samples)
     else:
         counts = [np.bincount(values.searchsorted(cells), minlength=len(values)) for cells in present]
@@ -47,8 +47,8 @@ def _shares(counts: list[Array], samples: list[Array]) -> Array:
 
 
 def _edges(samples: list[Array], values: Array) -> Array:
-    """Ascending edges that span the middle 98% of each sample, (bins + 1,)."""
-    ends = np.array([np.quantile(cells, [0.01, 0.5, 0.99]) for cells in samples if len(cells)])
+    """Ascending edges that span the middle 98% of each sorted sample, (bins + 1,)."""
+    ends = np.array([cells[len(cells) * np.array([1, 50, 99]) // 100] for cells in samples if len(cells)])
     low, high = ends.min(), ends.max()
     if low == high:
         low, high = values[0], values[-1]

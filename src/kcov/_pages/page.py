@@ -49,12 +49,12 @@ rect { stroke-width: 0 }
 
 def strict(value: Any) -> Any:
     """The value in the types of strict JSON. NaN and infinity become None, and other objects text."""
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else None
     if isinstance(value, Mapping):
         return {str(key): strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return [strict(item) for item in value]
-    if isinstance(value, float | np.floating):
-        return float(value) if math.isfinite(value) else None
     if isinstance(value, np.generic) and value.dtype.kind in "biu":
         return value.item()
     return value if value is None or isinstance(value, int) else str(value)
