@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from kcov._adapting.slopes import PRIORS, SLOPES, NumberEvidence
+from kcov._adapting.slopes import PRIORS, SLOPES, NumberEvidence, NumberTrust
 
 from . import evidence, suite
 
@@ -82,11 +82,11 @@ def _table() -> pd.DataFrame:
 def fitted(without: str = "") -> dict[type, Any]:
     """Each record of slopes, fitted without one family of sets."""
     found = {}
-    for kind in SLOPES:
+    for kind in (kind for kind in SLOPES if set(kind._fields) - set(PRIORS)):
         rows = _table()[(_table()["figures"] == kind.__name__) & (_table()["family"] != without)]
         tasks = rows.drop_duplicates(["set", "task"])
         shares = (tasks["kind"].map(KINDS) / tasks.groupby(["set", "kind"]).task.transform("size")).to_numpy()
-        fit = _trust_slopes if kind.__name__.endswith("Trust") else _blend_slopes
+        fit = _trust_slopes if kind is NumberTrust else _blend_slopes
         found[kind] = kind(*fit(kind, rows, shares / shares.sum()).round(2).tolist())
     return found
 

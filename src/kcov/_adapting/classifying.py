@@ -77,7 +77,7 @@ def adapted_classifier(target: Target, labels: Labels, choices: Choices) -> tupl
     error, figures = class_trust_evidence(target, outlook)
     trust = _trust(target, expected_score(error, figures) * outlook.vouched)
     answer = _blended(candidates, pruned(outlook.weights), trust)
-    answer = _taught(target, answer, alignment.embedding, labels, figures.misfit)
+    answer = _taught(target, answer, alignment.embedding, labels, figures.unexplained)
     mix = target.shares @ softmax(answer.logits) if labels.mix is None else labels.mix
     answer = _tempered(target, answer, labels)
 

@@ -1,7 +1,7 @@
 """The learners' evidence, and the numbers that turn it into weights and trust.
 
 A candidate's score is the sum of its figures times their slopes, and the weights are the scores' softmax.
-`make weights` fits the slopes, but for the leads, which are priors on cases that the data sets seldom hold.
+`make weights` fits the slopes, but for the `PRIORS`, which speak for cases that the data sets seldom hold.
 """
 
 from collections.abc import Sequence
@@ -24,16 +24,16 @@ class ClassEvidence(NamedTuple):
     """The figures on one of the classifier's hypotheses. Each default is that figure's slope."""
 
     # Real pairs seldom change their mix much, and a drift along the classes passes for such a change.
-    new_mix: float = -1.17
+    new_mix: float = -1.32
     # A new mix alone is likely as far as it explains the rows: 1 over its `noise_ratio`.
-    mix_explains: float = 1.28
+    mix_explains: float = 1.53
     # The right correction puts the rows back among the source's: the log of their distance from those.
-    distance: float = -2.08
+    distance: float = -0.74
     # A correction is needless as far as a selection of the source's rows explains the target.
-    selection: float = -2.26
+    selection: float = -3.04
     # Matching moments is the safer, the less one class fills the source: 1 less the largest share.
-    diversity: float = 1.6
-    # Lead: rows that no mix explains fit within noise once corrected, and the classes are distinct.
+    diversity: float = 1.65
+    # Prior: rows that no mix explains fit within noise once corrected, and the classes are distinct.
     exact_fit: float = 10.0
 
 
@@ -43,8 +43,8 @@ class AlignmentEvidence(NamedTuple):
     # Self-training does a little harm where the base predictor still works.
     constant: float = -2.1
     # It helps where that has lost confidence under every correction: the root of the least loss.
-    lost_confidence: float = 1.9
-    # Lead: its labels follow the target's clusters better than any other's, as in text whose topics moved.
+    lost_confidence: float = 2.14
+    # Prior: its labels follow the target's clusters better than any other's, as in text whose topics moved.
     clusters: float = 100.0
 
 
@@ -52,38 +52,38 @@ class NumberEvidence(NamedTuple):
     """The figures on one of the regressor's hypotheses and members. Each default is that figure's slope."""
 
     # As for the classifier.
-    distance: float = -3.7
+    distance: float = -3.36
     # Prior: a member starts from its weight in `Source.blend`, as a logarithm.
     held_out: float = 1.0
     # The linear member is the one that errs without bound on rows that it has not seen.
-    linear: float = -1.6
+    linear: float = -0.76
     # The more the rows differ, the more a correction can get wrong: their misfit as they are.
-    misfit: float = -0.55
+    misfit: float = -0.58
     # Predictions spread about as they do in the source: the size of the log of the variances' ratio.
-    spread: float = -1.15
-    # Lead: as for the classifier.
+    spread: float = -1.13
+    # Prior: as for the classifier.
     exact_fit: float = 2.0
 
 
 class ClassTrust(NamedTuple):
     """The log of the error rate over what the confidence says. Each default is a slope."""
 
-    # Probabilities that are averaged over hypotheses are too modest where one of them is right.
-    constant: float = -0.2
-    # They are too sure where none is: 1 less 1 over the `noise_ratio`.
-    misfit: float = 0.5
+    # Prior: probabilities that are averaged over hypotheses are too modest where one of them is right.
+    blended: float = -0.3
+    # Prior: they are too sure where none is, by 1 less 1 over the `noise_ratio`.
+    unexplained: float = 0.4
 
 
 class NumberTrust(NamedTuple):
     """The log of the squared error over the held-out one. The default is the slope."""
 
     # Rows that are like no source row are predicted worse: their share.
-    unknown: float = 3.2
+    unknown: float = 1.8
 
 
 Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | ClassTrust | NumberTrust
 SLOPES: dict[type, Evidence] = {kind: kind() for kind in get_args(Evidence)}
-PRIORS = ("exact_fit", "clusters", "held_out")
+PRIORS = ("exact_fit", "clusters", "held_out", "blended", "unexplained")
 LABELLED_ROWS = 6  # with this many, their own score counts as much towards trust as all the other evidence
 
 
