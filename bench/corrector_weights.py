@@ -21,7 +21,13 @@ from kcov._correcting import tables
 from kcov._correcting.choosing import chosen
 from kcov._correcting.fitting import differing
 from kcov._correcting.unpaired import Unpaired
-from kcov._correcting.weighing import SLOPES, Evidence, Outlook, evidence, needed
+from kcov._correcting.weighing import (
+    CORRECTION_SLOPES,
+    CorrectionEvidence,
+    CorrectionOutlook,
+    evidence,
+    needed,
+)
 from kcov._inputs.opening import open_tables
 from kcov._runtime.resources import Job
 
@@ -29,7 +35,7 @@ from . import suite
 from .frozen import KINDS, accuracy, labelled_sets
 
 TABLE = Path(__file__).with_name("corrector_evidence.csv")
-FITTED = np.isin(Evidence._fields, ["against_correlations", "columns"])  # the others are priors
+FITTED = np.isin(CorrectionEvidence._fields, ["against_correlations", "columns"])  # the others are priors
 RIDGE = 0.003
 
 
@@ -43,13 +49,13 @@ def candidates(task: suite.Task) -> Iterator[list[float]]:
     profile = Profile.of(tables.LINEAR, source, numbers[0], source.layout.storage == "sparse")
     change = Change.between(profile, source, target, numbers[1])
     if not (differs := differing(Comparison.of(change, source, target))).any():
-        yield [0] * len(SLOPES) + [accuracy(task, task.X_target)]
+        yield [0] * len(CORRECTION_SLOPES) + [accuracy(task, task.X_target)]
         return
     with Job("1GB", 1) as job:
         unpaired = Unpaired.of(change, source, target, differs, 0, job)
         found = needed(unpaired.candidates())
         for own, figures in zip(found, evidence(found), strict=True):
-            steps = chosen(change, Outlook(own.lines, own.moved, differs, {}), None).steps
+            steps = chosen(change, CorrectionOutlook(own.lines, own.moved, differs, {}), None).steps
             yield [*figures, accuracy(task, through(steps, task.X_target))]
 
 
@@ -61,14 +67,14 @@ def recorded(folder: Path) -> pd.DataFrame:
         for number, task in enumerate(suite.tasks(path, kind))
         for own in candidates(task)
     ]
-    return pd.DataFrame(rows, columns=["set", "kind", "task", *Evidence._fields, "accuracy"])
+    return pd.DataFrame(rows, columns=["set", "kind", "task", *CorrectionEvidence._fields, "accuracy"])
 
 
 def stacked(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """The tasks with their shares, figures, (tasks, hypotheses, figures), and NaN-padded accuracies."""
     groups = table.groupby(["set", "kind", "task"], sort=False)
-    values = np.full((groups.ngroups, groups.size().max(), len(SLOPES) + 1), np.nan)
-    values[groups.ngroup(), groups.cumcount()] = table[[*Evidence._fields, "accuracy"]]
+    values = np.full((groups.ngroups, groups.size().max(), len(CORRECTION_SLOPES) + 1), np.nan)
+    values[groups.ngroup(), groups.cumcount()] = table[[*CorrectionEvidence._fields, "accuracy"]]
     tasks = groups.size().reset_index()
     # Every kind weighs the same, and within it every set.
     tasks["share"] = 1 / tasks.groupby(["kind", "set"]).task.transform("size")
@@ -79,13 +85,13 @@ def stacked(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
 def fitted(figures: np.ndarray, accuracies: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The slopes under whose weights the expected accuracy is best."""
     gains, shares = np.nan_to_num(accuracies - accuracies[:, :1]), shares / shares.sum()
-    priors = np.where(np.isnan(accuracies), -np.inf, figures @ np.where(FITTED, 0, SLOPES))
+    priors = np.where(np.isnan(accuracies), -np.inf, figures @ np.where(FITTED, 0, CORRECTION_SLOPES))
 
     def loss(slopes: np.ndarray) -> float:
         weights = softmax(figures[..., FITTED] @ slopes + priors, axis=1)
         return RIDGE * slopes @ slopes - shares @ (weights * gains).sum(axis=1)
 
-    slopes = np.array(SLOPES)
+    slopes = np.array(CORRECTION_SLOPES)
     slopes[FITTED] = minimize(loss, np.zeros(FITTED.sum())).x
     return slopes
 
@@ -100,7 +106,7 @@ def report(table: pd.DataFrame) -> str:
         scores[own] += figures[own] @ fitted(figures[~own], accuracies[~own], shares[~own])
     picked = np.take_along_axis(accuracies, scores.argmax(axis=1)[:, None], axis=1)[:, 0]
     means = pd.DataFrame({"untouched": accuracies[:, 0], "left out": picked}).mul(shares, axis=0)
-    slopes = Evidence(*fitted(figures, accuracies, shares).round(1).tolist())
+    slopes = CorrectionEvidence(*fitted(figures, accuracies, shares).round(1).tolist())
     return f"{slopes}\n{means.groupby(tasks['kind'], sort=False).sum().T.round(1).to_string()}"
 
 

@@ -23,7 +23,7 @@ from ._inputs.opening import open_like
 from ._inputs.rows import Rows, joined
 from ._linalg.lapack import top_pairs
 from ._linalg.symmetric import centre_in_place, leading_signs
-from ._operators.groups import members
+from ._operators.outputs import members
 from ._operators.products import matrix_of
 from ._pages.page import axis_words
 from ._runtime.checks import whole_number

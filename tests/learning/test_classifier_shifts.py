@@ -125,7 +125,7 @@ def test_one_row_past_the_exact_solvers_limit_costs_nothing_on_text(monkeypatch,
     random = np.random.default_rng(0)
     y = random.integers(4, size=802)
     X = sp.csr_array(1.0 * (random.random((802, 2000)) < 0.01 + 0.03 * (np.arange(2000) % 4 == y[:, None])))
-    monkeypatch.setattr("kcov._ridge.base.EXACT_ROWS", 400)
+    monkeypatch.setattr("kcov._ridge.base.DUAL_ROWS", 400)
 
     def scored(count, **settings):
         sizes = {"source": 400, "target": 400, domain: count}

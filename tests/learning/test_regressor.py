@@ -230,7 +230,7 @@ def test_each_kernel(kernel):
 
 @pytest.mark.parametrize("held", [np.asarray, sp.csr_array])
 def test_wide_rows_lose_nothing_where_landmarks_take_over(held, monkeypatch):
-    monkeypatch.setattr("kcov._ridge.base.EXACT_ROWS", 200)
+    monkeypatch.setattr("kcov._ridge.base.DUAL_ROWS", 200)
     X = np.random.default_rng(0).normal(size=(400, 80))
     scores = {}
     for count in (200, 201):

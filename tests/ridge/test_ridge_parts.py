@@ -18,10 +18,11 @@ import kcov
 from kcov._api.settings import validate_request
 from kcov._columns.cells import Cells
 from kcov._columns.sampling import stratified
-from kcov._columns.steps import HOST, Affine, Interpolation, Winsorise
+from kcov._columns.steps import Affine, Interpolation, Winsorise
 from kcov._inputs.opening import open_together
-from kcov._linalg.cholesky import cholesky_in_place
+from kcov._linalg.symmetric import cholesky_in_place
 from kcov._operators.copies import gather
+from kcov._operators.ops import HOST
 from kcov._ridge import dual, landmarks
 from kcov._ridge.function import NearestRows
 from kcov._ridge.heads import NeighbourMean, UnderMixes

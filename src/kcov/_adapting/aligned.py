@@ -7,21 +7,21 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from .._columns.mixes import class_sums
-from .._columns.steps import HOST, Steps
+from .._columns.steps import Steps
 from .._inputs.rows import Rows
 from .._linalg.lapack import all_pairs
 from .._linalg.moments import Moments, moments_of
-from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import leading_signs
 from .._methods.formulas import METHODS
 from .._operators.copies import gather
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
+from .._operators.ops import HOST
 from .._operators.products import matrix_of
 from .._ridge.function import Term
 from .._ridge.heads import Discriminant, Linear, MultiScale, unit_rows
 from .._runtime.resources import Job
-from .._solvers.covariance import Axes, Coordinates, Covariance, Directions
+from .._solvers.covariance import Axes, Coordinates, Covariance, Directions, OperatorFunction
 from .._typing import Array
 from .evidence import principal_axes
 from .mix import shrunk, softmax

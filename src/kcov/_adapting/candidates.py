@@ -151,7 +151,7 @@ def _drifted_mix(target: Target, plain: Corrected, choices: Choices) -> Array:
     return with_prior_rows(np.bincount(labels, target.shares, len(mix)), target.shares, prior)
 
 
-class Alignment(NamedTuple):
+class AlignedRows(NamedTuple):
     """Both domains on the target's axes, and the aligned hypothesis if it is tried."""
 
     embedding: Embedding
@@ -159,7 +159,7 @@ class Alignment(NamedTuple):
     candidate: Candidate | None
 
 
-def aligned(target: Target, candidates: list[Candidate], weights: Array, choices: Choices) -> Alignment:
+def aligned(target: Target, candidates: list[Candidate], weights: Array, choices: Choices) -> AlignedRows:
     """The source mapped onto the target, after the leading correction and under the blend's class mix."""
     source, leading = target.source, candidates[int(weights.argmax())]
     mix, correction = weights @ [own.mix for own in candidates], leading.correction
@@ -169,7 +169,7 @@ def aligned(target: Target, candidates: list[Candidate], weights: Array, choices
     embedding = _embedded(target, correction, target.sample if tried else target.sampled.subsample)
     mapped = aligned_source(embedding, source.sampled.labels, under_mix(source.sample, mix), choices.method)
     if not tried:
-        return Alignment(embedding, mapped, None)
+        return AlignedRows(embedding, mapped, None)
     anchor = np.log(np.tensordot(weights, [own.answers for own in candidates], 1) / mix + 1e-12)
     head = self_trained(embedding, mapped, anchor) if choices.refine else mapped.head
     # The discriminants are not calibrated, so they take the spread of the base predictor's held-out logits.
@@ -178,7 +178,7 @@ def aligned(target: Target, candidates: list[Candidate], weights: Array, choices
     factor = float(np.sqrt(spreads[0] / (spreads[1] + 1e-12)))
     function = Function((replace(embedding.term, heads=(head,), weight=factor),), np.zeros(len(mix)))
     found = Corrected(leading.correction, leading.placement, function, factor * logits)
-    return Alignment(embedding, mapped, found.as_classes(h.covariance_beside(leading.hypothesis), mix))
+    return AlignedRows(embedding, mapped, found.as_classes(h.covariance_beside(leading.hypothesis), mix))
 
 
 def _embedded(target: Target, correction: Steps, support: Rows) -> Embedding:

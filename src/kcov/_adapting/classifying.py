@@ -14,7 +14,7 @@ from .._ridge.function import Function, Term, blend
 from .._ridge.heads import Linear, Log, UnderMixes
 from .._typing import Array, Data
 from .aligned import Embedding
-from .candidates import Alignment, Choices, aligned, class_candidates
+from .candidates import AlignedRows, Choices, aligned, class_candidates
 from .describing import described
 from .few_shot import class_likelihoods, taught_classes
 from .hypotheses import COLUMNS_AND_MIX, Candidate
@@ -57,7 +57,7 @@ class Labels(NamedTuple):
         return function.then(Linear(self.widened(np.eye(len(zeros))), self.widened(zeros, others)))
 
 
-class Answer(NamedTuple):
+class ClassifierAnswer(NamedTuple):
     function: Function  # of the target's rows, to logits over all classes
     logits: Array  # on its sample
     trust: float
@@ -113,7 +113,7 @@ def _weighed(target: Target, candidates: list[Candidate], scores: Array, labels:
 
 
 def _with_aligned(
-    target: Target, candidates: list[Candidate], scores: Array, alignment: Alignment
+    target: Target, candidates: list[Candidate], scores: Array, alignment: AlignedRows
 ) -> tuple[list[Candidate], Array]:
     """The candidates and their scores, with the aligned one at its log odds against all the others."""
     if alignment.candidate is None:
@@ -150,7 +150,7 @@ def _trust(target: Target, trust: float) -> float:
     return float(trust * (min(1, certainty / 3**2) if source.outputs > 1 else 1))
 
 
-def _blended(candidates: list[Candidate], weights: Array, trust: float) -> Answer:
+def _blended(candidates: list[Candidate], weights: Array, trust: float) -> ClassifierAnswer:
     """The logarithm of the weighted mean of the probabilities. Each predictor is evaluated once."""
     shared: dict[Function, list[tuple[Array, float]]] = {}
     for index in np.flatnonzero(weights):
@@ -160,13 +160,17 @@ def _blended(candidates: list[Candidate], weights: Array, trust: float) -> Answe
         for function, mixes in shared.items()
     )
     chances = np.tensordot(weights, [own.answers for own in candidates], 1)
-    return Answer(Function(terms, np.zeros(chances.shape[1])).then(Log()), np.log(chances + 1e-300), trust)
+    return ClassifierAnswer(
+        Function(terms, np.zeros(chances.shape[1])).then(Log()), np.log(chances + 1e-300), trust
+    )
 
 
-def _taught(target: Target, answer: Answer, embedding: Embedding, labels: Labels, misfit: float) -> Answer:
+def _taught(
+    target: Target, answer: ClassifierAnswer, embedding: Embedding, labels: Labels, misfit: float
+) -> ClassifierAnswer:
     """The answer over all classes, after any labelled rows."""
     if target.labelled is None:
-        return Answer(
+        return ClassifierAnswer(
             labels.over_all(answer.function, NEVER), labels.widened(answer.logits, NEVER), answer.trust
         )
     count = len(labels.indices)
@@ -177,10 +181,10 @@ def _taught(target: Target, answer: Answer, embedding: Embedding, labels: Labels
     )
     rows = target.labelled.subsample.count
     trust = answer.trust + (accuracy - answer.trust) * rows / (rows + LABELLED_ROWS)
-    return Answer(function, function.values(target.sample, target.job), trust)
+    return ClassifierAnswer(function, function.values(target.sample, target.job), trust)
 
 
-def _tempered(target: Target, answer: Answer, labels: Labels) -> Answer:
+def _tempered(target: Target, answer: ClassifierAnswer, labels: Labels) -> ClassifierAnswer:
     """The answer with its mean confidence taken to the trust, and no class that the given mix rules out.
 
     It goes only part of the way if one class fills the source, or a rare class would get all that is lost.
@@ -200,7 +204,7 @@ def _tempered(target: Target, answer: Answer, labels: Labels) -> Answer:
 
 
 def _domains(
-    target: Target, labels: Labels, alignment: Alignment, outlook: Outlook, answer: Answer
+    target: Target, labels: Labels, alignment: AlignedRows, outlook: Outlook, answer: ClassifierAnswer
 ) -> tuple[Domain, ...]:
     """The functions of each source's rows, and then the target's."""
     source, distance, domains = target.source, distance_from_source(target), []

@@ -30,7 +30,11 @@ from .weighing import weigh
 LANDMARKS = 1024  # for the labelled rows beyond their sample
 _WRONG_LABEL = 0.05  # added to each probability, so that one wrong label decides nothing
 _FACTORS = np.array([0.05, 0.3, 0.6, 1.2, 2.4])  # on the logits, which the labelled rows weigh
-_MIX, _AXES, _LOCAL = 1.0, 5.0, 2.0  # prior variances of the logits' change: a constant, smooth and local
+_MIX_VARIANCE, _SMOOTH_VARIANCE, _LOCAL_VARIANCE = (
+    1.0,
+    5.0,
+    2.0,
+)  # prior variances of the logits' change: a constant, smooth and local
 _MANY = 30  # labelled rows, which may change the logits half as freely even if the rows have not moved
 _FOLDS = 5
 _CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in units of y's variance
@@ -83,8 +87,8 @@ def taught_classes(
 
     rows = in_memory(stepped(known, steps))
     points, gram = axes.map.values(rows, job), matrix_of(axes.map.kernel, rows, None, job)
-    constant, smooth = size * _MIX, size * _AXES / axes.variances.sum()
-    local = size * _LOCAL / (gram.diagonal().mean() or 1)
+    constant, smooth = size * _MIX_VARIANCE, size * _SMOOTH_VARIANCE / axes.variances.sum()
+    local = size * _LOCAL_VARIANCE / (gram.diagonal().mean() or 1)
     gram = constant + smooth * points @ points.T + local * gram
     dual, held_out = _logistic_dual(gram, logits, truth), logits.copy()
     folds = np.argsort(np.argsort(labels_of(known), kind="stable")) % _FOLDS

@@ -17,7 +17,7 @@ from .._runtime.resources import Job
 from .._solvers.request import Request
 from .._typing import Array
 
-_LEAST_ROWS = 5  # the mean of fewer is mostly those rows' own signal
+_LEAST_SOURCE_ROWS = 5  # the mean of fewer is mostly those rows' own signal
 _MARGIN = 0.15  # of the log error, that matching must save where no class shows each source's make-up
 _PRIOR_LOG_ODDS = 2.0  # that a source is valid, so that a few rows alone cannot condemn it
 _VALID = 0.8  # a likelier source counts in full
@@ -67,7 +67,7 @@ def _matching(profile: Profile, pooled: Rows, sample: Rows, count: int, gains: f
     columns, classes = profile.movable, classes_of(sample)
     step = Affine(columns, np.ones((count, len(columns))), np.zeros((count, len(columns))))
     assert sample.groups is not None
-    for group in np.flatnonzero(np.bincount(sample.groups) >= _LEAST_ROWS):
+    for group in np.flatnonzero(np.bincount(sample.groups) >= _LEAST_SOURCE_ROWS):
         rows = in_memory(subset(sample, indices := np.flatnonzero(sample.groups == group)))
         mix = np.bincount(classes[indices], rows.shares(), classes.max() + 1)
         change = Change.between(profile, pooled, replace(rows, labels=None), 0 * indices)

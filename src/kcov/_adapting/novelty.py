@@ -15,11 +15,11 @@ _SOURCE_ROWS = 5  # the nearest, over which a row's distance is averaged
 _CLAIM_WEIGHT = 2  # of a weak best class, where the distance has 1; each is in deviations over the target
 _SURPLUS_WEIGHT = 2  # of a surplus of target rows, on the same scale
 _OTHER_MIX = 0.25  # in total variation: by then a surplus of rows shows a known class that has grown
-_NEAREST = 3  # target rows, over which a row's score is smoothed
+_SMOOTHED_OVER = 3  # target rows, over which a row's score is smoothed
 _FADING = 0.02  # in cosine: further rows fade out over this
 _REACH = 0.03  # in cosine: a source row's pull on a target row falls by e over this
 _LEAST_PULL = 0.1  # keeps the logarithm of a row's pull from following noise
-_LEAST_SHARE = 0.01  # does the same for a class's share
+_SHARE_FLOOR = 0.01  # does the same for a class's share
 
 
 def distance_from_source(target: Target) -> Function:
@@ -49,14 +49,15 @@ def unclaimed(
     )
     shares, tops = embedding.shares[indices] / embedding.shares[indices].sum(), logits.max(axis=1)
     labels, step = logits.argmax(axis=1), 1 + len(aligned.shares) // 1024
-    crowding = np.log((np.bincount(labels, shares, len(mix)) + _LEAST_SHARE) / (mix + _LEAST_SHARE))[labels]
+    crowding = np.log((np.bincount(labels, shares, len(mix)) + _SHARE_FLOOR) / (mix + _SHARE_FLOOR))[labels]
     neglect = _neglect(points, shares, aligned.directions[::step], step * aligned.shares[::step])
     surplus = max(0, 1 - moved / _OTHER_MIX) * (_standardised(neglect) + _standardised(crowding))
     scores = _SURPLUS_WEIGHT * surplus - _standardised(tops) - _standardised(claims[indices])
     factor = _CLAIM_WEIGHT * _per_deviation(tops)
     claim = replace(embedding.term, heads=(aligned.head, Largest()), weight=-factor)
     around = replace(
-        embedding.term, heads=(NeighbourMean(embedding.stretches[-1], points, scores, _NEAREST, _FADING),)
+        embedding.term,
+        heads=(NeighbourMean(embedding.stretches[-1], points, scores, _SMOOTHED_OVER, _FADING),),
     )
     return Function((claim, around), np.full(1, factor * tops.mean()))
 

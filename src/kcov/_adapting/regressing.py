@@ -27,10 +27,10 @@ from .source import Source
 from .target import Target
 from .weighing import Outlook, doubt_of, pruned, weigh
 
-_ROUND_OFF = 1e-6  # of y's variance
+_LEAST_VARIANCE = 1e-6  # of y's variance
 
 
-class Answer(NamedTuple):
+class RegressorAnswer(NamedTuple):
     function: Function  # of the target's rows
     correction: Steps
     errors: Array  # on the labelled rows when each is held out, (rows, outputs)
@@ -72,7 +72,7 @@ def _outlook(
 
     def apart(first: Array, second: Array) -> float:
         gap, signal = (np.mean(shares @ own**2) for own in (first - second, first - shares @ first))
-        return float(gap / (gap + min(signal, 4) + source.noise.mean() + _ROUND_OFF))
+        return float(gap / (gap + min(signal, 4) + source.noise.mean() + _LEAST_VARIANCE))
 
     # Labelled rows can rule out a reading that the others fit.
     fits = _unrefuted(target, candidates, evidence) if evidence and not residuals else 0.0
@@ -93,17 +93,19 @@ def _unrefuted(target: Target, candidates: list[Candidate], evidence: list[Numbe
     return fits
 
 
-def _blended(target: Target, candidates: list[Candidate], weights: Array, trust: float) -> Answer:
+def _blended(target: Target, candidates: list[Candidate], weights: Array, trust: float) -> RegressorAnswer:
     """The weighted mean of the predictions, and the correction that undoes as much on average."""
     function, correction = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True)), ()
     if any(own.hypothesis.corrects for own in candidates):
         fractions = undone_fractions(target)
         mean = np.tensordot(weights, [fractions[own.hypothesis] for own in candidates], 1)
         correction = target.lines(target.source.prior).step(*mean)
-    return Answer(function, correction, np.empty((0, function.columns)), trust)
+    return RegressorAnswer(function, correction, np.empty((0, function.columns)), trust)
 
 
-def _taught(target: Target, answer: Answer, residuals: Residuals, optimism: Array) -> Answer:
+def _taught(
+    target: Target, answer: RegressorAnswer, residuals: Residuals, optimism: Array
+) -> RegressorAnswer:
     """The answer after the labelled rows. A number that neither domain ever has below 0 stays above it."""
     assert target.labelled is not None
     source, truth = target.source, labels_of(target.labelled.subsample)
@@ -117,10 +119,10 @@ def _taught(target: Target, answer: Answer, residuals: Residuals, optimism: Arra
         0.0, 1 - float(np.mean((errors / source.unit) ** 2) / max(np.mean(variances / source.unit**2), 1e-9))
     )
     trust = answer.trust + (measured - answer.trust) * len(errors) / (len(errors) + LABELLED_ROWS)
-    return Answer(function, answer.correction, errors, trust)
+    return RegressorAnswer(function, answer.correction, errors, trust)
 
 
-def _domains(target: Target, answer: Answer) -> tuple[Domain, ...]:
+def _domains(target: Target, answer: RegressorAnswer) -> tuple[Domain, ...]:
     """The functions of each source's rows, and then the target's."""
     source, distance, errors = target.source, distance_from_source(target), _held_errors(target.source)
     domains = []

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from .._typing import Array
-from .candidates import Alignment
+from .candidates import AlignedRows
 from .hypotheses import Candidate
 from .mix import softmax
 from .target import Target
@@ -134,7 +134,7 @@ def lost_confidence(target: Target, chances: Array) -> float:
 
 
 def alignment_evidence(
-    target: Target, candidates: list[Candidate], alignment: Alignment
+    target: Target, candidates: list[Candidate], alignment: AlignedRows
 ) -> AlignmentEvidence:
     assert alignment.candidate is not None
     *others, own = (

@@ -21,7 +21,7 @@ from .._runtime import checks
 from .._typing import Array, Data
 from .learner import Learner, stored
 
-_AT_ONCE = 2**14  # rows
+_PICKED_AT_ONCE = 2**14  # rows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -164,7 +164,7 @@ class AlignedClassifier(Learner):
 
     def _picked(self, choices: Array, rows: Rows, chosen: Domain) -> Array:
         """The entry of `choices` at each row's likeliest class, (rows,)."""
-        if rows.count <= _AT_ONCE or rows.device_name is not None:
+        if rows.count <= _PICKED_AT_ONCE or rows.device_name is not None:
             indices = foreign.as_numpy(self._from_logits(rows, chosen, _likeliest, width=1))
             return choices[indices[:, 0].astype(np.intp)]
         out = _Picks(choices, np.empty(rows.count, choices.dtype))

@@ -31,7 +31,7 @@ from .same_container import like
 from .settings import DEFAULT_MEMORY
 from .standards import on_source_channels, open_standards
 
-_LEAST_ROWS, _LEAST_PAIRS = 5, 3
+_LEAST_UNPAIRED_ROWS, _LEAST_PAIRS = 5, 3
 _STEPS = MemoryEstimate(corrected_chunks=2**23)  # a few copies of a chunk, which takes up to 1 MB
 
 
@@ -107,7 +107,7 @@ class Corrector(Savable[Correction]):
         names: tuple[Any, ...] = ()
         if target_groups is not None:
             names, target = _grouped(target, target_groups, "target_groups")
-        _require_rows(source, target, names, _LEAST_PAIRS if paired else _LEAST_ROWS)
+        _require_rows(source, target, names, _LEAST_PAIRS if paired else _LEAST_UNPAIRED_ROWS)
         with job:
             settings = Settings(allowed, correction, paired, seed)
             groups, cautions = zip(*fitted_groups(source, target, settings, job), strict=True)

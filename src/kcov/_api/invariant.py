@@ -16,9 +16,9 @@ from .._methods.alignment import AlignedDomain, Alignment
 from .._methods.formulas import untruncated_kwc
 from .._methods.recipe import index_of_name, plain_name
 from .._operators.copies import snapshot
-from .._operators.groups import write_by_group
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
+from .._operators.outputs import write_by_group
 from .._operators.products import fill_matrix
 from .._runtime import checks, planner
 from .._runtime.errors import BudgetError
@@ -30,8 +30,8 @@ from .model import portable_settings
 from .settings import job_for
 
 LARGEST_BLOCK = 8 * 10**9  # bytes, unless max_memory is more
-_COLUMNS = 2**15  # of a block at once
-_SIDES = "_source", "_target"
+_COLUMNS_AT_ONCE = 2**15  # of a block at once
+_SIDE_ATTRIBUTES = "_source", "_target"
 _STAGE = "invariant kernel"
 
 
@@ -87,7 +87,7 @@ class InvariantKernel:
         self._source, self._target = snapshot(source), snapshot(target)
 
     def __getstate__(self) -> dict[str, Any]:
-        plain = {side: (rows.data, rows.single) for side in _SIDES for rows in [vars(self)[side]]}
+        plain = {side: (rows.data, rows.single) for side in _SIDE_ATTRIBUTES for rows in [vars(self)[side]]}
         state = {"_fitted": for_pickle(self._fitted), "_idle_job": self._idle_job.arguments}
         return portable_settings(vars(self), fitted=True) | plain | state | {"_device_name": None}
 
@@ -98,7 +98,7 @@ class InvariantKernel:
             state = format1.plain_blocks(state)
         fitted = from_pickle(state["_fitted"])
         vars(self).update(state, _fitted=fitted)
-        for side in _SIDES:
+        for side in _SIDE_ATTRIBUTES:
             data, single = state[side]
             vars(self)[side] = replace(rows_of(data, f"X{side}", fitted.setup.layout), single=single)
         self._idle_job = job_for(fitted.setup.kernel.function, [self._source], None, *state["_idle_job"])
@@ -202,8 +202,10 @@ class InvariantKernel:
 
         def fill(part: slice) -> None:
             if target_map is not None:
-                for start in range(0, len(right), _COLUMNS):  # as even one row may be too long
-                    block[part, start : start + _COLUMNS] = left[part] @ right[start : start + _COLUMNS].T
+                for start in range(0, len(right), _COLUMNS_AT_ONCE):  # as even one row may be too long
+                    block[part, start : start + _COLUMNS_AT_ONCE] = (
+                        left[part] @ right[start : start + _COLUMNS_AT_ONCE].T
+                    )
             else:
                 block[part, : part.start] = strip = left[part] @ right[: part.start].T
                 block[: part.start, part], block[part, part] = strip.T, left[part] @ left[part].T

@@ -20,7 +20,7 @@ from .merge import MOST_AXES, MOST_CLUSTERS, Merge, parts_of
 
 @stored_as("BatchFeatures")
 @dataclass(frozen=True, eq=False)
-class Features:
+class BatchFeatures:
     """The numeric columns, and then an indicator for each level of a category. Missing cells stay NaN."""
 
     numeric: Array
@@ -102,7 +102,7 @@ class BatchMap:
 @dataclass(frozen=True, eq=False)
 class Atlas:
     setup: Setup
-    features: Features
+    features: BatchFeatures
     maps: tuple[BatchMap, ...]  # that of the fit, and one for each later addition
     kept: tuple[Factor, ...]
     anchors: Array  # a sample of the merged rows, onto which later batches are fitted, (rows, features)
@@ -166,7 +166,9 @@ class _WithGroup:
         return out
 
 
-def _merged(features: Features, maps: tuple[BatchMap, ...], places: Array, block: Data, ops: Ops) -> Data:
+def _merged(
+    features: BatchFeatures, maps: tuple[BatchMap, ...], places: Array, block: Data, ops: Ops
+) -> Data:
     """The merged features of rows that end in their combination of batches, (rows, features)."""
     cells, places = features(block, ops), places[:, ops.get(block[:, -1]).astype(np.intp)]
     out = ops.empty(tuple(cells.shape), np.float64)

@@ -18,11 +18,10 @@ from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.resources import Job
 from .._solvers.request import Setup
 from .._typing import Array
-from .atlas import Atlas, BatchMap, Features, pass_memory
+from .atlas import Atlas, BatchFeatures, BatchMap, pass_memory
 from .design import Batches, Covariates, Factor, regressors
 from .merge import MOST_AXES, MOST_CLUSTERS, fit_merge
 
-_LINEAR = Kernel("linear")
 _SAMPLED_ROWS = (2_000, 10_000)  # the fewest, however wide, and the most, before those for each batch
 _SAMPLED_CELLS = 2**20  # the sample's size in cells, between those limits
 _SAMPLED_A_BATCH = 200  # further rows for each batch
@@ -49,7 +48,12 @@ def fitted_atlas(
     chosen = random.permutation(len(cells))[: int(_ANCHORED * _sample_size(features.width))]
     anchors = found(cells[chosen], own[:, chosen])
     return Atlas(
-        Setup(layout, _LINEAR, "exact", None), features, (found,), covariates.factors, anchors, kept[chosen]
+        Setup(layout, Kernel("linear"), "exact", None),
+        features,
+        (found,),
+        covariates.factors,
+        anchors,
+        kept[chosen],
     )
 
 
@@ -137,7 +141,7 @@ def _fit_memory(
     return stages + MemoryEstimate(tiles=2**21, covariates=24 * rows.count * len(covariates.factors))
 
 
-def _features(sample: Rows) -> Features:
+def _features(sample: Rows) -> BatchFeatures:
     layout = sample.layout
     numeric = np.setdiff1d(np.arange(layout.width), [*categorical_columns(layout), *layout.left_out]).astype(
         np.intp
@@ -146,7 +150,7 @@ def _features(sample: Rows) -> Features:
     if not len(numeric) + len(owners):
         raise ValueError(f"{sample.name} has no column of numbers, and no category that several rows share")
     deviations = moments(sample.data[:, numeric], sample.shares())[1] if len(owners) else np.empty(0)
-    return Features(numeric, owners, levels, _median(deviations))
+    return BatchFeatures(numeric, owners, levels, _median(deviations))
 
 
 def _median(deviations: Array) -> float:
@@ -169,7 +173,7 @@ def _fitted_map(
 
     def plain_map(cells: Array) -> BatchMap:
         """The map that treats no column as one of many zeros."""
-        profile = Profile.of(_LINEAR, open_tables({"X": cells}, "linear")[0], order, sparse=False)
+        profile = Profile.of(Kernel("linear"), open_tables({"X": cells}, "linear")[0], order, sparse=False)
         cells = through(steps := profile.clean + profile.bounded, cells)
         centre, scale = _units(cells, profile)
         values = (cells - centre) / np.where(scale > 0, scale, np.inf)

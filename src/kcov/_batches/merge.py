@@ -22,7 +22,7 @@ MOST_CLUSTERS = 50
 MOST_AXES = 64  # principal axes, along which distances and covariances are taken
 _ROWS_A_CLUSTER = 30
 _COOLING = 5  # the rounds over which the temperature falls
-_ROUNDS = 8  # of clustering, in all
+_CLUSTER_ROUNDS = 8  # of clustering, in all
 _HOT = 0.05  # the first temperature, over the total variance
 _COLD = 1.1  # the last, over the largest variance within clusters; above 2 they would fuse
 _SOFTER = 8  # times that temperature: there one type's clusters blend, so that its covariance shows
@@ -31,13 +31,13 @@ _DIVERSITY = 1.0  # the strength of the reward for clusters that mix the batches
 _FLOOR = 0.05  # of a batch's expected count in a cluster; it bounds how far the reward can draw a row
 _LOCAL_PRIOR = 0.4  # the ridge penalty on a move within one cluster, over the expected count
 _OFFSET_PRIOR = 0.03  # the ridge penalty on a batch's offset, over the sum of those penalties
-_STRAY = 0.2  # of the expected count; fewer rows are mostly the tail of another type
+_STRAY_COUNT = 0.2  # of the expected count; fewer rows are mostly the tail of another type
 _LIKENESS = 4  # the power of the cosine between two batches' covariances
-_REACH = 1.5  # how far make-up can put two batches' means apart, over a batch's root mean square radius
+_MIX_REACH = 1.5  # how far make-up can put two batches' means apart, over a batch's root mean square radius
 _CHANCE = 0.7  # of the squared size of the moves: if random batches show as much, none is real
-_SURE = 1.6  # the standard errors within which offsets are all chance
-_FADING = 3  # the power by which moves and offsets fade as they near those limits
-_TINY = 1e-12
+_CHANCE_ERRORS = 1.6  # the standard errors within which offsets are all chance
+_FADING_POWER = 3  # the power by which moves and offsets fade as they near those limits
+_DIVISOR_FLOOR = 1e-12
 _BLOCK = (30, 64)  # the fewest and the most rows among which a nearest neighbour shows a batch's scale
 _LEAST_GAIN = 0.15  # as a logarithm; a smaller one is left to the covariances
 
@@ -201,12 +201,14 @@ def fit_merge(
 def _real_share(offsets: Array, sizes: Array, merged: Array) -> float:
     """How much of the offsets to take out: none if batches drawn at random would have as much."""
     if merged.shape[1] <= min(MOST_AXES, len(merged) / 4):
-        whitened = offsets @ power(merged.T @ merged / len(merged) + _TINY * np.eye(merged.shape[1]), -0.5)
+        whitened = offsets @ power(
+            merged.T @ merged / len(merged) + _DIVISOR_FLOOR * np.eye(merged.shape[1]), -0.5
+        )
     else:
-        whitened = offsets / (merged.std(0) + _TINY)
-    freedom = (len(sizes) - 1) * np.count_nonzero(merged.std(0) > _TINY)
-    excess = max(sizes @ HOST.squared_norms(whitened) - freedom, _TINY)  # chi-squared, less its mean
-    return float(1 - min(1, _SURE * np.sqrt(2 * freedom) / excess) ** _FADING)
+        whitened = offsets / (merged.std(0) + _DIVISOR_FLOOR)
+    freedom = (len(sizes) - 1) * np.count_nonzero(merged.std(0) > _DIVISOR_FLOOR)
+    excess = max(sizes @ HOST.squared_norms(whitened) - freedom, _DIVISOR_FLOOR)  # chi-squared, less its mean
+    return float(1 - min(1, _CHANCE_ERRORS * np.sqrt(2 * freedom) / excess) ** _FADING_POWER)
 
 
 def _gains(rows: Array, parts: Parts, random: np.random.Generator) -> Array:
@@ -226,7 +228,7 @@ def _gains(rows: Array, parts: Parts, random: np.random.Generator) -> Array:
         squares = lengths[:, None] + lengths[..., None] - 2 * blocks @ blocks.transpose(0, 2, 1)
         nearest = (squares + np.diag(np.full(block, np.inf))).min(2)
         scales.append((np.median(HOST.squared_norms(own)), np.median(nearest)))
-    if len(large) > 1 and np.min(scales) > _TINY:
+    if len(large) > 1 and np.min(scales) > _DIVISOR_FLOOR:
         logs = np.log(scales) / 2
         logs -= np.average(logs, 0, sizes[large])
         # With few columns, fewer types also crowd the rows.
@@ -277,12 +279,12 @@ def _clustered(
     """
     keys, points = [parts_of(own) for own in batches], rows @ axes
     labels, centres = k_means(points, min(MOST_CLUSTERS, max(2, len(rows) // _ROWS_A_CLUSTER)), random)
-    within, hot = points - centres[labels], _HOT * points.var(0).sum() + _TINY
+    within, hot = points - centres[labels], _HOT * points.var(0).sum() + _DIVISOR_FLOOR
     cold = max(_COLD * np.linalg.eigvalsh(within.T @ within)[-1] / len(rows), hot / 100)
     centres, merged, gaps = centres @ axes.T, rows, missing.any()
     rewards = [np.ones((len(parts), len(centres))) for parts in keys]
     fitted = dict[int, tuple[Array, Array]]()
-    for done in range(_ROUNDS):
+    for done in range(_CLUSTER_ROUNDS):
         temperature = cold * max(1, hot / cold) ** max(0, 1 - done / _COOLING)
         members = _affinities(merged, missing, centres @ axes @ axes.T, temperature, None)
         for key, parts in enumerate(keys):
@@ -290,7 +292,7 @@ def _clustered(
             for batch, part in parts:
                 members[part] *= rewards[key][batch]
         members /= members.sum(1)[:, None]
-        last, earlier = done == _ROUNDS - 1, dict(fitted)
+        last, earlier = done == _CLUSTER_ROUNDS - 1, dict(fitted)
         taken = {key: _times_by_batch(members, fitted[key][1], keys[key]) for key in fitted if key}
         for key, parts in enumerate(keys):
             left = rows - sum(moves for other, moves in taken.items() if other != key)
@@ -304,7 +306,7 @@ def _clustered(
             merged += change
         for key in () if last else earlier:
             merged -= (_MOMENTUM * (fitted[key][0] - earlier[key][0]))[batches[key]]
-        report(done + 1, _ROUNDS)
+        report(done + 1, _CLUSTER_ROUNDS)
     effects = (
         Effects(np.ones(len(own)), *fitted[key], np.log(own), np.zeros((len(own), *2 * axes.shape[1:])))
         for key, own in enumerate(rewards)
@@ -322,7 +324,7 @@ def _regressed(rows: Array, members: Array, parts: Parts, chance: Parts | None) 
         counts = np.array([members[part].sum(0) for _, part in parts])
         means = np.array([members[part].T @ rows[part] for _, part in parts]) / counts[..., None]
         expected = _expected(counts)
-        trusted, priors = counts * counts / (counts + _STRAY * expected), _LOCAL_PRIOR * expected + 1
+        trusted, priors = counts * counts / (counts + _STRAY_COUNT * expected), _LOCAL_PRIOR * expected + 1
         return counts, means, *_moves(means, trusted, priors)
 
     def size(counts: Array, _: Array, offsets: Array, moves: Array) -> float:
@@ -330,8 +332,8 @@ def _regressed(rows: Array, members: Array, parts: Parts, chance: Parts | None) 
 
     counts, means, offsets, moves = found = fit(parts)
     if chance is not None:
-        noise = size(*fit(chance)) / (_CHANCE * size(*found) + _TINY)
-        moves -= (moves - offsets[:, None]) * min(1, noise) ** _FADING
+        noise = size(*fit(chance)) / (_CHANCE * size(*found) + _DIVISOR_FLOOR)
+        moves -= (moves - offsets[:, None]) * min(1, noise) ** _FADING_POWER
     return offsets, moves, np.einsum("bk,bkc->kc", counts / counts.sum(0), means - moves)
 
 
@@ -361,7 +363,9 @@ def _plain_offsets(rows: Array, parts: Parts) -> Array:
     identity, groups = np.eye(rows.shape[1]), [rows[part] for _, part in parts]
     shares = np.array([len(batch_rows) / len(rows) for batch_rows in groups])
     means = np.array([batch_rows.mean(0) for batch_rows in groups])
-    covariances = np.array([np.cov(batch_rows.T, bias=True) + _TINY * identity for batch_rows in groups])
+    covariances = np.array(
+        [np.cov(batch_rows.T, bias=True) + _DIVISOR_FLOOR * identity for batch_rows in groups]
+    )
     shapes = covariances.reshape(len(parts), -1)
     norms = np.linalg.norm(shapes, axis=1)
     # With few rows for their columns, even equal covariances look unlike.
@@ -371,8 +375,8 @@ def _plain_offsets(rows: Array, parts: Parts) -> Array:
     between = (shares @ (means - shares @ means) ** 2).mean()
     within = np.tensordot(shares, covariances, 1)
     # Types lie only so far apart, so the rest of a greater distance is an offset, however unlike the batches.
-    distances = np.linalg.norm(means[:, None] - means, axis=2) + _TINY
-    likeness = np.maximum(likeness, shares * (1 - _REACH**2 * np.trace(within) / distances**2))
+    distances = np.linalg.norm(means[:, None] - means, axis=2) + _DIVISOR_FLOOR
+    likeness = np.maximum(likeness, shares * (1 - _MIX_REACH**2 * np.trace(within) / distances**2))
     differences = likeness.sum(1)[:, None] * means - likeness @ means
     total = between * identity + within
     return between * np.linalg.solve(total, differences.T).T
@@ -426,13 +430,13 @@ def _stretches(residuals: Array, missing: Array, axes: Array, members: Array, pa
     # A filled cell has no residual, which must not pass for a narrow batch.
     variances = (residuals**2).sum(0) / np.maximum((~missing).sum(0), 1)
     # Heavy tails make a covariance noisier than normal rows would.
-    lengths = HOST.squared_norms(rows @ power(rows.T @ rows / len(rows) + _TINY * identity, -0.5))
+    lengths = HOST.squared_norms(rows @ power(rows.T @ rows / len(rows) + _DIVISOR_FLOOR * identity, -0.5))
     tails = max(1, np.mean(lengths**2) / (len(identity) * (len(identity) + 2)))
     gaps, stretches = members.T @ missing / totals[:, None], []
     for (_, part), shares, within in zip(parts, mixes, targets, strict=True):
         batch_rows, target = rows[part], within + (axes.T * (variances * (shares @ gaps))) @ axes
         source = batch_rows.T @ batch_rows + (axes.T * (variances * missing[part].sum(0))) @ axes
-        target += (1e-6 * np.trace(target) + _TINY) * identity
+        target += (1e-6 * np.trace(target) + _DIVISOR_FLOOR) * identity
         source = (source + len(identity) * target) / (len(batch_rows) + len(identity))
         root, noise = power(target, 0.5), tails * (1 / len(batch_rows) - 1 / len(rows))
         stretches.append(transport(power(_denoised(source, root, noise), 0.5), root) - identity)

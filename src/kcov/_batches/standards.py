@@ -7,10 +7,10 @@ import numpy as np
 
 from .._adapting.report import LOW_TRUST, listed
 from .._columns.profile import categorical_columns
-from .._columns.steps import HOST, Affine, OnColumns, block_of
+from .._columns.steps import Affine, OnColumns, block_of
 from .._inputs import chunks
 from .._inputs.rows import Layout, Rows
-from .._operators.ops import Ops
+from .._operators.ops import HOST, Ops
 from .._runtime.memory import MemoryEstimate
 from .._runtime.records import stored_as
 from .._typing import Array, Chunk, Data

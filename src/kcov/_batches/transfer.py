@@ -14,19 +14,24 @@ import scipy
 from .._runtime.records import stored_as
 from .._typing import Array
 
-_FOLDS, _FOLD_CELLS = 20, 2**22  # the most folds, and the cells in all of them beyond which there are fewer
-_PENALTIES = np.geomspace(10, 1e-7, 9)  # on columns of variance 1, over their number and that of the pairs
+_MOST_FOLDS, _FOLD_CELLS = (
+    20,
+    2**22,
+)  # the most folds, and the cells in all of them beyond which there are fewer
+_TRANSFER_PENALTIES = np.geomspace(
+    10, 1e-7, 9
+)  # on columns of variance 1, over their number and that of the pairs
 _FEWEST = 5  # standards, of which one can be left out to judge the others
 _LINES = 3  # the forms that come before the ridges
-_CHANCE = 0.005  # of finding a change where there is none
+_SIGNIFICANCE = 0.005  # of finding a change where there is none
 _SPECTRUM_CHANCE = 0.03  # the same in a spectrum, where a missed change costs more than a false one
 _WINDOWS = 8
 _BETTER = 0.05  # the p-value under which a form beats the mean difference
 _COST = 0.4  # of each step to a freer form, in the sum over the standards of the log of the squared error
-_ALIKE = 0.9  # the correlation of a spectrum's neighbouring channels
+_SPECTRAL_CORRELATION = 0.9  # the correlation of a spectrum's neighbouring channels
 _LEAST_CHANNELS = 16  # of a spectrum
 _SLIGHT = 0.02  # of a channel's deviation: standards that all agree better set no stricter norm
-_ROUNDING = 1e-14
+_ROUNDING_SHARE = 1e-14
 
 
 @stored_as("Form")
@@ -78,7 +83,7 @@ class Pairs:
 
     @cached_property
     def is_spectrum(self) -> bool:
-        alike = _neighbours(_centred(self.source)[1]) > _ALIKE
+        alike = _neighbours(_centred(self.source)[1]) > _SPECTRAL_CORRELATION
         return len(self.units) >= _LEAST_CHANNELS and bool(alike.mean() > 0.5)
 
     def forms(self, weights: Array) -> Iterator[tuple[int, Form]]:
@@ -98,7 +103,7 @@ class Pairs:
         left = np.ascontiguousarray(scale[:, None] * axes.T)  # as a file gives it back, for the same rounding
         for gain in [sure] if self.own is self.target else [sure, 0 * sure]:
             projected = vectors.T @ (wanted - gain * given)
-            for freedom, penalty in enumerate(_PENALTIES, 2):
+            for freedom, penalty in enumerate(_TRANSFER_PENALTIES, 2):
                 right = (values / (values**2 + penalty))[:, None] * projected
                 yield freedom, Form(gain, end - gain * start, centre, left, right)
 
@@ -110,8 +115,8 @@ class Pairs:
     @cached_property
     def errors(self) -> tuple[Array, Array]:
         """Each form's freedom, and its errors in `units` on left-out pairs, (forms, standards, channels)."""
-        count = int(np.clip(_FOLD_CELLS // max(self.source.size, self.target.size), 4, _FOLDS))
-        forms = _LINES + len(_PENALTIES) * (1 if self.own is self.target else 2)
+        count = int(np.clip(_FOLD_CELLS // max(self.source.size, self.target.size), 4, _MOST_FOLDS))
+        forms = _LINES + len(_TRANSFER_PENALTIES) * (1 if self.own is self.target else 2)
         folds = np.arange(len(self.source)) % count
         freedoms, errors = np.empty(forms), np.empty((forms, *self.source.shape), np.float32)
         for fold in np.unique(folds):
@@ -148,7 +153,7 @@ class Pairs:
         # A ridge learns one bad standard from another, so it excuses one only if the rest need it too.
         counted = (np.arange(len(sizes)) <= _LINES) | (typical < plain / 2)
         # A baseline makes all channels err as one, so the limit is that of a single number.
-        limit = -scipy.special.stdtrit(count / 2, _CHANCE / count)
+        limit = -scipy.special.stdtrit(count / 2, _SIGNIFICANCE / count)
         return sizes[counted].min(axis=0) > limit * max(plain, 0.5)
 
     def best(self) -> int:
@@ -158,7 +163,7 @@ class Pairs:
         freedoms, errors = self.errors
 
         def squares(own: Array) -> Array:
-            return np.square(self._levelled(own), dtype=np.float64) + _ROUNDING
+            return np.square(self._levelled(own), dtype=np.float64) + _ROUNDING_SHARE
 
         noise = np.min([squares(own).mean(axis=0) for own in errors], axis=0)
         losses = np.log([(squares(own) / noise).mean(axis=1) for own in errors])
@@ -179,14 +184,14 @@ class Pairs:
         """Whether each channel differs beyond its noise, given the form that was chosen, (channels,)."""
         counts = np.count_nonzero(~np.isnan(self.source + self.own), axis=0)
         differences, freedom = self._scaled(self.source - self.own), np.maximum(counts - 1, 1)
-        totals = (differences**2).sum(axis=0) + _ROUNDING * counts + 1e-300
+        totals = (differences**2).sum(axis=0) + _ROUNDING_SHARE * counts + 1e-300
         in_mean = (differences.sum(axis=0) ** 2 / np.maximum(counts, 1) / totals).clip(0, 1)
         pvalues = scipy.special.betainc(freedom / 2, 0.5, 1 - in_mean)  # the paired t-test
         if index:  # where nothing moved, a ridge can take away the target's half of the noise and no more
-            left = np.square(self.errors[1][index], dtype=np.float64).sum(axis=0) + _ROUNDING
+            left = np.square(self.errors[1][index], dtype=np.float64).sum(axis=0) + _ROUNDING_SHARE
             ratios = (differences**2).sum(axis=0) / left / (1 + (index >= _LINES))
             pvalues = 2 * np.minimum(pvalues, scipy.special.fdtrc(freedom, freedom, ratios))
-        moved, differs = pvalues < _CHANCE / len(pvalues), (counts > 2) & differences.any(axis=0)
+        moved, differs = pvalues < _SIGNIFICANCE / len(pvalues), (counts > 2) & differences.any(axis=0)
         if len(self.source) < _FEWEST:  # the tests have no power
             if self.is_spectrum:
                 return differs
@@ -194,7 +199,7 @@ class Pairs:
         if not self.is_spectrum:
             rest = differs & ~moved & self.signal
             return differs & (
-                moved | (rest & (rest.any() and _chance_of_means(differences[:, rest]) < _CHANCE))
+                moved | (rest & (rest.any() and _chance_of_means(differences[:, rest]) < _SIGNIFICANCE))
             )
         # A smooth change that each channel's noise hides shows in the means of windows.
         starts = np.linspace(0, len(moved), _WINDOWS, endpoint=False).astype(np.intp)
@@ -213,7 +218,7 @@ class Pairs:
             np.square(self._levelled(own), dtype=np.float64).mean(axis=0)
             for own in (self.errors[1][index], self._matched[1] / self.units)
         )
-        shares = (left / (spread + _ROUNDING))[varies & telling if telling.mean() > 0.1 else varies]
+        shares = (left / (spread + _ROUNDING_SHARE))[varies & telling if telling.mean() > 0.1 else varies]
         return float(np.clip(1 - np.median(shares), 0, 1))
 
 
@@ -233,7 +238,7 @@ def _centred(values: Array) -> tuple[Array, Array]:
     """The means of the known cells, (columns,), and the cells less those, with 0 for the missing ones."""
     known = ~np.isnan(values)
     mean = np.nansum(values, axis=0) / np.maximum(known.sum(axis=0), 1)
-    return mean, np.where(known & (abs(values - mean) > _ROUNDING * abs(mean)), values - mean, 0)
+    return mean, np.where(known & (abs(values - mean) > _ROUNDING_SHARE * abs(mean)), values - mean, 0)
 
 
 def _sizes(values: Array) -> Array:
@@ -244,7 +249,11 @@ def _sizes(values: Array) -> Array:
 
 def _correlations(first: Array, second: Array) -> Array:
     """Those of centred columns with their counterparts, (columns,)."""
-    return (first / _sizes(first) * (second / _sizes(second))).mean(axis=0).clip(_ROUNDING - 1, 1 - _ROUNDING)
+    return (
+        (first / _sizes(first) * (second / _sizes(second)))
+        .mean(axis=0)
+        .clip(_ROUNDING_SHARE - 1, 1 - _ROUNDING_SHARE)
+    )
 
 
 def _chance_of(correlations: Array, counts: Array | int) -> Array:
@@ -259,10 +268,10 @@ def _gains(wanted: Array, given: Array, counts: Array) -> tuple[Array, Array]:
     true gain between the slopes of the two regressions, so a sure one has 1 beyond both.
     """
     correlation = _correlations(wanted, given)
-    related = _chance_of(correlation, counts) < _CHANCE
+    related = _chance_of(correlation, counts) < _SIGNIFICANCE
     gain = np.where(related, np.sign(correlation) * _sizes(wanted) / _sizes(given), 1)
     freedom = np.maximum(counts - 2, 1)
-    error = np.sqrt((1 - correlation**2) / freedom) * -scipy.special.stdtrit(freedom, _CHANCE)
+    error = np.sqrt((1 - correlation**2) / freedom) * -scipy.special.stdtrit(freedom, _SIGNIFICANCE)
     sure = (gain < 0) | (np.minimum(gain, 1 / gain) < abs(correlation) - error)
     return np.where(sure, gain, 1), gain
 
@@ -278,13 +287,13 @@ def _has_signal(values: Array, other: Array) -> Array:
     """
     values, other = _centred(values)[1], _centred(other)[1]
     count, rank, neighbours = len(values), min(len(values) // 3, other.shape[1]), _neighbours(values)
-    beside = (neighbours > _ALIKE) | (_chance_of(neighbours, count) < _CHANCE / 5)
+    beside = (neighbours > _SPECTRAL_CORRELATION) | (_chance_of(neighbours, count) < _SIGNIFICANCE / 5)
     axes = np.linalg.svd(other / _sizes(other), full_matrices=False)[0][:, :rank]
     explained = ((axes.T @ values / _sizes(values)) ** 2).sum(axis=0) / count
     chance = scipy.special.betainc((count - rank - 1) / 2, rank / 2, (1 - explained).clip(0, 1))
     if values.shape == other.shape:
         chance = np.minimum(chance, _chance_of(_correlations(values, other), count))
-    return (chance < _CHANCE / 5) | np.append(beside, False) | np.append(False, beside)
+    return (chance < _SIGNIFICANCE / 5) | np.append(beside, False) | np.append(False, beside)
 
 
 def _chance_of_means(differences: Array) -> float:
@@ -296,7 +305,9 @@ def _chance_of_means(differences: Array) -> float:
     """
     vectors, values, _ = np.linalg.svd(differences / _sizes(differences), full_matrices=False)
     (count, rank), random = vectors.shape, np.random.default_rng(0)
-    weights = np.array([values**2 / (values**2 + 0.01 * np.median(values) ** 2 + _ROUNDING), values**2]).T
-    draws = random.chisquare(1, (int(10 / _CHANCE), rank))
+    weights = np.array(
+        [values**2 / (values**2 + 0.01 * np.median(values) ** 2 + _ROUNDING_SHARE), values**2]
+    ).T
+    draws = random.chisquare(1, (int(10 / _SIGNIFICANCE), rank))
     draws /= (draws.sum(axis=1) + 2 * random.gamma((count - rank) / 2, size=len(draws)))[:, None]
     return float(2 * np.mean(draws @ weights >= vectors.sum(axis=0) ** 2 @ weights / count, axis=0).min())

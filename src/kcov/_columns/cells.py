@@ -14,10 +14,10 @@ from .._typing import Array
 REPEATED = 3  # equal cells that make a point mass
 _KNOTS = 32  # of a broken line through a column's quantiles
 _MOST_CODES = 4  # at either end of a column
-_MANY = 8  # distinct values, from which a column's spacing says what a gap is
+_MANY_VALUES = 8  # distinct values, from which a column's spacing says what a gap is
 # Gaps, in units of the span from a gap's inner side to the far quartile of the other values:
 _APART = 0.6  # a blank saved as 0 lies this far from N(70, 10), and no tail of repeated values does
-_FAR = 5  # as 9 from a flag, or 99 from a scale of 1 to 5
+_CODE_GAP = 5  # as 9 from a flag, or 99 from a scale of 1 to 5
 _WILD = 10
 _HUGE = 1e150
 USUAL_CODES = (10.0 ** np.arange(1, 10)[:, None] - [1, 2, 3]).ravel()  # 9, 8, 7, 99, 98 and so on
@@ -123,8 +123,8 @@ class Cells:
             values, counts = self.inwards(end, np.arange(_MOST_CODES + 1))
             quartile = self.inwards(end, taken + np.maximum(1, 3 * (left - 1) // 4))[0]
             gap, span = np.abs(np.diff(values)), np.abs(quartile - values[:, 1:])
-            values, counts, far = values[:, :-1], counts[:, :-1].cumsum(axis=1), gap > _FAR * span
-            mass = (left >= _MANY) & (far | (gap > _APART * span) & (values % 1 == 0)) | far & (
+            values, counts, far = values[:, :-1], counts[:, :-1].cumsum(axis=1), gap > _CODE_GAP * span
+            mass = (left >= _MANY_VALUES) & (far | (gap > _APART * span) & (values % 1 == 0)) | far & (
                 values % 1 == 0
             )
             # A value that most of the source has, such as the floor of a logarithm, is a measurement.
@@ -132,7 +132,12 @@ class Cells:
                 (taken == 1) & (counts >= REPEATED) & (2 * counts < self.counts[:, None] if wild else True)
             )
             usual = far & np.isin(np.abs(values), USUAL_CODES).cumprod(axis=1, dtype=bool)
-            slips = wild & (left >= _MANY) & (gap > _WILD * span) & (counts <= 1 + self.counts[:, None] / 100)
+            slips = (
+                wild
+                & (left >= _MANY_VALUES)
+                & (gap > _WILD * span)
+                & (counts <= 1 + self.counts[:, None] / 100)
+            )
             most = (taken * ((mass | usual | slips) & (left > 1))).max(axis=1, initial=0)
             found.append(np.where(taken <= most[:, None], values, np.nan))
         return np.hstack(found)

@@ -14,7 +14,7 @@ from .lines import Lines, Matching
 from .profile import Profile
 from .steps import Affine, Blank, Fill, Interpolation, Steps, Swap, block_of, through
 
-_LISTED = 5  # the most columns that a warning names
+_WARNED = 5  # the most columns that a warning names
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,9 +137,9 @@ class Change:
             for first, second in self.swaps.tolist()
         ]
         if coded:
-            more = f", and {len(coded) - _LISTED} more" * (len(coded) > _LISTED)
+            more = f", and {len(coded) - _WARNED} more" * (len(coded) > _WARNED)
             found.append(
-                f"the target has {', '.join(coded[:_LISTED])}{more}, unlike the source. That looks like a "
+                f"the target has {', '.join(coded[:_WARNED])}{more}, unlike the source. That looks like a "
                 f"code for missing, and is {'taken as missing' if mended else 'left as it is'}"
             )
         return found

@@ -4,8 +4,10 @@ import numpy as np
 
 from .lines import Lines
 
-_MARGIN = 3.0  # standard errors
-_SHARP = 5  # a gain is named only if it is this many times its margin from 1, or most gains would match some
+_MARGIN_ERRORS = 3.0  # standard errors
+_NAMED_MARGINS = (
+    5  # a gain is named only if it is this many times its margin from 1, or most gains would match some
+)
 _FAMILIAR = (
     (1.8, 32, "Celsius", "Fahrenheit"),
     (1, 273.15, "Celsius", "kelvin"),
@@ -50,17 +52,19 @@ def formula(gain: float, offset: float) -> str:
 
 def familiar_units(lines: Lines, index: int) -> str:
     """The changes of unit that match one line within its error, such as "from hours to minutes", or ""."""
-    found, margin = [], _MARGIN * np.sqrt(lines.noise[index]) * lines.deviation[index]
+    found, margin = [], _MARGIN_ERRORS * np.sqrt(lines.noise[index]) * lines.deviation[index]
     for gain, offset, old, new in _BOTH_WAYS:
         if offset:
             miss = (
                 abs((lines.centre[index] - offset) / gain - lines.level[index]) / margin if margin else np.inf
             )
-            sloped = (lines.log_gain[index] + np.log(gain)) ** 2 <= _MARGIN**2 * lines.gain_noise[index]
+            sloped = (lines.log_gain[index] + np.log(gain)) ** 2 <= _MARGIN_ERRORS**2 * lines.gain_noise[
+                index
+            ]
             matches = miss < 1 and sloped
         else:
-            miss = abs(np.log(gain * lines.gain[index])) / (_MARGIN * lines.error[index] + 1e-6)
-            sharp = _SHARP * _MARGIN * lines.error[index] < abs(np.log(gain))
+            miss = abs(np.log(gain * lines.gain[index])) / (_MARGIN_ERRORS * lines.error[index] + 1e-6)
+            sharp = _NAMED_MARGINS * _MARGIN_ERRORS * lines.error[index] < abs(np.log(gain))
             matches = miss < 1 and sharp and not lines.offset[index]
         found += [(miss, f"from {old} to {new}")] * bool(matches)
     return " or ".join(text for _, text in sorted(found)[:2])

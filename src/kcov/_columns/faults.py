@@ -11,7 +11,7 @@ from .cells import REPEATED, USUAL_CODES, Cells
 from .profile import Profile, moments
 from .steps import Fill, block_of, through
 
-_ALIKE = 1.5  # the ratio of two point masses' distances from the rest, up to which they are one mass
+_ONE_MASS_RATIO = 1.5  # the ratio of two point masses' distances from the rest, up to which they are one mass
 _MOST_INPUTS = 64  # that fill a column
 _ROWS_AN_INPUT = 8
 _BLANKS = 0.04  # the share of zeros among other values that rounding does not explain
@@ -35,7 +35,9 @@ def target_codes(source: Cells, known: Array, target: Cells) -> tuple[Array, Arr
         coded = sign * (code - edge) > 0
         mass = np.where(coded, code, np.where(edge_count >= REPEATED, edge, np.nan))
         reach = (mass - typical[0][0]) * typical[1][1], (value - typical[1][0]) * typical[0][1]
-        twin = (np.abs(reach[0]) < _ALIKE * np.abs(reach[1])) & (np.abs(reach[1]) < _ALIKE * np.abs(reach[0]))
+        twin = (np.abs(reach[0]) < _ONE_MASS_RATIO * np.abs(reach[1])) & (
+            np.abs(reach[1]) < _ONE_MASS_RATIO * np.abs(reach[0])
+        )
         twin |= (2 * edge_count > source.counts) & (2 * count > target.counts)
         twin &= (count >= REPEATED) & (inner != edge)
         found[twin[:, None] & (found == value[:, None])] = np.nan

@@ -18,22 +18,22 @@ from .steps import LARGEST, Affine, Line, Steps, packed
 
 _SLICES = 24  # of equal weight, whose means serve as a column's quantiles
 _FENCE = 3.5  # from the middle, in ranges between the outer deciles: 9 deviations of a normal column
-_FEW = 0.06  # a larger share of far cells is a mode of its own
-_ALIKE = 2  # the ratio of two kurtoses, up to which both columns have a like tail
-_WILD, _RARE = 300, 0.01  # even in a true tail, a few cells that lie this many ranges out are slips
+_OWN_MODE = 0.06  # a larger share of far cells is a mode of its own
+_LIKE_KURTOSIS = 2  # the ratio of two kurtoses, up to which both columns have a like tail
+_SLIP_RANGES, _RARE = 300, 0.01  # even in a true tail, a few cells that lie this many ranges out are slips
 _HEAVY = 0.1  # the share of a point mass that no sample would miss
-_NEAR = 0.1  # in deviations: a column whose lowest cells are this near 0 starts there
+_NEAR_ZERO = 0.1  # in deviations: a column whose lowest cells are this near 0 starts there
 _SKEWED = 0.7  # the median over the mean, under which a deviation is too noisy to give a gain
-_SURE = 2.5  # standard errors
-_FALSE_ALARMS = 0.01  # their share of the columns that are found to have moved
+_SURE_ERRORS = 2.5  # standard errors
+_FALSE_DISCOVERIES = 0.01  # their share of the columns that are found to have moved
 _MISFIT = 0.06  # in deviations, beyond noise, up to which a line fits
-_USUAL = 3  # times the median column's misfit, which is allowed beside that
+_USUAL_MISFIT = 3  # times the median column's misfit, which is allowed beside that
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
 _OUTLYING = 12  # squared deviations, from which a column's change is more likely its own than the common one
-_TINY = 1e-300
+_LEAST_DIVISOR = 1e-300
 
 
-class Moments(NamedTuple):
+class ColumnMoments(NamedTuple):
     mean: Array
     deviation: Array
     noise: Array  # one over the effective number of cells; 0 for an empty column
@@ -52,12 +52,12 @@ class Bulk:
         middle = np.nan_to_num(cells.quantiles(0.5)[0])
         return Bulk(cells, middle, np.where(cells.missing, 0, cells.values - middle[:, None]))
 
-    def moments(self, weights: Array) -> Moments:
+    def moments(self, weights: Array) -> ColumnMoments:
         shares = self.cells.shares(weights)
         mean = np.einsum("ij,ij->i", shares, self.centred)
         variance = np.einsum("ij,ij,ij->i", shares, self.centred, self.centred) - mean**2
         deviation = np.sqrt(np.where(variance > 1e-12 * mean**2, variance, 0))
-        return Moments(self.middle + mean, deviation, np.einsum("ij,ij->i", shares, shares))
+        return ColumnMoments(self.middle + mean, deviation, np.einsum("ij,ij->i", shares, shares))
 
     @cached_property
     def kurtosis(self) -> Array:
@@ -134,7 +134,7 @@ class Matching:
         )
 
     @cached_property
-    def target_moments(self) -> Moments:
+    def target_moments(self) -> ColumnMoments:
         return self.target.moments(self.target_weights)
 
     @cached_property
@@ -185,13 +185,15 @@ class Lines:
     def _plainest(self) -> tuple[Array, Array, Array]:
         """The gain, the offset and the variance of the log gain, without what noise explains."""
         anchored, scale = self.matching.anchored, np.exp(self.log_gain)
-        gain = np.where(self.log_gain**2 > _SURE**2 * self.gain_noise, scale, 1)
+        gain = np.where(self.log_gain**2 > _SURE_ERRORS**2 * self.gain_noise, scale, 1)
         offset, lever = self.level - gain * self.centre, gain**2 * self.gain_noise * self.centre
         noise = self.noise * self.deviation**2 + lever * self.centre
         # Most changes of unit have no offset, and the means then give a far sharper gain.
         means = _ratio(self.level * np.sign(self.centre), np.abs(self.centre))
         sharper = _ratio(self.noise * self.deviation**2, self.level**2)
-        alone = (gain != 1) & (offset**2 < _SURE**2 * noise) & (means > 0) & (sharper < self.gain_noise)
+        alone = (
+            (gain != 1) & (offset**2 < _SURE_ERRORS**2 * noise) & (means > 0) & (sharper < self.gain_noise)
+        )
         gain = np.where(alone & ~anchored, means, gain)
         origins = np.where(anchored, self.matching.origins, 0)
         offset = np.where(alone | anchored, origins[0] - gain * origins[1], offset)
@@ -219,7 +221,7 @@ class Lines:
         offsets = np.where(anchored, np.where(origins[0] == origins[1], 0, np.inf), offsets)
         scores = (offsets + _ratio(self.log_gain**2, self.gain_noise + 1e-6)) * (self.matching.carried == 0)
         # Benjamini and Hochberg's rule: the more columns moved, the less each must show.
-        limits = -2 * np.log(_FALSE_ALARMS * np.arange(len(scores), 0, -1) / max(1, len(scores)))
+        limits = -2 * np.log(_FALSE_DISCOVERIES * np.arange(len(scores), 0, -1) / max(1, len(scores)))
         return scores > limits[np.sort(scores) > limits].min(initial=LARGEST)
 
     @cached_property
@@ -243,7 +245,7 @@ class Lines:
         """Whether a line explains each column. If none does, its shape has changed."""
         # Where the population drifts, every shape does a little. Nor should that hide a change of unit.
         usual = np.sort(np.append(self.misfit, 0))[len(self.misfit) // 2]
-        return self.misfit < _MISFIT + _USUAL * usual + _MISFIT * np.abs(np.log(self.gain)) * (
+        return self.misfit < _MISFIT + _USUAL_MISFIT * usual + _MISFIT * np.abs(np.log(self.gain)) * (
             self.offset == 0
         )
 
@@ -287,7 +289,7 @@ def _log_gains(heights: Array) -> tuple[Array, Array]:
     It is a ratio of means below the geometric mean, and a mean of logarithms above it. The slices show about
     two thirds of its variance.
     """
-    logs = np.log(np.maximum(heights, _TINY))
+    logs = np.log(np.maximum(heights, _LEAST_DIVISOR))
     typical = logs.mean(axis=2, keepdims=True)
     heights = np.exp((logs - typical).clip(-50, 50))
     emphasis = 1 / (1 + heights.mean(axis=0))
@@ -315,7 +317,7 @@ def _tamed(*domains: Cells) -> list[Cells]:
         _ratio(np.abs(cells.values - middle[some, None]), unit[some, None])
         for cells, (middle, unit) in zip(parts, fences, strict=True)
     ]
-    far = [_if_few(reach > _FENCE, _FEW) for reach in reaches]
+    far = [_if_few(reach > _FENCE, _OWN_MODE) for reach in reaches]
     before = np.min([Bulk.of(cells).kurtosis for cells in parts], axis=0)
     after = np.min(
         [Bulk.of(cells.without(own)).kurtosis for cells, own in zip(parts, far, strict=True)], axis=0
@@ -323,7 +325,9 @@ def _tamed(*domains: Cells) -> list[Cells]:
     tamed = []
     for cells, own, reach in zip(domains, far, reaches, strict=True):
         wild = np.zeros(cells.values.shape, bool)
-        wild[some] = np.where((before > _ALIKE * after)[:, None], _if_few(reach > _WILD, _RARE), own)
+        wild[some] = np.where(
+            (before > _LIKE_KURTOSIS * after)[:, None], _if_few(reach > _SLIP_RANGES, _RARE), own
+        )
         tamed.append(cells.without(wild))
     return tamed
 
@@ -337,4 +341,4 @@ def _is_amount(bulk: Bulk) -> Array:
     """Whether a column starts at 0 and has a long tail, (columns,)."""
     moments = bulk.moments(np.ones(bulk.centred.shape[1]))
     least = bulk.cells.quantiles(0)[0]
-    return (least > 0) & (least < _NEAR * moments.deviation) & (bulk.middle < _SKEWED * moments.mean)
+    return (least > 0) & (least < _NEAR_ZERO * moments.deviation) & (bulk.middle < _SKEWED * moments.mean)

@@ -18,7 +18,7 @@ _NARROW = 256  # rows of up to this many columns count as dense, whatever their 
 _MOSTLY_ZERO = 0.9  # the share of zeros above which wider rows count as sparse
 MOST_INDICATORS = 256  # of levels in a view, over all the columns; a rarer level counts as unknown
 _TAIL = 500  # one row in this many is trimmed from either end of a column's range
-_REACH = 10  # in trimmed ranges: how far a prediction goes on before it levels off
+_BOUND_RANGES = 10  # in trimmed ranges: how far a prediction goes on before it levels off
 _NONE = np.empty(0, np.intp)
 
 
@@ -182,7 +182,9 @@ def _bounds(columns: Array, cells: Cells) -> tuple[Clip, Clip]:
     tail = np.minimum(1 + cells.counts // _TAIL, (cells.counts - 1) // 2)
     low, high = cells.at(np.column_stack([tail, cells.counts - 1 - tail])).T
     least, most = cells.quantiles(0, 1)
-    reach = _REACH * np.where(high > low, high - low, most - least)  # a rare event's trimmed range is empty
+    reach = _BOUND_RANGES * np.where(
+        high > low, high - low, most - least
+    )  # a rare event's trimmed range is empty
     flags = cells.distinct <= 2
     low, high = np.where(flags, least, low - reach), np.where(flags, most, high + reach)
     return Clip(columns, low, high), Clip(columns, np.maximum(least, low), np.minimum(most, high))

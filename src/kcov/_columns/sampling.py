@@ -13,10 +13,10 @@ from .._operators.copies import snapshot
 from .._typing import Array, Chunk
 
 MOST_REPLICATES = 12  # more equal rows are a level of discrete data, which new rows will repeat too
-_APART = 0.1  # the largest squared distance between replicates, over that to any other row
+_REPLICATE_RATIO = 0.1  # the largest squared distance between replicates, over that to any other row
 _AT_ODDS = 0.1  # the share of alike rows whose labels may differ, if they are replicates
 _BY_CHANCE = 0.01  # the share of the rows that have an equal by chance, from which a table is coarse
-_AT_ONCE = 2**16  # rows whose priorities are drawn together, to bound the memory
+_DRAWN_AT_ONCE = 2**16  # rows whose priorities are drawn together, to bound the memory
 
 
 def labels_of(rows: Rows) -> Array:
@@ -47,7 +47,7 @@ def stratified(rows: Rows, size: int, random: np.random.Generator) -> tuple[Arra
     if rows.weighted_count <= size:
         indices = np.flatnonzero(shares := rows.shares())
         return indices, shares[indices]
-    parts = [slice(start, start + _AT_ONCE) for start in range(0, rows.count, _AT_ONCE)]
+    parts = [slice(start, start + _DRAWN_AT_ONCE) for start in range(0, rows.count, _DRAWN_AT_ONCE)]
     cells = sum((_strata(rows, part, weighed=False) for part in parts), np.zeros(1))
     totals = sum((_strata(rows, part, weighed=True) for part in parts), np.zeros(1))
     indices, odds, keys = np.empty(0, np.intp), np.empty(0), np.empty(0)
@@ -147,7 +147,7 @@ def _digests(chunk: Chunk) -> list[bytes]:
 def replicate_radii(squares: Array, most: int, round_off: float) -> Array:
     """For each row of squared distances, the last of the `most` least before a wide gap, or -inf, (rows,)."""
     nearest = np.sort(np.partition(squares, most - 1, axis=1)[:, :most], axis=1)
-    gaps = nearest[:, :-1] < _APART * nearest[:, 1:] - round_off
+    gaps = nearest[:, :-1] < _REPLICATE_RATIO * nearest[:, 1:] - round_off
     return np.where(gaps, nearest[:, :-1], -np.inf).max(axis=1)
 
 

@@ -15,11 +15,10 @@ import scipy.sparse as sp
 
 from .._inputs import chunks
 from .._inputs.rows import Layout, Rows
-from .._operators.ops import Ops
+from .._operators.ops import HOST, Ops
 from .._runtime.records import stored_as
 from .._typing import Array, Chunk, Data
 
-HOST = Ops()
 LARGEST = float(np.finfo(np.float64).max)  # stands for no value and no bound, since stored arrays are finite
 _CACHED_CELLS = 2**14  # interpolated at once, so that they stay in the processor's cache
 

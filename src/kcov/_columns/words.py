@@ -24,7 +24,7 @@ _CODE_CHANCE = 0.05  # that all the cells with a code fall in the target
 _WORTH_SAYING = 0.05  # a share of the rows
 _LEVELS_NAMED = 2  # that gained, and that lost
 _SENTENCES, _DETAILED = 5, 30  # the most changes in a learner's report, and on its page
-_CHANNELS, _SMOOTH = 16, 0.9  # so many columns are a spectrum, if neighbours have this correlation
+_SPECTRUM_CHANNELS, _SMOOTH = 16, 0.9  # so many columns are a spectrum, if neighbours have this correlation
 _TWENTIETHS = np.linspace(0.05, 0.95, 19)
 
 Names: TypeAlias = Sequence[Any] | None
@@ -211,7 +211,7 @@ class Comparison:
         scores = ratio(scores, abs(scores).max(axis=1, keepdims=True))
         norms = np.sqrt(dot(scores, scores))
         alike = ratio(dot(scores[1:], scores[:-1]), norms[1:] * norms[:-1])
-        reach = 3 if len(sample) >= _CHANNELS and np.median(alike) > _SMOOTH else 0
+        reach = 3 if len(sample) >= _SPECTRUM_CHANNELS and np.median(alike) > _SMOOTH else 0
         bands = np.split(moved, 1 + np.flatnonzero(np.diff(moved) > reach))
         return sorted(bands, key=lambda band: -self.distances[band].max())
 

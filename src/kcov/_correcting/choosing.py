@@ -10,20 +10,20 @@ from .._columns.profile import moments
 from .._columns.steps import LARGEST, Affine, Line, block_of, packed, through
 from .._inputs.rows import Rows
 from .._typing import Array
-from .weighing import Outlook
+from .weighing import CorrectionOutlook
 
 _CODES = np.array([-99999, -9999, -999, -99, 999, 9999, 99999])  # that later rows may bring
 _ELSEWHERE = 30  # deviations: no instrument moves whole numbers this far and leaves them whole
-_NONE = np.empty(0, np.intp)
+_NO_COLUMNS = np.empty(0, np.intp)
 
 
 class Choice(NamedTuple):
     steps: tuple[Line | Affine, ...]
-    unfit: Array = _NONE  # the columns that moved, and that no line fits
-    ambiguous: Array = _NONE  # those of whole numbers that moved as codes would
+    unfit: Array = _NO_COLUMNS  # the columns that moved, and that no line fits
+    ambiguous: Array = _NO_COLUMNS  # those of whole numbers that moved as codes would
 
 
-def chosen(change: Change, outlook: Outlook, allowed: Array | None) -> Choice:
+def chosen(change: Change, outlook: CorrectionOutlook, allowed: Array | None) -> Choice:
     """The leading lines that fit. Whole numbers that may be codes move only if `allowed` names them."""
     lines, recoded = outlook.lines, change.recoding.columns
     free = _free(change, allowed)
@@ -31,7 +31,7 @@ def chosen(change: Change, outlook: Outlook, allowed: Array | None) -> Choice:
     ambiguous = wanted & _may_be_codes(change, lines) & (allowed is None)
     step = lines.line(wanted & ~outlook.unfit & ~ambiguous, lines.gain, lines.offset, _codes(change))
     unfit = outlook.unfit & free & ~ambiguous
-    doubtful = np.union1d(lines.columns[ambiguous], recoded if allowed is None else _NONE)
+    doubtful = np.union1d(lines.columns[ambiguous], recoded if allowed is None else _NO_COLUMNS)
     return Choice(_with_flags(step, change, allowed), lines.columns[unfit], doubtful)
 
 
@@ -66,7 +66,7 @@ def _free(change: Change, allowed: Array | None) -> Array:
 def _with_flags(step: Line, change: Change, allowed: Array | None) -> tuple[Line | Affine, ...]:
     """The step, and that which gives the flags that the user has named the source's two values."""
     flags = change.recoding
-    named = np.isin(flags.columns, _NONE if allowed is None else allowed)
+    named = np.isin(flags.columns, _NO_COLUMNS if allowed is None else allowed)
     steps = step, Affine.of(flags.columns[named], flags.scale[0, named], flags.shift[0, named])
     return tuple(own for own in steps if len(own.columns))
 

@@ -20,8 +20,8 @@ from . import tables
 from .choosing import chosen, forced
 from .reporting import described, described_pairs
 from .stored import Group
-from .unpaired import NOTHING, SUBSAMPLE_ROWS, Unpaired
-from .weighing import Outlook, weighed
+from .unpaired import UNMOVED, WEIGHED_ROWS, Unpaired
+from .weighing import CorrectionOutlook, weighed
 
 
 class Settings(NamedTuple):
@@ -64,7 +64,7 @@ def _from_rows(
             unpaired = Unpaired.of(change, source, target, differs, settings.seed, job)
             outlook = weighed(unpaired, settings.allowed)
         else:
-            outlook = Outlook(change.lines(source.shares()), differs, differs, {NOTHING.name: 1.0})
+            outlook = CorrectionOutlook(change.lines(source.shares()), differs, differs, {UNMOVED.name: 1.0})
         choice = chosen(change, outlook, settings.allowed)
     else:
         outlook, choice = None, forced(change, source, target, settings.correction, settings.allowed)
@@ -114,7 +114,7 @@ def _working_memory(domains: list[Rows], size: int, paired: bool) -> MemoryEstim
         return standards_memory(min(size, domains[0].count), max(widths))
     rows = sum(min(size, domain.count) for domain in domains)
     levels = min(sum(len(known) for known in layout.categories if known), MOST_INDICATORS)
-    width, placed = min(layout.width, widths[0]), min(rows, SUBSAMPLE_ROWS + 24)
+    width, placed = min(layout.width, widths[0]), min(rows, WEIGHED_ROWS + 24)
     return MemoryEstimate(
         sampled_columns=(100 * rows + 4000) * width + 24 * rows * levels,
         coordinates=rows * 1100,

@@ -16,14 +16,14 @@ from .._columns.words import Comparison
 from .._typing import Array
 from .choosing import Choice
 from .stored import Group
-from .unpaired import NOTHING
-from .weighing import Outlook
+from .unpaired import UNMOVED
+from .weighing import CorrectionOutlook
 
-Names = Sequence[str] | None
+ColumnNames = Sequence[str] | None
 
 
 def described(
-    comparison: Comparison, outlook: Outlook | None, choice: Choice, names: Names
+    comparison: Comparison, outlook: CorrectionOutlook | None, choice: Choice, names: ColumnNames
 ) -> tuple[Diagnostics, list[str]]:
     """The stored report and the warnings. There is no `outlook` if the correction was forced."""
     change, (changes, details) = comparison.change, comparison.largest(names, levels=False)
@@ -43,8 +43,8 @@ def described(
     if np.count_nonzero(comparison.moved) <= max(2, np.sqrt(len(comparison.columns))):
         cautions += _faults(comparison, choice, names)
     weights = outlook.by_name if outlook else {}
-    if changes and NOTHING.name in weights:  # rows that differ, and need no correction
-        weights["only the population moved"] = weights.pop(NOTHING.name)
+    if changes and UNMOVED.name in weights:  # rows that differ, and need no correction
+        weights["only the population moved"] = weights.pop(UNMOVED.name)
     diagnostics = Diagnostics(
         outlook.trust if outlook else 1.0,
         np.empty(0),
@@ -59,14 +59,14 @@ def described(
     return diagnostics, cautions
 
 
-def described_pairs(found: Transfer, names: Names) -> Diagnostics:
+def described_pairs(found: Transfer, names: ColumnNames) -> Diagnostics:
     """The stored report of a correction from standards."""
     gaps = [f"{column_name(own, names)} lies {gap:+.2g} deviations away" for own, gap in found.gaps.items()]
     moved = "The pairs differ." if found.steps else "The pairs show no change beyond their noise."
     return Diagnostics(
         found.agreement,
         np.empty(0),
-        ("the columns moved, as the pairs show" if found.steps else NOTHING.name,),
+        ("the columns moved, as the pairs show" if found.steps else UNMOVED.name,),
         np.ones(1),
         0.0,
         text=(moved + f" Most of all, {'; '.join(gaps)}." * bool(gaps), ""),
@@ -74,11 +74,11 @@ def described_pairs(found: Transfer, names: Names) -> Diagnostics:
     )
 
 
-def _named(columns: Array, names: Names) -> str:
+def _named(columns: Array, names: ColumnNames) -> str:
     return listed([column_name(column, names) for column in columns.tolist()])
 
 
-def _faults(comparison: Comparison, choice: Choice, names: Names) -> list[str]:
+def _faults(comparison: Comparison, choice: Choice, names: ColumnNames) -> list[str]:
     """Warnings of the columns that are left. A new shape within the source's range may be a selection."""
     change = comparison.change
     source, target = (own.of_columns(np.isin(change.profile.movable, choice.unfit)) for own in change.cells)
@@ -106,7 +106,7 @@ def _verdict(steps: Sequence[object], differs: bool, cautions: list[str]) -> str
     return f"{finding}, but check it first: {cautions[0]}." if cautions else f"{finding}: {advice}."
 
 
-def group_report(group: Group, names: Names) -> Report:
+def group_report(group: Group, names: ColumnNames) -> Report:
     report, sentences = group.diagnostics.report((), names, {}), []
     for step in group.steps:
         if isinstance(step, Affine | Line) and len(step.columns):

@@ -7,9 +7,9 @@ import numpy as np
 
 from .._adapting.report import Diagnostics
 from .._batches.standards import Mixing, Regrid
-from .._columns.steps import HOST, Affine, Line
+from .._columns.steps import Affine, Line
 from .._inputs import chunks
-from .._operators.ops import Ops
+from .._operators.ops import HOST, Ops
 from .._runtime.records import stored_as
 from .._solvers.request import Setup
 from .._typing import Array, Chunk, Data

@@ -16,7 +16,7 @@ from .._runtime.resources import Job
 from .._typing import Array
 
 LINEAR = Kernel("linear")
-_SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, (1024, 2**14)
+_COMPARED_CELLS, _COMPARED_ROWS = 2**20, (1024, 2**14)
 
 
 def stored_by_zeros(domains: Sequence[Rows]) -> list[Rows]:
@@ -26,7 +26,7 @@ def stored_by_zeros(domains: Sequence[Rows]) -> list[Rows]:
 
 
 def sample_size(rows: Rows) -> int:
-    return int(np.clip(_SAMPLE_CELLS // filled_width(rows), *_SAMPLE_ROWS))
+    return int(np.clip(_COMPARED_CELLS // filled_width(rows), *_COMPARED_ROWS))
 
 
 def filled_width(rows: Rows) -> int:

@@ -25,14 +25,14 @@ from .._runtime.resources import Job
 from .._typing import Array
 from .tables import LINEAR
 
-SUBSAMPLE_ROWS = 400
-_MOST_CLUSTERS = 24
-_AXES = 30  # on which the clusters are found
-_ROWS_A_CLUSTER = 30
+WEIGHED_ROWS = 400
+_MOST_SOURCE_CLUSTERS = 24
+_CLUSTER_AXES = 30  # on which the clusters are found
+_ROWS_A_SOURCE_CLUSTER = 30
 _WITNESSES = 3  # columns that differ; with fewer, some mix would explain any line
 
-NOTHING = hypotheses.NOTHING
-FEW = hypotheses.FEW_COLUMNS._replace(
+UNMOVED = hypotheses.NOTHING
+FEW_MOVED = hypotheses.FEW_COLUMNS._replace(
     reading="a few columns are measured otherwise",
     arguments="their names as columns=",
     new_mix=True,
@@ -52,7 +52,7 @@ MIX_AND_DRIFT = DRIFT_AND_MIX._replace(
 )
 
 
-class Candidate(NamedTuple):
+class CorrectionCandidate(NamedTuple):
     """A hypothesis, worked out on the target."""
 
     hypothesis: Hypothesis
@@ -85,10 +85,10 @@ class Unpaired:
     @staticmethod
     def of(change: Change, source: Rows, target: Rows, differs: Array, seed: int, job: Job) -> "Unpaired":
         random, values = np.random.default_rng(seed), _viewed(change, change.profile.clean, source)
-        axes = leading_axes(values - values.mean(axis=0), _AXES, random)
-        count = int(np.clip(source.count // _ROWS_A_CLUSTER, 1, _MOST_CLUSTERS))
+        axes = leading_axes(values - values.mean(axis=0), _CLUSTER_AXES, random)
+        count = int(np.clip(source.count // _ROWS_A_SOURCE_CLUSTER, 1, _MOST_SOURCE_CLUSTERS))
         labels, centres = k_means(points := values @ axes, count, random, turns=8)
-        known, drawn = (random.permutation(rows.count)[:SUBSAMPLE_ROWS] for rows in (source, target))
+        known, drawn = (random.permutation(rows.count)[:WEIGHED_ROWS] for rows in (source, target))
         known = np.union1d(known, np.unique(labels, return_index=True)[1])  # every cluster has a row
         rows = replace(_as_rows(values[known]), labels=labels[known])
         reference = Reference(Metric(LINEAR, job), rows, rows.shares())
@@ -98,16 +98,20 @@ class Unpaired:
     def prior(self) -> Array:
         return np.bincount(self.labels) / len(self.labels)
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[CorrectionCandidate]:
         """Each hypothesis's correction. The first is none, and any other that moves no column is left out."""
         points = _viewed(self.change, self.change.clean, self.target) @ self.axes
         near = self._assigned_mix(points, np.empty(0, np.intp))
-        found = [self._candidate(NOTHING, near), self._candidate(DRIFT, self.prior)]
+        found = [self._candidate(UNMOVED, near), self._candidate(DRIFT, self.prior)]
         if np.count_nonzero(self.differs) >= _WITNESSES:
             even = np.full(len(self.labels), 1 / len(self.labels))
             drifted = mix_beside_drift(self.points, self.labels, even, points, self.target.shares())
             # Each mix is estimated on rows that were corrected under a first guess of it.
-            for hypothesis, guess in ((FEW, self.prior), (DRIFT_AND_MIX, drifted), (MIX_AND_DRIFT, near)):
+            for hypothesis, guess in (
+                (FEW_MOVED, self.prior),
+                (DRIFT_AND_MIX, drifted),
+                (MIX_AND_DRIFT, near),
+            ):
                 lines, moved = self._lines(hypothesis, guess)
                 points, suspects = (
                     self._corrected(lines, moved) @ self.axes,
@@ -115,17 +119,17 @@ class Unpaired:
                 )
                 found.append(self._candidate(hypothesis, self._assigned_mix(points, suspects)))
         elif not found[1].moved.all():
-            found[1:] = found[1]._replace(hypothesis=FEW), self._candidate(FEW, self.prior)
-        return [own for own in found if own.moved.any() or own.hypothesis is NOTHING]
+            found[1:] = found[1]._replace(hypothesis=FEW_MOVED), self._candidate(FEW_MOVED, self.prior)
+        return [own for own in found if own.moved.any() or own.hypothesis is UNMOVED]
 
     def placed(self, lines: Lines, moved: Array) -> Placement:
         """Where the target's rows lie among the source's, after the lines of some columns."""
         return Placement(self.reference, _as_rows(self._corrected(lines, moved)[self.drawn]))
 
-    def _candidate(self, hypothesis: Hypothesis, mix: Array) -> Candidate:
+    def _candidate(self, hypothesis: Hypothesis, mix: Array) -> CorrectionCandidate:
         lines, moved = self._lines(hypothesis, mix)
         placement = self.placed(lines, moved)
-        return Candidate(
+        return CorrectionCandidate(
             hypothesis, lines, moved, total_variation(mix, self.prior), placement, placement.misfit(mix)
         )
 

@@ -13,10 +13,10 @@ from .._adapting.weighing import MOST_UNKNOWN, Doubt, doubt_of, weigh
 from .._columns.lines import Lines
 from .._columns.steps import Swap
 from .._typing import Array
-from .unpaired import DRIFT, FEW, NOTHING, Candidate, Unpaired
+from .unpaired import DRIFT, FEW_MOVED, UNMOVED, CorrectionCandidate, Unpaired
 
 
-class Evidence(NamedTuple):
+class CorrectionEvidence(NamedTuple):
     """The figures on one hypothesis. Each default is that figure's slope."""
 
     # A population moves along the correlations, and an instrument against them: what it undoes of that.
@@ -29,19 +29,19 @@ class Evidence(NamedTuple):
     exact_fit: float = 8.0
 
 
-SLOPES = Evidence()
+CORRECTION_SLOPES = CorrectionEvidence()
 _WITHIN_NOISE = np.log(2)  # the misfit of an MMD as large as its noise; see `needed`
-_DOUBTFUL = 0.3  # in deviations; more doubt gets a warning
+_DOUBTFUL_GAP = 0.3  # in deviations; more doubt gets a warning
 
 
-class Outlook(NamedTuple):
+class CorrectionOutlook(NamedTuple):
     """The weighed hypotheses, and the leading one's lines."""
 
     lines: Lines
     moved: Array  # the mask of the lines that it applies
     differs: Array  # and of the columns that the test of change found
     by_name: dict[str, float]
-    doubt: Doubt = Doubt(0.0, NOTHING, NOTHING)
+    doubt: Doubt = Doubt(0.0, UNMOVED, UNMOVED)
     unknown: float = 0.0  # the share of the corrected rows that are like no source row
 
     @property
@@ -62,32 +62,32 @@ class Outlook(NamedTuple):
             "items that were measured in both domains settle it (paired=True)"
         )
         unknown = f"about {self.unknown:.0%} of the rows are like no source row, even after the correction"
-        return [doubt] * (self.doubt.size > _DOUBTFUL) + [unknown] * (self.unknown > MOST_UNKNOWN)
+        return [doubt] * (self.doubt.size > _DOUBTFUL_GAP) + [unknown] * (self.unknown > MOST_UNKNOWN)
 
 
-def needed(candidates: list[Candidate]) -> list[Candidate]:
+def needed(candidates: list[CorrectionCandidate]) -> list[CorrectionCandidate]:
     """The candidates without a drift beside a new mix, if a simpler one fits (Occam's razor)."""
-    simple = [own for own in candidates if own.hypothesis in (NOTHING, FEW, DRIFT)]
+    simple = [own for own in candidates if own.hypothesis in (UNMOVED, FEW_MOVED, DRIFT)]
     return simple if any(own.misfit < _WITHIN_NOISE for own in simple) else candidates
 
 
-def evidence(candidates: list[Candidate]) -> list[Evidence]:
+def evidence(candidates: list[CorrectionCandidate]) -> list[CorrectionEvidence]:
     """The figures on each candidate. The first is the one that corrects nothing."""
     plain, found = _against_correlations(candidates[0]), []
     for own in candidates:
         reach = own.placement.reach
-        drifts = own.hypothesis not in (NOTHING, FEW)
+        drifts = own.hypothesis not in (UNMOVED, FEW_MOVED)
         left = 0 if drifts else _against_correlations(own)
         exact = np.exp(-2 * own.misfit) * (1 - reach.unknown) * (1 - own.remixed) * (1 - own.leeway)
         share = 1 if drifts else own.moved.mean()
-        found.append(Evidence(plain - left, share, np.clip(reach.distance, -1, 3), exact))
+        found.append(CorrectionEvidence(plain - left, share, np.clip(reach.distance, -1, 3), exact))
     return found
 
 
-def weighed(unpaired: Unpaired, allowed: Array | None) -> Outlook:
+def weighed(unpaired: Unpaired, allowed: Array | None) -> CorrectionOutlook:
     """The weights of the hypotheses, the doubt about the leading one, and how many rows it leaves unknown."""
     candidates = needed(unpaired.candidates())
-    weights = weigh(np.array(evidence(candidates)) @ SLOPES)
+    weights = weigh(np.array(evidence(candidates)) @ CORRECTION_SLOPES)
     leading = candidates[weights.argmax()]
     by_name = dict.fromkeys((own.hypothesis.name for own in candidates), 0.0)
     for own, weight in zip(candidates, weights.tolist(), strict=True):
@@ -104,15 +104,15 @@ def weighed(unpaired: Unpaired, allowed: Array | None) -> Outlook:
     unswapped = tuple(step for step in unpaired.change.clean if not isinstance(step, Swap))
     unpaired = replace(unpaired, change=replace(unpaired.change, clean=unswapped))
     unknown = unpaired.placed(leading.lines, leading.moved & leading.lines.fits).reach.unknown
-    return Outlook(leading.lines, leading.moved, unpaired.differs, by_name, doubt, unknown)
+    return CorrectionOutlook(leading.lines, leading.moved, unpaired.differs, by_name, doubt, unknown)
 
 
-def _fit(candidate: Candidate) -> float:
+def _fit(candidate: CorrectionCandidate) -> float:
     """How well a candidate explains the rows, from 0 to 1."""
     return float(np.exp(-candidate.misfit) * (1 - candidate.placement.reach.unknown) ** 2)
 
 
-def _against_correlations(candidate: Candidate) -> float:
+def _against_correlations(candidate: CorrectionCandidate) -> float:
     return float(np.clip(candidate.placement.against_correlations(), -2, 2))
 
 

@@ -16,9 +16,9 @@ from .._runtime.records import CLASSES
 from .._typing import Array
 
 # The constants that those releases predicted with.
-_OUTLIER = 20  # widths of a column's trimmed range, beyond which a cell was winsorised
+_WINSORISED_BEYOND = 20  # widths of a column's trimmed range, beyond which a cell was winsorised
 _NEAREST_SOURCE_ROWS = 5
-_NEAREST_TARGET_ROWS, _FADING = 3, 0.02
+_NEAREST_TARGET_ROWS, _TARGET_FADING = 3, 0.02
 
 
 def classifier(**fields: Any) -> Predictor:
@@ -74,7 +74,7 @@ def _steps(column_map: Any, domain: int = 0) -> Steps:
         return (affine,)
     width, at_once = np.diff(column_map.bulk, axis=0)[0], np.full(len(affine.columns), np.finfo(float).tiny)
     return Winsorise(
-        affine.columns, column_map.bulk, np.where(width > 0, _OUTLIER * width, 1e300), at_once
+        affine.columns, column_map.bulk, np.where(width > 0, _WINSORISED_BEYOND * width, 1e300), at_once
     ), affine
 
 
@@ -111,7 +111,7 @@ def _novelty(novelty: Any, steps: Steps) -> Function:
     terms = [*distance.terms, replace(claims, heads=(*claims.heads, Largest()), weight=-claims.weight)]
     if (around := getattr(novelty, "surroundings", None)) is not None:  # format 2 has none
         stretch = novelty.claims.rungs[-1].stretch
-        head = NeighbourMean(stretch, around.points, around.scores, _NEAREST_TARGET_ROWS, _FADING)
+        head = NeighbourMean(stretch, around.points, around.scores, _NEAREST_TARGET_ROWS, _TARGET_FADING)
         terms.append(Term(steps, claims.body, (head,)))
     return Function(tuple(terms), np.full(1, float(novelty.usual)))
 

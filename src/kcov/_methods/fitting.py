@@ -9,9 +9,9 @@ import numpy as np
 
 from .._inputs.rows import Rows
 from .._inputs.tensors import delivered
-from .._operators.groups import apply_by_group, members
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
+from .._operators.outputs import apply_by_group, members
 from .._operators.summary import Summary, moved_onto, summarise
 from .._operators.validation import validation_pass
 from .._runtime import planner
@@ -42,7 +42,7 @@ class Side(NamedTuple):
     translation: Array | None = None
 
 
-class Outcome(NamedTuple):
+class Solution(NamedTuple):
     alignment: Alignment
     existing: int  # the number of components before rho removed any
     scores: list[Array | None]  # each domain's outputs, if they came for free
@@ -114,7 +114,7 @@ def _lies_far_out(summary: Summary) -> bool:
     return float(summary.mean @ summary.mean) > 1e4 * summary.variance
 
 
-def _work(request: Request, recipe: Recipe, names: list[Any], resumable: bool, solver: Solver) -> Outcome:
+def _work(request: Request, recipe: Recipe, names: list[Any], resumable: bool, solver: Solver) -> Solution:
     """The outcome of `align` on a solver's covariances, with their moments if a stream may go on."""
     target, parts = solver(request.target), []
 
@@ -141,7 +141,7 @@ def align(
     target: Covariance,
     job: Job,
     wants_scores: bool = False,
-) -> Outcome:
+) -> Solution:
     """The recipe's method applied to each source and the target. With no source, the target's axes."""
     domains, scores, root = [], [], None
     if not recipe.aligns:
@@ -165,7 +165,7 @@ def align(
     alignment = Alignment(
         replace(setup, kernel=axes.map.kernel), tuple(domains), axes.variances, rho, noise, recipe
     )
-    return Outcome(alignment, len(target.axes(recipe.count).variances), [*scores, axes.scores])
+    return Solution(alignment, len(target.axes(recipe.count).variances), [*scores, axes.scores])
 
 
 def warn_if_fewer(alignment: Alignment, asked: int, existing: int, name: str) -> None:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._linalg.lapack import all_pairs
-from .._linalg.operator_functions import InverseRoot
 from .._linalg.symmetric import power, transport
-from .._solvers.covariance import Axes, Coordinates, Covariance, Operator
+from .._solvers.covariance import Axes, Coordinates, Covariance, InverseRoot, Operator
 from .._solvers.request import SourceExtent
 
 COVARIANCES = ("factor", "mle")

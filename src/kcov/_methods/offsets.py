@@ -24,7 +24,7 @@ from .recipe import Recipe
 # Limits on the squared gap between the domains' means, as a share of the pooled variance.
 _MIRRORED = 1.0  # beyond this, the aligned source can come out as a mirror image of the target
 _BENT = 0.1  # beyond this, an offset along the line between two classes costs over 3 points of accuracy
-_ALIKE = 1.35  # the ratio of total variances up to which a shift passes for a plain offset
+_LIKE_VARIANCES = 1.35  # the ratio of total variances up to which a shift passes for a plain offset
 _HARMLESS = _BENT / 5  # the gap that centring may leave, to keep sparse rows sparse
 _COUNTED_ROWS = 256  # on which the entries that are not zero are counted
 
@@ -129,5 +129,5 @@ def _harmful_gap(source: Place, target: Place) -> float:
     low, high = sorted([source.variance, target.variance])
     noise = source.variance / source.count + target.variance / target.count
     gap, within = squared_gap(source, target), (low + high) / 2
-    limit = (_BENT if high <= _ALIKE * low else _MIRRORED) * (within + gap / 4)
+    limit = (_BENT if high <= _LIKE_VARIANCES * low else _MIRRORED) * (within + gap / 4)
     return math.sqrt(gap / within) if within and gap > max(limit, 8 * noise) else 0.0

@@ -84,6 +84,9 @@ class Baseline:
             and len(self.names) in (0, layout.width)
             and self.cells.shape[1:] == (layout.width,)
             and 0 < chunks.length(self.cells) <= self.count
+            and 0 <= (self.auc or 0) <= 1
+            and min(self.error, self.spread, self.variance) >= 0
+            and (self.classes is None or self.error <= 1)
             and (self.classes is not None if values is None else values.shape == shape)
             and (self.classes is None if labels is None else labels.shape == shape[:1])
         )

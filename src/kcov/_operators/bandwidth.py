@@ -20,7 +20,7 @@ from .summary import Summary, TameRows, summarise, tame_summary
 
 _DISTANCE_SAMPLE = 512
 # |a|^2 + |b|^2 - 2ab errs by about epsilon x gamma x the rows' squared distance from the centre.
-_SINGLE_REACH = 30
+SINGLE_REACH = 30
 _DOUBLE_REACH = 1e5
 
 
@@ -86,9 +86,9 @@ def resolve(
     reach = (gamma or 0) * radius
     single = layout.single and 1e-20 < radius < 1e20
     if name == "rbf":
-        single = single and reach < _SINGLE_REACH
+        single = single and reach < SINGLE_REACH
     elif name == "exponential":
-        single = single and (gamma or 0) * math.sqrt(radius) < math.sqrt(_SINGLE_REACH)
+        single = single and (gamma or 0) * math.sqrt(radius) < math.sqrt(SINGLE_REACH)
     elif name == "poly":
         single = single and abs(kernel.degree * math.log10(reach + abs(kernel.coef0) or 1)) < 10
     elif name != "linear":

@@ -7,18 +7,19 @@ import numpy as np
 
 from .._columns.profile import MOST_INDICATORS, Profile
 from .._columns.sampling import in_memory, labels_of
-from .._columns.steps import HOST, Clip, ColumnStep, Steps, stepped
+from .._columns.steps import Clip, ColumnStep, Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.copies import gather
 from .._operators.kernels import Kernel
 from .._operators.maps import KernelMap
+from .._operators.ops import HOST
 from .._operators.products import matrix_of
 from .._runtime.records import stored_as
 from .._solvers.features import landmark_count
 from .._solvers.request import Request
 from .._typing import Array
 from .calibration import Link, blending_share, calibrated, credibility, loss
-from .dual import EXACT_ROWS, DualSolution, exact_ridge, ridges_of, squared_error
+from .dual import DUAL_ROWS, DualSolution, exact_ridge, ridges_of, squared_error
 from .function import Function, Term
 from .heads import Linear, finished
 from .landmarks import LandmarkFit, drawn, fit_on, grown, in_single, on_all_rows
@@ -64,9 +65,9 @@ def sized(request: Request, solver: str, auto_landmarks: bool) -> Request:
     """The request with the solver, and the most landmarks, that follow from the source's number of rows."""
     count = request.domains[0].weighted_count
     if auto_landmarks:
-        most = round(EXACT_ROWS * max(1, count / _GROWING_FROM) ** 0.25)
+        most = round(DUAL_ROWS * max(1, count / _GROWING_FROM) ** 0.25)
         request = replace(request, landmarks=min(_MOST_LANDMARKS, most))
-    exact = solver == "exact" or (solver == "auto" and count <= EXACT_ROWS)
+    exact = solver == "exact" or (solver == "auto" and count <= DUAL_ROWS)
     return replace(request, solver="exact" if exact else "landmarks")
 
 
@@ -129,7 +130,7 @@ def _widened(step: ColumnStep) -> Clip:
 
 def _search(problem: Problem, random: np.random.Generator) -> Search:
     """Trials on landmarks where those can take in many more rows than the subsample, or else exact ones."""
-    roomy = problem.has_many_rows and problem.profile.complete and search_size(problem.rows) > EXACT_ROWS
+    roomy = problem.has_many_rows and problem.profile.complete and search_size(problem.rows) > DUAL_ROWS
     if roomy and problem.request.solver == "landmarks":
         return Search.on_landmarks(problem.request, problem.training, random)
     return Search.exact(problem.request, problem.subsample)

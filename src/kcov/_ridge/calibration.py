@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._columns.mixes import class_sums
-from .._columns.steps import HOST
+from .._operators.ops import HOST
 from .._typing import Array
 from .heads import Exp, Head, Linear, log_softmax
 

@@ -14,7 +14,7 @@ from scipy.linalg import cho_solve, lapack
 
 from .._columns.sampling import labels_of, subset
 from .._inputs.rows import Rows, rows_of
-from .._linalg.cholesky import cholesky_in_place
+from .._linalg.symmetric import cholesky_in_place
 from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
@@ -25,7 +25,7 @@ from .._solvers.request import Request
 from .._solvers.spectrum import Spectrum
 from .._typing import Array
 
-EXACT_ROWS = 2048  # solver="auto" is exact up to here, and may then take as many landmarks
+DUAL_ROWS = 2048  # solver="auto" is exact up to here, and may then take as many landmarks
 DIRECT_ROWS = 8192  # beyond these the exact solver iterates, and holds no kernel matrix
 _JITTER = 1e-11  # of a matrix's trace: more than its round-off
 

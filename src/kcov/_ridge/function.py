@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._columns.steps import HOST, Steps, appended, through, within
+from .._columns.steps import Steps, appended, through, within
 from .._inputs import chunks
 from .._inputs.rows import Layout, Rows
 from .._operators.kernels import Batch
 from .._operators.maps import KernelMap
-from .._operators.ops import Ops
+from .._operators.ops import HOST, Ops
 from .._operators.rowwise import map_rows
 from .._runtime.memory import MemoryEstimate
 from .._runtime.records import stored_as

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .._columns.steps import HOST
-from .._operators.ops import Ops
+from .._operators.ops import HOST, Ops
 from .._runtime.records import stored_as
 from .._typing import Array, Data
 

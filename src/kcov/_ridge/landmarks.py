@@ -15,6 +15,7 @@ from .._columns.steps import Steps, stepped, through
 from .._inputs import chunks
 from .._inputs.rows import Rows
 from .._linalg.lapack import top_pairs
+from .._operators.bandwidth import SINGLE_REACH
 from .._operators.copies import gather
 from .._operators.kernels import Batch, Kernel
 from .._operators.maps import KernelMap
@@ -26,7 +27,7 @@ from .._runtime.resources import Job
 from .._typing import Array, Chunk, Data
 from .dual import targets_of
 from .function import Function, Term
-from .primal import PIECE, PROBES, TILE_ROWS, Fit, Primal, Training, conjugate_gradients
+from .primal import LEVERAGE_ROWS, THREAD_PIECE, TILE_ROWS, Fit, Primal, Training, conjugate_gradients
 
 _TRAINING_ROWS = 2**15  # on which the moments are taken
 _TRAINING_BYTES = 2**26  # so that wide rows are fewer
@@ -36,9 +37,8 @@ _DOUBLING_GAIN = 0.005  # of the targets' variance, that the last doubling must 
 _CROWDED = 3  # times that, before most rows become landmarks, where the error's estimate grows hopeful
 _DOUBLING_SHARE = 0.2  # or else of the error
 _VISIBLE = 0.01  # the share of the error that float32's jitter may account for
-_SINGLE_REACH = 30  # the largest exponent of a typical row at which float32 keeps the kernel's digits
 _FLATTENED_AXES = 32
-_ROUND_OFF = 1e-4  # of the targets' deviation: the most that float32 may add to a prediction
+_SINGLE_ERROR = 1e-4  # of the targets' deviation: the most that float32 may add to a prediction
 _PASS_GAIN = 0.003  # the share of the error that a further pass must promise
 _MOST_PASSES = 8
 _CURVATURE_ROWS = 4  # times the sample's rows: the most that any pass but the first reads
@@ -87,7 +87,7 @@ class Flattening(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class LandmarkFeatures:
     """The features of rows: their kernel values at the landmarks, less a typical row's, flattened."""
 
     support: Batch
@@ -102,13 +102,13 @@ class Features:
     def map(self, coefficients: Array, offset: Array) -> KernelMap:
         """The map k(rows, landmarks) @ coefficients - offset, in float64 if float32 would show in it."""
         support = self.support
-        if support.kernel.epsilon * np.linalg.norm(coefficients) > _ROUND_OFF:
+        if support.kernel.epsilon * np.linalg.norm(coefficients) > _SINGLE_ERROR:
             support = support.converted(support.kernel.in_double())
         return KernelMap.of(support, coefficients, offset)
 
 
 class LandmarkFit(NamedTuple):
-    features: Features
+    features: LandmarkFeatures
     primal: Primal
     fit: Fit
 
@@ -124,7 +124,7 @@ def fit_on(
 ) -> LandmarkFit:
     """The fit to the training rows, which come prepared as `rows`."""
     some = _picked(rows, training.probes(4 * _FLATTENED_AXES)[0]).against(support)
-    features = Features(support, some.mean(axis=0), flattening := Flattening.of(some))
+    features = LandmarkFeatures(support, some.mean(axis=0), flattening := Flattening.of(some))
     norm = flattening(flattening(support.against(support)).T)
     primal = Primal.of(partial(features, rows), training, norm.T, job)
     return LandmarkFit(features, primal, primal.tuned(penalty) if tune else primal.fit(penalty))
@@ -143,7 +143,7 @@ def in_single(kernel: Kernel, rows: Array) -> Kernel:
     centre = kernel.centre.astype(np.float32).astype(np.float64)
     square = np.square(rows - centre).sum(axis=1).mean()
     reach = kernel.gamma * (square if kernel.function == "rbf" else np.sqrt(square))
-    return replace(kernel, single=True, centre=centre) if reach < _SINGLE_REACH else kernel
+    return replace(kernel, single=True, centre=centre) if reach < SINGLE_REACH else kernel
 
 
 def grown(
@@ -245,14 +245,16 @@ def landmark_ridge(kernel: Kernel, rows: Rows, landmarks: Rows, penalty: float, 
 def landmark_plan(rows: Rows, sample: Rows, landmarks: int, outputs: int) -> planner.Plan:
     """The memory for a fit on so many landmarks, beside the sample of the rows on which it is solved."""
     landmarks = min(landmarks, rows.weighted_count)
-    tile, probes = (min(sample.count, size) for size in (TILE_ROWS, PROBES))
+    tile, probes = (min(sample.count, size) for size in (TILE_ROWS, LEVERAGE_ROWS))
     matrices = MemoryEstimate(
         # The moments and the kernel's matrix; then a tile while it is summed, or a factor while it is made.
         landmark_matrices=8 * landmarks * (2 * landmarks + max(tile + landmarks // 2, landmarks + 768)),
-        tiles=8 * landmarks * (probes + 3 * PIECE),
+        tiles=8 * landmarks * (probes + 3 * THREAD_PIECE),
         targets_and_coefficients=40 * (sample.count + 4 * landmarks) * (outputs + 1),
     )
-    copies = planner.copy_of(sample) + planner.packed(sample, landmarks) + 2 * planner.packed(sample, PIECE)
+    copies = (
+        planner.copy_of(sample) + planner.packed(sample, landmarks) + 2 * planner.packed(sample, THREAD_PIECE)
+    )
     passing = row_plan(rows, outputs, MemoryEstimate(tiles=12 * landmarks)).least()
     return planner.Plan(matrices + copies, 4 * passing + MemoryEstimate(sums=24 * landmarks * (outputs + 1)))
 

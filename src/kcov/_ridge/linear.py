@@ -18,15 +18,15 @@ from .._operators.maps import KernelMap
 from .._runtime.resources import Job
 from .._runtime.tiling import ChunkPlan
 from .._typing import Array, Chunk
-from .dual import EXACT_ROWS, DualSolution, hill_climb, ridges_of, squared_error, targets_of
+from .dual import DUAL_ROWS, DualSolution, hill_climb, ridges_of, squared_error, targets_of
 from .function import Function, LevelEffects, Term
-from .primal import PROBES, Fit, Primal, Training, conjugate_gradients
+from .primal import LEVERAGE_ROWS, Fit, Primal, Training, conjugate_gradients
 
 MOST_FEATURES = 2048  # whose covariance is formed
-MOST_LEVELS = 1024  # that get an effect, over all the columns, unless the rows are few
+MOST_EFFECTS = 1024  # that get an effect, over all the columns, unless the rows are few
 _PENALTIES, _HEAVY_PENALTIES = 10.0 ** np.arange(-7, 3), np.array([0.3, 3, 30])  # times the rows' variance
 _MOST_STEPS = 50  # of conjugate gradients
-_ENOUGH = 1e-4  # of the first residual's square
+_RESIDUAL_SHARE = 1e-4  # of the first residual's square
 
 
 class Predictions(NamedTuple):
@@ -62,7 +62,7 @@ class Design:
         counts = np.bincount(levels.places(sample.data).ravel(), minlength=len(levels.effects))
         counts[levels.starts] = 0
         kept = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        kept = kept if sample.count <= EXACT_ROWS else kept[:MOST_LEVELS]
+        kept = kept if sample.count <= DUAL_ROWS else kept[:MOST_EFFECTS]
         return Design(view, None, origin, levels, np.sort(kept))
 
     @property
@@ -161,7 +161,7 @@ def linear_ridge(design: Design, rows: Rows, training: Training, held: Training,
     """The fit to all the rows. Without few features, the `held` rows are predicted from each other alone."""
     outputs, width, targets = training.targets.shape[1], design.width, held.targets
     # Few rows of classes take a heavy penalty, which survives a shift better.
-    cautious = labels_of(rows).ndim == 1 and design.levels is None and rows.weighted_count <= EXACT_ROWS
+    cautious = labels_of(rows).ndim == 1 and design.levels is None and rows.weighted_count <= DUAL_ROWS
     penalties = _HEAVY_PENALTIES if cautious else _PENALTIES
     if has_few_features(design, rows, training.copies):
         moments = _averaged(_second_moments, design, rows, outputs, job)
@@ -169,7 +169,7 @@ def linear_ridge(design: Design, rows: Rows, training: Training, held: Training,
         moments = moments[:-1, :-1] - np.outer(mean, mean)
         features, answers = slice(width), slice(width, None)
         covariance, variance = moments[features, features], float(moments[answers, answers].trace())
-        probes = training.probes(EXACT_ROWS if rows.weighted_count <= EXACT_ROWS else PROBES)
+        probes = training.probes(DUAL_ROWS if rows.weighted_count <= DUAL_ROWS else LEVERAGE_ROWS)
         centred = mean[features], covariance, moments[features, answers], mean[answers], variance
         probed = design.dense(training.rows.data[probes[0]])
         primal = Primal(rows.weighted_count, *centred, None, training, probes, probed, job)
@@ -233,5 +233,7 @@ def _iterated(
         return moments(vectors)[0] + penalty / rows.weighted_count * vectors
 
     cross, mean, target_mean = moments(None)
-    slopes = conjugate_gradients(product, cross, np.asarray, _ENOUGH**2 * np.vdot(cross, cross), _MOST_STEPS)
+    slopes = conjugate_gradients(
+        product, cross, np.asarray, _RESIDUAL_SHARE**2 * np.vdot(cross, cross), _MOST_STEPS
+    )
     return slopes, target_mean - mean @ slopes

@@ -9,10 +9,10 @@ from .._runtime.memory import MemoryEstimate, in_turn, together
 from .._runtime.planner import Plan, copy_of
 from .._solvers.features import landmark_count
 from .._solvers.request import Request
-from .dual import DIRECT_ROWS, EXACT_ROWS
+from .dual import DIRECT_ROWS, DUAL_ROWS
 from .landmarks import landmark_plan, training_size
-from .linear import MOST_FEATURES, MOST_LEVELS
-from .primal import PIECE, PROBES
+from .linear import MOST_EFFECTS, MOST_FEATURES
+from .primal import LEVERAGE_ROWS, THREAD_PIECE
 from .samples import SUBSAMPLE_ROWS, sample_size
 from .search import SEARCH_LANDMARKS, search_size
 
@@ -43,10 +43,10 @@ def base_plan(request: Request, source: Rows, outputs: int, auto: bool) -> Plan:
     sampling += MemoryEstimate(priorities=80 * min(source.count, 2**16 + training.count))
 
     searched, trial = subsample, MemoryEstimate(trial_matrices=8 * subsample.count**2)
-    if count > EXACT_ROWS and search_size(source) > EXACT_ROWS:
+    if count > DUAL_ROWS and search_size(source) > DUAL_ROWS:
         searched = viewed.distinct_sample(search_size(source), 0)
         trial = in_turn(trial, MemoryEstimate(trial_matrices=8 * searched.count * SEARCH_LANDMARKS))
-    linear = _linear_memory(training, levels, outputs, sample if count <= EXACT_ROWS else subsample)
+    linear = _linear_memory(training, levels, outputs, sample if count <= DUAL_ROWS else subsample)
     working = planner.product(sample, sample, 120)
 
     if request.solver == "landmarks":
@@ -65,9 +65,9 @@ def base_plan(request: Request, source: Rows, outputs: int, auto: bool) -> Plan:
 
 def _linear_memory(training: Rows, levels: int, outputs: int, held: Rows) -> MemoryEstimate:
     count, width = training.count, training.layout.width
-    features = min(width + min(levels, MOST_LEVELS), MOST_FEATURES)
-    probes = count if count <= EXACT_ROWS else PROBES
+    features = min(width + min(levels, MOST_EFFECTS), MOST_FEATURES)
+    probes = count if count <= DUAL_ROWS else LEVERAGE_ROWS
     few = min(features, count // 2)
-    primal = MemoryEstimate(linear_model=8 * few * (4 * few + 2 * probes + 3 * PIECE))
+    primal = MemoryEstimate(linear_model=8 * few * (4 * few + 2 * probes + 3 * THREAD_PIECE))
     slopes = MemoryEstimate(slopes=64 * outputs * min(width + levels, training.entries(count) + levels))
     return slopes + in_turn(primal, MemoryEstimate(kernel_matrix=24 * held.count**2) + 2 * copy_of(training))

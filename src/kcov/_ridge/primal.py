@@ -16,9 +16,12 @@ from .._typing import Array, Result
 from .dual import hill_climb, targets_of, upper_factor
 
 TILE_ROWS = 2048  # whose features are held at once. No budget changes it, so float32 sums keep their bits
-PROBES = 512  # rows on which the mean leverage is measured
-PIECE = 256  # rows or columns that one thread takes
-_JITTER = {4: 5e-8, 8: 1e-14}  # of the covariance's trace, by the bytes of a float: more than its round-off
+LEVERAGE_ROWS = 512  # rows on which the mean leverage is measured
+THREAD_PIECE = 256  # rows or columns that one thread takes
+_COVARIANCE_JITTER = {
+    4: 5e-8,
+    8: 1e-14,
+}  # of the covariance's trace, by the bytes of a float: more than its round-off
 _MOST_LEVERAGE = 0.95  # with replicates, whose number is only an estimate
 _BELOW_ONE = 1 - 1e-9
 _PENALTY_GAIN = 0.001  # the share of the error that a step of the penalty must save
@@ -44,7 +47,7 @@ class Training:
     def shares(self) -> Array:
         return self.rows.shares()
 
-    def probes(self, count: int = PROBES) -> tuple[Array, Array]:
+    def probes(self, count: int = LEVERAGE_ROWS) -> tuple[Array, Array]:
         """The indices and the weights, both 1-D, of up to `count` rows, most of them far from the mean."""
         if self.rows.count <= count:
             return np.arange(self.rows.count), self.shares
@@ -93,7 +96,7 @@ class Primal:
         # Sums are taken about a typical row, since a covariance would drown in the square of the mean.
         probed = features(probing[0])
         origin, square, cross = probed.mean(axis=0), np.zeros_like(norm), np.zeros((size, sides.shape[1]))
-        width = max(PIECE, -(-size // 4))
+        width = max(THREAD_PIECE, -(-size // 4))
         pairs = [*combinations_with_replacement([slice(at, at + width) for at in range(0, size, width)], 2)]
         buffer = np.empty((min(count, TILE_ROWS), size), dtype)
 
@@ -122,7 +125,9 @@ class Primal:
     def factor(self, penalty: float) -> tuple[Array, float]:
         """The upper Cholesky factor of the system, and the jitter that it took."""
         size, ridge = len(self.covariance), penalty / self.count
-        jitter = _JITTER[self.covariance.itemsize] * (float(self.covariance.trace()) + ridge * size)
+        jitter = _COVARIANCE_JITTER[self.covariance.itemsize] * (
+            float(self.covariance.trace()) + ridge * size
+        )
         while True:
             system = self.covariance.copy() if self.norm is None else ridge * self.norm
             if self.norm is not None:
@@ -194,8 +199,8 @@ class Primal:
 
 def in_pieces(work: Callable[[Array], Result], count: int, width: int, job: Job) -> list[Result]:
     """`work(indices)` for fixed pieces of range(count), on the threads that have room for `width` floats."""
-    pieces = np.split(np.arange(count), range(PIECE, count, PIECE))
-    at_once = 1 + max(0, job.spare) // (32 * PIECE * width + 1)
+    pieces = np.split(np.arange(count), range(THREAD_PIECE, count, THREAD_PIECE))
+    at_once = 1 + max(0, job.spare) // (32 * THREAD_PIECE * width + 1)
     return [
         done for at in range(0, len(pieces), at_once) for done in job.map(work, pieces[at : at + at_once])
     ]

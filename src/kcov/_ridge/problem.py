@@ -11,7 +11,7 @@ from .._inputs.rows import Rows
 from .._solvers.features import landmark_count
 from .._solvers.request import Request
 from .calibration import Link, has_long_tail
-from .dual import EXACT_ROWS, DualSolution, ridges_of, targets_of
+from .dual import DUAL_ROWS, DualSolution, ridges_of, targets_of
 from .heads import finished
 from .landmarks import training_size
 from .primal import Training
@@ -59,7 +59,7 @@ class Problem:
 
     @property
     def has_many_rows(self) -> bool:
-        return self.rows.weighted_count > EXACT_ROWS
+        return self.rows.weighted_count > DUAL_ROWS
 
 
 def _link(request: Request, source: Sampled, profile: Profile) -> Link | None:

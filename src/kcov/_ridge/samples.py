@@ -29,8 +29,8 @@ from .._typing import Array
 SAMPLE_ROWS = 2048  # of a domain, for the columns' profile and the held-out scores
 SUBSAMPLE_ROWS = 1000, 750  # of the source and of the target, for all that costs the square of the rows
 _SAMPLE_CELLS = 2**22  # the most in a dense sample, so that wide rows are fewer
-_LEAST_ROWS = 600  # of a sample, however wide
-_COUNTED_ROWS = 128  # whose replicates are counted
+_LEAST_SAMPLE_ROWS = 600  # of a sample, however wide
+_REPLICATE_PROBES = 128  # whose replicates are counted
 _REPLICATED = 0.01  # the share of a sample's rows that must be replicates to spoil a held-out score
 
 
@@ -50,7 +50,7 @@ def stored_alike(request: Request, labelled: Rows | None) -> tuple[Request, Rows
 def sample_size(rows: Rows, classes: int = 1) -> int:
     """The number of rows to sample from a domain."""
     width = rows.layout.width if rows.layout.storage == "dense" else 1
-    return max(2 * classes, min(SAMPLE_ROWS, max(_LEAST_ROWS, _SAMPLE_CELLS // width)))
+    return max(2 * classes, min(SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS // width)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +134,7 @@ class Sampled:
 
 def mean_copies(rows: Rows, targets: Array, request: Request) -> float:
     """The mean number of replicates, itself included, that a row has among these rows in memory."""
-    some = np.arange(0, rows.count, -(-rows.count // _COUNTED_ROWS))
+    some = np.arange(0, rows.count, -(-rows.count // _REPLICATE_PROBES))
     metric, copies = Metric.on(rows.take(some), request), 0
     for part in np.array_split(some, -(-len(some) * rows.count // 2**19)):
         squares = metric.squares(rows.take(part), rows)

@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 
 # The rest of a budget covers what no plan counts: allocator slack, BLAS buffers and thread stacks.
 _PLANNED_SHARE = 0.85
-_RESERVED, _NOTHING = ContextVar[MemoryEstimate]("reserved"), MemoryEstimate()
+_RESERVED, _NO_MEMORY = ContextVar[MemoryEstimate]("reserved"), MemoryEstimate()
 _ABANDONED = ContextVar[threading.Event]("abandoned")
 
 
@@ -64,7 +64,7 @@ class Device(Protocol):
 @contextmanager
 def reserving(memory: MemoryEstimate) -> Iterator[None]:
     """Count a caller's own arrays against the budget of each job that it starts meanwhile."""
-    token = _RESERVED.set(_RESERVED.get(_NOTHING) + memory)
+    token = _RESERVED.set(_RESERVED.get(_NO_MEMORY) + memory)
     try:
         yield
     finally:
@@ -104,7 +104,7 @@ class Job:
         self._asked_threads = None if n_threads is None else checks.whole_number(n_threads, "n_threads")
         self._progress = progress if callable(progress) else checks.flag(progress, "progress")
         self._report: Callable[[str, int, int], object] | None = progress if callable(progress) else None
-        self._held = _RESERVED.get(_NOTHING)
+        self._held = _RESERVED.get(_NO_MEMORY)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._inputs.rows import Rows
 from .._linalg.lapack import top_pairs
-from .._linalg.operator_functions import OperatorFunction, resolvent_values
 from .._linalg.symmetric import centre_in_place, leading_signs, product
 from .._operators.copies import gather
 from .._operators.kernels import Batch
@@ -14,7 +13,7 @@ from .._operators.maps import KernelMap, KernelTerm
 from .._runtime.planner import SIGN_SAMPLE
 from .._runtime.resources import Job
 from .._typing import Array
-from .covariance import Axes, Coordinates, Directions, project_rows, rank
+from .covariance import Axes, Coordinates, Directions, OperatorFunction, project_rows, rank, resolvent_values
 from .request import Request
 from .spectrum import Spectrum
 

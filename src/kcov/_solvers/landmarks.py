@@ -8,14 +8,13 @@ import numpy as np
 from .._inputs.rows import Rows, call_beside
 from .._linalg.lapack import top_pairs
 from .._linalg.moments import Moments
-from .._linalg.operator_functions import OperatorFunction
 from .._linalg.symmetric import leading_signs, product
 from .._operators.maps import KernelMap
 from .._operators.moments import score_moments
 from .._runtime.planner import SIGN_SAMPLE
 from .._runtime.resources import Job
 from .._typing import Array
-from .covariance import Axes, Coordinates, Directions, project_rows, rank
+from .covariance import Axes, Coordinates, Directions, OperatorFunction, project_rows, rank
 from .features import Features
 from .request import Request
 from .sketch import Sketch, sketch_of

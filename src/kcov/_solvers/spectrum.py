@@ -9,7 +9,6 @@ import numpy as np
 from .._inputs.rows import Rows
 from .._linalg.krylov import Eigenpairs, Krylov
 from .._linalg.lapack import VECTOR_BYTES, top_pairs
-from .._linalg.operator_functions import resolvent_values
 from .._operators.gram import Gram
 from .._operators.kernels import Batch
 from .._runtime import planner
@@ -18,13 +17,14 @@ from .._runtime.memory import MemoryEstimate, in_turn
 from .._runtime.planner import NARROWEST
 from .._runtime.resources import Job
 from .._typing import Array
+from .covariance import resolvent_values
 
 MAX_PASSES = 2000
 _COARSE_TOL = 1e-5  # the residual that float32 passes can reach
 _COARSE_RANGE = 1e-6  # of k(x, x): the smallest eigenvalue that refinement brings back from float32
 _COARSE_FROM = 24  # multiplications for each entry and pass, from which recomputing in float64 is slower
 _COARSE_PASSES = 100
-_CORRECTIONS = 8  # blocks of float32 corrections between two float64 passes
+_CORRECTION_BLOCKS = 8  # blocks of float32 corrections between two float64 passes
 
 
 def dense_is_faster(length: int, count: int) -> bool:
@@ -108,7 +108,7 @@ class Spectrum:
         """
         kernel, length, job = self.batch.kernel, self.rows.count, self.job
         block, widest = NARROWEST * (1 + (count > 64)), max(2 * NARROWEST, count + 1)
-        capacity, corrections = 12 * block + 4 * count, (1 + _CORRECTIONS) * count
+        capacity, corrections = 12 * block + 4 * count, (1 + _CORRECTION_BLOCKS) * count
         held = in_turn(
             self._memory.krylov(block, capacity), self._memory.krylov(count, corrections + 2 * count)
         )

@@ -22,7 +22,7 @@ from ._stack import SKADA_MASK, Stack, computed, marked, plain, stretch
 _CHECKED_LABELS = 4096  # for their kind; the core checks them all
 
 
-class _Learner(Estimator):
+class _LearnerEstimator(Estimator):
     _takes_tables = True
     __metadata_request__fit = FITTING | {"labelled": True}
     __metadata_request__predict = APPLYING
@@ -124,7 +124,7 @@ class _Learner(Estimator):
 
 
 @wrapping(classifier.AlignedClassifier)
-class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
+class AlignedClassifier(ClassifierMixin, _LearnerEstimator):  # type: ignore[misc]
     """Each row's class from `kcov.AlignedClassifier`, (rows,), as a scikit-learn classifier.
 
     It takes the parameters of `kcov.AlignedClassifier` too, and the fitted one is ``model_``.
@@ -204,7 +204,7 @@ class AlignedClassifier(ClassifierMixin, _Learner):  # type: ignore[misc]
 
 
 @wrapping(regressor.AlignedRegressor)
-class AlignedRegressor(RegressorMixin, _Learner):  # type: ignore[misc]
+class AlignedRegressor(RegressorMixin, _LearnerEstimator):  # type: ignore[misc]
     """Predictions of `kcov.AlignedRegressor`, (rows,) or (rows, outputs), as a scikit-learn regressor.
 
     It takes the parameters of `kcov.AlignedRegressor` too, and the fitted one is ``model_``.
