@@ -26,6 +26,7 @@ def objects():
     steps = {"kwc": kcov.sklearn.KWCAdapter(2), "kot": kcov.sklearn.KOTAdapter(2)}
     steps["classifier"] = kcov.sklearn.AlignedClassifier()
     steps["regressor"] = kcov.sklearn.AlignedRegressor(separate_sources=True)
+    steps["corrector"] = kcov.sklearn.Corrector()
     blocks = kcov.KWC(2).fit(Xs, Xt).invariant_kernel(Xs[:3], Xt[:2])
     return {
         **saved_models.fitted_models(),

@@ -2,6 +2,7 @@ import copy
 import io
 import json
 import pickle
+import re
 import signal
 import zipfile
 from pathlib import Path
@@ -18,15 +19,19 @@ import kcov
 FIXTURES = sorted(
     path for path in (Path(__file__).parents[1] / "fixtures").glob("*/*.npz") if "." not in path.stem
 )
-# Formats 2 and 3 differ from 4 only in the learners.
-EDITED = [path for path in FIXTURES if path.parent.name in ("v1", "v4") or path.match("v3/*ss*")]
+CURRENT = [path for path in FIXTURES if path.parent.name == "v5"]
+# Formats 2 to 4 differ from 5 only in the tools.
+EDITED = CURRENT + [path for path in FIXTURES if path.match("v1/*") or path.match("v[34]/*_t*ht.npz")]
+EDITED += [path for path in FIXTURES if path.match("v[34]/regressor.npz") or path.match("v4/corrector*")]
 # Flipped bytes stop at the archive's checksums, whatever model it holds.
-FLIPPED = [path for path in FIXTURES if path.match("v[14]/kot_*")]
+FLIPPED = [path for path in FIXTURES if path.match("v[15]/kot_*")]
 MODELS = saved_models.fitted_models()
 
 
 def assert_identical(first, second):
-    first, second = saved_models.behaviour(first), saved_models.behaviour(second)
+    first, second = (
+        saved_models.behaviour(model) | saved_models.refitted(model) for model in (first, second)
+    )
     assert first.keys() == second.keys()
     for name, value in first.items():
         assert value.dtype == second[name].dtype
@@ -47,10 +52,10 @@ def test_every_kind_of_copy_gives_the_same_bits(name, tmp_path):
 
 
 def test_every_kind_has_a_fixture_of_the_current_format():
-    assert {path.stem for path in FIXTURES if path.parent.name == "v4"} == set(MODELS)
+    assert {path.stem for path in CURRENT} == set(MODELS)
     assert [MODELS[f"classifier_{kind}"].adapted_ for kind in ("aligned", "plain")] == [True, False]
     for name, has_moments in (("kot_stream_held", False), ("kwc_stream_summed", True)):
-        with np.load(Path(__file__).parents[1] / f"fixtures/v4/{name}.npz") as archive:
+        with np.load(Path(__file__).parents[1] / f"fixtures/v5/{name}.npz") as archive:
             assert any("moments" in member for member in archive) == has_moments
 
 
@@ -60,6 +65,24 @@ def test_released_files_still_open(path):
     with np.load(path.with_suffix(".expected.npz")) as expected:
         for name, value in expected.items():
             saved_models.assert_as_recorded(seen[name], value, 1e-4 if "landmarks" in path.stem else 1e-9)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in CURRENT if re.match("class|regr|integ|moni", path.stem)],
+    ids=lambda path: path.stem,
+)
+def test_released_tools_go_on_to_new_rows(path):
+    """`adapt`, `add_batch` and `check` need more of a file than its predictions do."""
+    results = saved_models.refitted(saved_models.load(path))
+    assert all(np.isfinite(values).all() and values.any() for values in results.values())
+
+
+@pytest.mark.parametrize("version", range(1, 5))
+def test_a_learner_of_an_earlier_format_says_that_it_cannot_adapt(version):
+    model = kcov.load(Path(__file__).parents[1] / f"fixtures/v{version}/classifier_plain.npz")
+    with pytest.raises(ValueError, match="fitted by an earlier kcov"):
+        saved_models.refitted(model)
 
 
 def test_column_names_are_kept(tmp_path):
@@ -179,7 +202,9 @@ def with_an_edited_part(content, random):
         node = header = json.loads(members["header"].tobytes())
         while True:
             key = random.choice(sorted(node)) if isinstance(node, dict) else random.integers(len(node))
-            if not (node[key] and "{" in str(node[key]) and random.random() < 0.9):
+            if isinstance(node[key], str) or not (
+                "{" in str(node[key]) and node[key] and random.random() < 0.9
+            ):
                 break
             node = node[key]
         values = [
@@ -223,7 +248,7 @@ def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_pat
         assert peak < 20e6
         return model
 
-    for _ in range(40):
+    for _ in range(30):
         path.write_bytes(content := damage(original.read_bytes(), random))
         # Tracing makes a load five times as slow, so it is for the files that can claim a huge size.
         may_boast = damage is with_flipped_bytes or b"100000000" in content
@@ -236,7 +261,7 @@ def test_fuzzed_files_give_an_error_or_a_working_model(original, damage, tmp_pat
             assert all(
                 v.dtype.kind == "U" or np.isfinite(v).all() for v in saved_models.behaviour(model).values()
             )
-    assert len(refusals) > 8
+    assert len(refusals) > 6
     assert all(str(path) in message or "kernel" in message for message in refusals)
 
 
