@@ -269,7 +269,7 @@ def _of_levels(values: Array, design: _Sampling) -> list[Array]:
     for index, column in enumerate(values):
         levels = np.unique(np.nan_to_num(column, nan=-2), return_inverse=True)[1]
         gaps, shares = np.bincount(levels, signed[index]), np.bincount(levels, pooled[index])
-        tried[index] = max(_TESTED_LEVELS, np.count_nonzero(np.bincount(levels) >= _TESTED_LEVELS))
+        tried[index] = max(_TESTED_LEVELS, int(np.count_nonzero(np.bincount(levels) >= _TESTED_LEVELS)))
         common = np.argsort(-shares, kind="stable")[: int(tried[index])]
         best[index] = levels == common[ratio(gaps**2, shares * (1 - shares))[common].argmax()]
         counts[index] = np.count_nonzero(shares)
