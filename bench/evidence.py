@@ -59,7 +59,7 @@ def _watched_fit(task: Task) -> dict[str, Any]:
 
 
 def _rows(task: Task) -> Iterator[dict[str, Any]]:
-    """A task's rows for the weights, for any aligned hypothesis, and for the trust."""
+    """A task's rows for the weights, for any aligned hypothesis, and for a regressor's trust."""
     calls, learner = _watched_fit(task), "number" if task.regression else "class"
     target, candidates, evidence = calls[f"{learner}_evidence"]
     _, outlook, (error, figures) = calls[f"{learner}_trust_evidence"]
@@ -67,10 +67,8 @@ def _rows(task: Task) -> Iterator[dict[str, Any]]:
     answers = np.array([own.answers for own in outlook.candidates])
     if task.regression:
         errors = (answers - truth) / task.y_target.std()
-        score = max(0, 1 - target.shares @ np.tensordot(outlook.weights, errors, 1)[:, 0] ** 2)
     else:  # the probabilities are sharpened, since the labels count for more than the calibration
         errors = answers**2 / (answers**2).sum(axis=2, keepdims=True) - (truth == outcome.classes)
-        score = target.shares @ (outcome.classes[outlook.answers.argmax(axis=1)] == truth[:, 0])
     stages = [(evidence, errors[: len(candidates)])]
     if "alignment_evidence" in calls:
         own, weights = calls["alignment_evidence"][-1], outlook.weights[:-1] + 1e-300
@@ -80,8 +78,10 @@ def _rows(task: Task) -> Iterator[dict[str, Any]]:
         products = np.einsum("irk,r,jrk->ij", errors, target.shares, errors, optimize=True)
         for own, row in zip(evidence, products, strict=False):
             yield {"figures": type(own).__name__, **own._asdict(), **{f"e{j}": e for j, e in enumerate(row)}}
-    trust = {"error": error, "vouched": outlook.vouched, "score": score}
-    yield {"figures": type(figures).__name__, **figures._asdict(), **trust}
+    if task.regression:
+        score = max(0, 1 - target.shares @ (outlook.answers - truth)[:, 0] ** 2 / task.y_target.var())
+        trust = {"error": error, "vouched": outlook.vouched, "score": score}
+        yield {"figures": type(figures).__name__, **figures._asdict(), **trust}
 
 
 def _of_set(folder: Path, name: str) -> list[dict[str, Any]]:

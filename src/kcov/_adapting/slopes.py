@@ -18,6 +18,7 @@ from .target import Target
 from .weighing import Outlook
 
 _ROUND_OFF = 1e-9  # of y's variance
+_OFF_SOURCE = np.log(2)  # rows at twice the source's spacing have left it, however much further they go
 
 
 class ClassEvidence(NamedTuple):
@@ -26,13 +27,13 @@ class ClassEvidence(NamedTuple):
     # Real pairs seldom change their mix much, and a drift along the classes passes for such a change.
     new_mix: float = -1.32
     # A new mix alone is likely as far as it explains the rows: 1 over its `noise_ratio`.
-    mix_explains: float = 1.53
+    mix_explains: float = 1.51
     # The right correction puts the rows back among the source's: the log of their distance from those.
-    distance: float = -0.74
+    distance: float = -2.33
     # A correction is needless as far as a selection of the source's rows explains the target.
-    selection: float = -3.04
+    selection: float = -3.03
     # Matching moments is the safer, the less one class fills the source: 1 less the largest share.
-    diversity: float = 1.65
+    diversity: float = 1.5
     # Prior: rows that no mix explains fit within noise once corrected, and the classes are distinct.
     exact_fit: float = 10.0
 
@@ -51,16 +52,16 @@ class AlignmentEvidence(NamedTuple):
 class NumberEvidence(NamedTuple):
     """The figures on one of the regressor's hypotheses and members. Each default is that figure's slope."""
 
-    # As for the classifier.
-    distance: float = -3.36
+    # As for the classifier, but its root: far rows are still predicted the worse, the further they are.
+    distance: float = -8.91
     # Prior: a member starts from its weight in `Source.blend`, as a logarithm.
     held_out: float = 1.0
     # The linear member is the one that errs without bound on rows that it has not seen.
-    linear: float = -0.76
+    linear: float = -0.53
     # The more the rows differ, the more a correction can get wrong: their misfit as they are.
-    misfit: float = -0.58
+    misfit: float = -0.87
     # Predictions spread about as they do in the source: the size of the log of the variances' ratio.
-    spread: float = -1.13
+    spread: float = -1.02
     # Prior: as for the classifier.
     exact_fit: float = 2.0
 
@@ -117,7 +118,7 @@ def class_evidence(target: Target, candidates: list[Candidate]) -> list[ClassEvi
         ClassEvidence(
             new_mix=own.hypothesis.new_mix,
             mix_explains=(own.hypothesis.new_mix and not own.hypothesis.corrects) / max(ratio, 1),
-            distance=min(own.placement.reach.distance, 2),
+            distance=min(own.placement.reach.distance, _OFF_SOURCE),
             selection=own.hypothesis.corrects * selection,
             diversity=own.hypothesis.corrects * (1 - target.source.prior.max()),
             exact_fit=separation**2 * fit,
@@ -166,7 +167,7 @@ def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberE
     usual = variance(source.members[0].left_out, source.held.shares)
     return [
         NumberEvidence(
-            distance=min(own.placement.reach.distance, 4),
+            distance=np.sqrt(np.clip(own.placement.reach.distance, 0, 4)),
             held_out=np.log(source.member_weights[own.member] + 1e-9),
             linear=own.member,
             misfit=own.hypothesis.corrects * misfit,

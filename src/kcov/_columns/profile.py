@@ -17,6 +17,7 @@ from .steps import Affine, Blank, Clip, Encode, Interpolation, Steps, block_of, 
 _NARROW = 256  # rows of up to this many columns count as dense, whatever their zeros
 _MOSTLY_ZERO = 0.9  # the share of zeros above which wider rows count as sparse
 MOST_INDICATORS = 256  # of levels in a view, over all the columns; a rarer level counts as unknown
+_CONSTANT_FROM = 50  # cells: a column in which all but one of them are equal counts as constant
 _TAIL = 500  # one row in this many is trimmed from either end of a column's range
 _BOUND_RANGES = 10  # in trimmed ranges: how far a prediction goes on before it levels off
 _NONE = np.empty(0, np.intp)
@@ -181,10 +182,13 @@ def _bounds(columns: Array, cells: Cells) -> tuple[Clip, Clip]:
     """The steps that stop cells far beyond each column's trimmed range, and at its whole range."""
     tail = np.minimum(1 + cells.counts // _TAIL, (cells.counts - 1) // 2)
     low, high = cells.at(np.column_stack([tail, cells.counts - 1 - tail])).T
-    least, most = cells.quantiles(0, 1)
-    reach = _BOUND_RANGES * np.where(
-        high > low, high - low, most - least
-    )  # a rare event's trimmed range is empty
+    # Nothing can be learnt from the one odd cell of a constant column, and it may be wild.
+    one = tail.clip(max=1)
+    second, last_but_one = cells.at(np.column_stack([one, cells.counts - 1 - one])).T
+    constant = (second == last_but_one) & (cells.counts >= _CONSTANT_FROM)
+    least, most = np.where(constant, second, cells.quantiles(0, 1))
+    # A rare event's trimmed range is empty.
+    reach = _BOUND_RANGES * np.where(high > low, high - low, most - least)
     flags = cells.distinct <= 2
     low, high = np.where(flags, least, low - reach), np.where(flags, most, high + reach)
     return Clip(columns, low, high), Clip(columns, np.maximum(least, low), np.minimum(most, high))

@@ -10,7 +10,7 @@ from .._columns.sampling import in_memory, labels_of
 from .._columns.steps import Clip, ColumnStep, Steps, stepped
 from .._inputs.rows import Rows
 from .._operators.copies import gather
-from .._operators.kernels import Kernel
+from .._operators.kernels import UNIT_DIAGONAL, Kernel
 from .._operators.maps import KernelMap
 from .._operators.ops import HOST
 from .._operators.products import matrix_of
@@ -81,6 +81,8 @@ def fit_base(
 ) -> Base:
     """The base predictor of a source whose rows are cleaned. With `auto_kernel` it chooses the kernel too."""
     request, random = replace(request, domains=[source.rows]), np.random.default_rng(request.seed)
+    if request.kernel.function not in UNIT_DIAGONAL:  # the others do not fade far from the rows
+        profile = replace(profile, confined=())
     if source.sample.count < source.rows.weighted_count:
         profile = replace(profile, confined=tuple(map(_widened, profile.confined)))
     with request.job.holding(base_plan(request, source.rows, outputs, auto_kernel).resident):

@@ -18,10 +18,8 @@ from .dual import hill_climb, targets_of, upper_factor
 TILE_ROWS = 2048  # whose features are held at once. No budget changes it, so float32 sums keep their bits
 LEVERAGE_ROWS = 512  # rows on which the mean leverage is measured
 THREAD_PIECE = 256  # rows or columns that one thread takes
-_COVARIANCE_JITTER = {
-    4: 5e-8,
-    8: 1e-14,
-}  # of the covariance's trace, by the bytes of a float: more than its round-off
+# Of the covariance's trace, by the bytes of a float: more than its round-off.
+_COVARIANCE_JITTER = {4: 5e-8, 8: 2e-15}
 _MOST_LEVERAGE = 0.95  # with replicates, whose number is only an estimate
 _BELOW_ONE = 1 - 1e-9
 _PENALTY_GAIN = 0.001  # the share of the error that a step of the penalty must save
