@@ -1,6 +1,6 @@
 """The table of evidence and errors from which `bench.weights` fits the learners' slopes.
 
-A row is a candidate of a task: its figures, and the mean products `e0`... of its errors with each candidate's.
+A row is a candidate of a task: its figures, and the mean products `e0`... of its errors with the others'.
 From those follows the squared error of any blend, so the table holds no row of data.
 """
 

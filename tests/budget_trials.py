@@ -86,6 +86,17 @@ def corrected(X, budget):
     return model.transform(X)
 
 
+@cache
+def _monitor():
+    return kcov.Monitor(task="regression").fit(ROWS[:128], VALUES[:128], predictions=VALUES[:128] + 1)
+
+
+def checked(X, budget):
+    model = copy.copy(_monitor())
+    model.max_memory = budget
+    return model.check(X, predictions=VALUES)
+
+
 def into_out(X, budget):
     return fitted("KOT", budget).transform(X, out=np.empty((COUNT, 2)))
 
@@ -181,7 +192,17 @@ OTHERS = {
     )
     if hasattr(getattr(kcov, name), method)
 }
-OTHERS["integrate"] = lambda X, b: kcov.integrate(X, IDS, max_memory=b)
+OTHERS |= {
+    "integrate": lambda X, b: kcov.integrate(X, IDS, max_memory=b),
+    "integrate, keys and keep": lambda X, b: kcov.integrate(
+        X, {"a": IDS, "b": CLASSES}, keep=VALUES, max_memory=b
+    ),
+    "AlignedRegressor.adapt": applied("AlignedRegressor", "adapt"),
+    "Monitor.fit": lambda X, b: kcov.Monitor(task="regression", max_memory=b).fit(
+        X, VALUES, predictions=VALUES + 1
+    ),
+    "Monitor.check": checked,
+}
 
 
 # These have an array with an entry for each row, beside their outputs.

@@ -34,7 +34,9 @@ def test_a_small_drift_among_overlapping_classes_is_no_new_mix():
         random = np.random.default_rng(seed)
         stances, y = random.lognormal(0, 0.35, (3, 600)), random.choice(3, (2, 500), p=[0.55, 0.25, 0.2])
         topics = random.lognormal(0, 1.2, (2, 1, 600))  # each domain has words of its own
-        Xs, Xt = (normalize(sp.csr_array(np.log1p(own))) for own in random.poisson(0.01 * topics * stances[y]))
+        Xs, Xt = (
+            normalize(sp.csr_array(np.log1p(own))) for own in random.poisson(0.01 * topics * stances[y])
+        )
         unadapted = kcov.AlignedClassifier(correction="none", target_mix="same").fit(Xs, y[0], Xt)
         leads.append(kcov.AlignedClassifier().fit(Xs, y[0], Xt).score(Xt, y[1]) - unadapted.score(Xt, y[1]))
     assert np.mean(leads) > -0.01
@@ -102,7 +104,9 @@ def test_a_report_has_one_verdict_that_its_other_lines_bear_out():
     Xs[:, 5], Xt[:, 5] = np.exp(3 * Xs[:, 5]), np.exp(3 * Xt[:, 5])  # which the base predictor ranks
     model = kcov.AlignedClassifier().fit(Xs, y, Xt)
     same, drifted = model.report(), model.adapt(2 * Xt + [5, -5, 3, 0, 8, 0]).report()
-    assert re.fullmatch(r"The target looks like the source: use the predictions.* about 0\.\d\d\.", same.verdict)
+    assert re.fullmatch(
+        r"The target looks like the source: use the predictions.* about 0\.\d\d\.", same.verdict
+    )
     assert (same.corrected, same.hypotheses) == ("Nothing.", {"nothing moved": 1})
     assert "was corrected" in drifted.verdict
     assert str(drifted).startswith(f"Verdict:    {drifted.verdict[:40]}")
@@ -118,9 +122,14 @@ def test_a_report_has_one_verdict_that_its_other_lines_bear_out():
 @quietly
 def test_a_report_names_the_classes_that_gained_lost_and_moved():
     random, names = np.random.default_rng(0), np.array(["ash", "elm", "oak"])
-    (Xs, y), (Xt, _) = classes(random, 450, [1 / 3] * 3, 5), classes(random, 450, [0.6, 1 / 3, 0.4 - 1 / 3], 5)
+    (Xs, y), (Xt, _) = (
+        classes(random, 450, [1 / 3] * 3, 5),
+        classes(random, 450, [0.6, 1 / 3, 0.4 - 1 / 3], 5),
+    )
     model = kcov.AlignedClassifier(correction="none").fit(Xs, names[y], Xt)
-    assert re.search(r"gained: ash \((2|3)\d% to (5|6)\d%\)\. Classes that lost: oak \([^)]*\)\.$", model.report().moved)
+    assert re.search(
+        r"gained: ash \((2|3)\d% to (5|6)\d%\)\. Classes that lost: oak \([^)]*\)\.$", model.report().moved
+    )
     Xt, truth = classes(random, 450, [1 / 3] * 3, 5)
     Xt[truth == 1, 5] += 6
     assert re.search(r"Classes that moved[^:]*: elm\.", model.adapt(Xt).report().moved)
@@ -132,7 +141,11 @@ def test_a_report_on_spectra_names_bands_and_its_page_keeps_text_as_text(tmp_pat
     random, columns = np.random.default_rng(0), [f"<b>{1000 + 10 * channel}" for channel in range(60)]
     (Xs, y), (Xt, _) = spectra(random), spectra(random)
     Xt[:, 20:31] += 0.3
-    report = kcov.AlignedRegressor().fit(pd.DataFrame(Xs, columns=columns), y, pd.DataFrame(Xt, columns=columns)).report()
+    report = (
+        kcov.AlignedRegressor()
+        .fit(pd.DataFrame(Xs, columns=columns), y, pd.DataFrame(Xt, columns=columns))
+        .report()
+    )
     assert "Most of all, the band of columns '<b>1200' to '<b>1300'" in report.moved
     found = json.loads(json.dumps(report.to_dict(), allow_nan=False))
     assert (found["verdict"], found["trust"]) == (report.verdict, report.trust)

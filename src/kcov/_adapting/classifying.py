@@ -109,7 +109,7 @@ def _shift_test(target: Target) -> tuple[float, Array]:
 
 
 def _weighed(target: Target, candidates: list[Candidate], scores: Array, labels: Labels) -> Array:
-    return weigh(scores, target.labelled and class_likelihoods(target, candidates, labels.indices))
+    return weigh(scores, class_likelihoods(target, candidates, labels.indices) if target.labelled else None)
 
 
 def _with_aligned(

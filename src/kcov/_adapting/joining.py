@@ -52,7 +52,7 @@ def join_sources(
         squares /= shares @ squares @ shares or 1
         solution = DualSolution(np.exp(-np.sqrt(squares)), targets, 0.1 / len(shares) / shares, request.job)
         by_source = _mean_squares(solution.groups_left_out(groups) - targets, groups, shares, count)
-        errors[name] = np.log(by_source + 1e-3) @ np.bincount(groups, shares, count)
+        errors[name] = float(np.log(by_source + 1e-3) @ np.bincount(groups, shares, count))
     errors["none"] -= _MARGIN * (labels_of(source.subsample).ndim > 1)
     chosen = correction if correction in options else min(errors, key=errors.__getitem__)
     # The sources are judged as they were matched last, where no offset can pass for a wrong label.

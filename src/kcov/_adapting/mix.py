@@ -47,7 +47,7 @@ def mix_test(logits: Array, shares: Array, prior: Array, rows: float) -> float:
     """The p-value of the prior against the likeliest mix, by their likelihood ratio over so many rows."""
     chances = softmax(logits) + 1e-30
     gain = shares @ np.log(chances @ likeliest_mix(logits, shares, prior) / (chances @ prior))
-    return float(scipy.special.chdtrc(max(1, len(prior) - 1), 2 * rows * max(gain, 0)))
+    return float(scipy.special.chdtrc(max(1, len(prior) - 1), 2 * rows * max(float(gain), 0)))
 
 
 def mix_beside_drift(

@@ -43,7 +43,7 @@ def adapted_regressor(target: Target, choices: Choices) -> tuple[Predictor, list
     candidates = number_candidates(target, choices)
     evidence = number_evidence(target, candidates)
     scores = scored(evidence)
-    residuals = target.labelled and Residuals.of(target, source.unit, source.noise)
+    residuals = Residuals.of(target, source.unit, source.noise) if target.labelled else None
     weights, optimism = residuals.weighed(candidates, scores) if residuals else (weigh(scores), None)
     outlook = _outlook(target, candidates, weights, evidence, residuals)
     trust = expected_score(*number_trust_evidence(target, outlook)) * outlook.vouched
@@ -95,7 +95,8 @@ def _unrefuted(target: Target, candidates: list[Candidate], evidence: list[Numbe
 
 def _blended(target: Target, candidates: list[Candidate], weights: Array, trust: float) -> RegressorAnswer:
     """The weighted mean of the predictions, and the correction that undoes as much on average."""
-    function, correction = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True)), ()
+    function = blend(zip(weights.tolist(), (own.function for own in candidates), strict=True))
+    correction: Steps = ()
     if any(own.hypothesis.corrects for own in candidates):
         fractions = undone_fractions(target)
         mean = np.tensordot(weights, [fractions[own.hypothesis] for own in candidates], 1)

@@ -55,7 +55,8 @@ class Outcome:
     def is_valid(self) -> bool:
         if self.classes is None or self.present is None:
             return self.classes is self.present
-        return self.present.shape == (self.count,) and np.isin(self.present, range(len(self.classes))).all()
+        known = np.isin(self.present, range(len(self.classes)))
+        return known.shape == (self.count,) and bool(known.all())
 
 
 @stored_as("Answers")
@@ -209,7 +210,9 @@ def learn_source(
         setup=request.setup(replace(base.kernel, centre=None, centre_columns=None)),
         kernel=request.kernel,
         names=names,
-        source_shares=np.bincount(rows.groups, rows.shares(), len(names)) if names else np.empty(0),
+        source_shares=np.empty(0)
+        if rows.groups is None
+        else np.bincount(rows.groups, rows.shares(), len(names)),
         profile=profile,
         matching=tuple(step.for_group(group) for step in matching for group in range(len(names))),
         cells=sampled.sample.data,

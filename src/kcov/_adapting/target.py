@@ -122,10 +122,9 @@ class Target:
         """Whether any column that a correction could move differs from the source's under a class mix."""
         change, movable = self.change, self.source.profile.movable
         movable = np.setdiff1d(movable, np.concatenate([change.stuck, change.absent, change.counters]))
-        return (
-            bool(len(movable))
-            and np.isin(self.compared(mix).columns[self.compared(mix).moved], movable).any()
-        )
+        if not len(movable):
+            return False
+        return bool(np.isin(self.compared(mix).columns[self.compared(mix).moved], movable).any())
 
 
 def _unbounded(view: Steps, deviations: Array) -> Steps:

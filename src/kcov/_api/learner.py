@@ -170,7 +170,7 @@ class Learner(Model[Predictor]):
     def _learn(
         self, request: Request, sparse: bool, names: tuple[Any, ...], outcome: Outcome, later: MemoryEstimate
     ) -> Source:
-        """The fitted source. It is refused at once if it, or the work that comes `later`, exceeds the budget."""
+        """The fitted source. It is refused at once if it, or the `later` work, exceeds the budget."""
         auto, rows = _is_auto(self.kernel) and self.gamma is None, request.domains[0]
 
         def memory(**changes: Any) -> MemoryEstimate:
