@@ -202,6 +202,7 @@ OTHERS |= {
         X, VALUES, predictions=VALUES + 1
     ),
     "Monitor.check": checked,
+    "AlignedClassifier.adapt": applied("AlignedClassifier", "adapt"),
 }
 
 

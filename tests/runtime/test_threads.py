@@ -126,11 +126,12 @@ def test_blas_starts_no_thread_under_any_of_a_jobs_threads(before):
         assert {limit for _, own in seen for limit in own} == {1}
 
 
-def test_another_packages_blas_is_no_limit(tmp_path):
+def test_another_packages_blas_is_no_limit(tmp_path, monkeypatch):
     """scs and cvxopt bundle a serial OpenBLAS. A copy of SciPy's, set to one thread, stands for theirs."""
     bundled = [library.filepath for library in BLAS.lib_controllers if ".libs" in library.filepath]
     if not bundled or os.name == "nt" or min(*limits(), kcov_threads.usable_cores()) == 1:
         pytest.skip("needs a wheel's OpenBLAS, on several threads")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")  # a Dask cluster leaves it at 1 in this process
     copy = shutil.copy(bundled[0], tmp_path / "libopenblas.so")
     run_python(f"""
 import ctypes, threadpoolctl, kcov
