@@ -67,6 +67,8 @@ assert not loaded & set(kcov._TOOLS.values())
 
 @pytest.mark.parametrize("way", ["kcov.sklearn", "kcov.load(path)"])
 def test_a_tool_has_its_public_path_however_it_was_loaded(way):
+    if way == "kcov.sklearn":
+        pytest.importorskip("sklearn")
     path = Path(__file__).parents[1] / "fixtures/v4/regressor.npz"
     run_python(f"""
 import sys, kcov
