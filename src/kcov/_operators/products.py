@@ -1,6 +1,6 @@
 """Kernel matrices and their products over whole arguments, tile by tile."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,13 +8,12 @@ from .._inputs.rows import Rows
 from .._runtime import planner
 from .._runtime.memory import MemoryEstimate
 from .._runtime.resources import Job, Shared
-from .._runtime.tiling import ChunkPlan, cached_block, chunk_of
+from .._runtime.tiling import cached_block, chunk_of
 from .._typing import Array, Data
 from .device_ops import ops_for
 from .kernels import UNIT_DIAGONAL, Batch, Kernel
 from .maps import KernelMap, KernelTerm
 from .ops import Ops
-from .passes import Pass
 
 
 def _product_with(batch: Batch, vectors: Data, ops: Ops) -> KernelMap:
@@ -44,20 +43,6 @@ def multiply(
             product = _product_with(ops.batch(kernel, ops.read(second, start, stop)), some, ops)
             product.write(first, job, out, stage, add=True)
             del some, product
-
-
-def summed_products(
-    support: Batch, rows: Rows, vectors: Callable[[slice], Array], columns: int, job: Job, stage: str
-) -> Array:
-    """k(support, rows) @ vectors, (support.count, columns). The vectors are made for each chunk's slice."""
-    fixed = MemoryEstimate(target_sums=24 * support.count * columns)
-    run = Pass(ChunkPlan(rows, fixed=fixed), job, held=fixed.size, share=0.5)
-    ops, sums = run.ops, run.ops.zeros((support.count, columns))
-    for part, chunk in run.chunks(min(run.tiling.chunk, max(16, job.spare // (64 * columns)))):
-        _product_with(ops.batch(support.kernel, chunk), vectors(part), ops).add_on(support, sums, ops, job)
-        job.report(stage, part.stop, rows.count)
-    ops.refuse_overflow(sums)
-    return ops.get(sums)
 
 
 def fill_matrix(
