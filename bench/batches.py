@@ -1,6 +1,5 @@
 """`integrate` beside Harmony and ComBat, as the tables of docs/batches.md: python -m bench.batches FOLDER"""
 
-import argparse
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import kcov
 
-from .shift_report import markdown
+from .shift_report import markdown, print_table
 
 CELLS = ("cell_lines", "mixology3", "pancreas", "pbmc", "rnamix")
 SENSORS = ("har_motionsense", "eeg_mental_state", "bearing_cwru_load", "landcover_matogrosso")
@@ -106,11 +105,5 @@ def table(folder: Path | str) -> str:
     return "\n\n".join(tables)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="that of the data sets")
-    print(table(parser.parse_args().folder))
-
-
 if __name__ == "__main__":
-    main()
+    print_table(table, __doc__)

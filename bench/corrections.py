@@ -1,6 +1,5 @@
 """Moving a calibration, as the tables of docs/calibration.md: python -m bench.corrections FOLDER"""
 
-import argparse
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import kcov
 
 from . import suite
-from .shift_report import markdown
+from .shift_report import markdown, print_table
 
 PAIRED = ("corn", "tablet")
 SPECTRA = (*PAIRED, "cassava_nir_year", "forage_nir_type", "wheat_kernel_nir")
@@ -158,11 +157,5 @@ def table(folder: Path | str) -> str:
         return "\n\n".join([preprocessing(Path(folder)), standards(real), standards_or_labels(real)])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
-    print(table(parser.parse_args().folder))
-
-
 if __name__ == "__main__":
-    main()
+    print_table(table, __doc__)

@@ -1,6 +1,5 @@
 """A network's embeddings beside a linear probe, and how many components KOT needs. See docs/embeddings.md."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from itertools import islice
@@ -14,6 +13,7 @@ from sklearn.svm import SVC
 import kcov
 
 from . import suite
+from .shift_report import print_table
 from .suite import Task
 
 EMBEDDED = ("office31_resnet50", "office_googlenet", "sentences_minilm")
@@ -82,4 +82,4 @@ def table(folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    print(table(Path(sys.argv[1])))
+    print_table(table, __doc__)

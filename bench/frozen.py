@@ -1,6 +1,5 @@
 """`kcov.Corrector` under a frozen model: python -m bench.frozen FOLDER. See docs/correcting.md."""
 
-import argparse
 import hashlib
 import warnings
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import kcov
 
 from . import suite, tables
-from .shift_report import markdown
+from .shift_report import markdown, print_table
 
 KINDS = ("natural", "subset", "skewed", "unshifted", "recalibrated", "selected")
 _METHODS = ("untouched", "centred", "standardised", "kcov", "kcov warns, %")
@@ -100,11 +99,5 @@ def table(folder: Path | str) -> str:
     return "\n\n".join(parts)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
-    print(table(parser.parse_args().folder))
-
-
 if __name__ == "__main__":
-    main()
+    print_table(table, __doc__)

@@ -1,13 +1,12 @@
 """The learners' scores beside gradient boosting and a linear model on the large tables."""
 
-import argparse
 import warnings
 from pathlib import Path
 
 import numpy as np
 
 from . import tables
-from .shift_report import markdown
+from .shift_report import markdown, print_table
 
 
 def table(folder: Path) -> str:
@@ -24,6 +23,4 @@ def table(folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
-    print(table(parser.parse_args().folder))
+    print_table(table, __doc__)

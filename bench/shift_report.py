@@ -1,6 +1,8 @@
-"""The tables that `bench.shift` prints, in Markdown."""
+"""The tables that `bench.shift` and its parts print, in Markdown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import argparse
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -16,6 +18,13 @@ _HARM = 10  # points under the "linear-pooled" baseline
 def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = ["| " + " | ".join(row) + " |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def print_table(table: Callable[[Path], str], description: str | None) -> None:
+    """The command line of one part, which takes the folder of data sets."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
+    print(table(parser.parse_args().folder))
 
 
 def _by_set(results: Results, kind: str, name: str) -> dict[str, float]:
