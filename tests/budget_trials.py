@@ -31,6 +31,7 @@ COUNT, WIDTH = (1_000_000, 2) if TALL else (30_000, 48)  # 16 or 11.5 MB
 ROWS = np.random.default_rng(0).standard_normal((COUNT, WIDTH)) * 0.9 ** np.arange(WIDTH)
 FEW, VALUES, CLASSES = ROWS[:64] * 1.1, ROWS[:, 0].copy(), (ROWS[:, 0] > 0).astype(int)
 IDS, RARELY = 1 - np.arange(COUNT) % 3, np.arange(COUNT) % (COUNT // 200) == 0
+WEIGHTS = np.abs(VALUES)  # made in a trial, they would count against its budget
 TEXT = np.array(["a rather long label", "another"])
 SMALL = {"solver": "landmarks", "landmarks": 16}
 
@@ -150,7 +151,7 @@ OTHERS = {
     "AlignedRegressor.score": applied("AlignedRegressor", "score", VALUES),
     "KOT.partial_fit": applied("KOT", "partial_fit", "source"),
     "KWC.add_domain": applied("KWC", "add_domain", "later"),
-    "KernelCovariance.fit": lambda X, b: new("KernelCovariance", b).fit(X, sample_weight=np.abs(VALUES)),
+    "KernelCovariance.fit": lambda X, b: new("KernelCovariance", b).fit(X, sample_weight=WEIGHTS),
     "KernelCovariance.fit_transform": lambda X, b: new("KernelCovariance", b, kernel="linear").fit_transform(
         X
     ),
