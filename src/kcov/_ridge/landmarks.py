@@ -188,12 +188,15 @@ def on_all_rows(found: LandmarkFit, rows: Rows, view: Steps, baseline: Function,
     whole = Function((Term(view, KernelMap.of(support, coefficients)), *baseline.terms), np.zeros(outputs))
     need, more = whole.cost(rows)
     need += MemoryEstimate(tiles=12 * support.count)
+    # The plan is for float64, and what float32 saves gives the passes longer blocks.
+    unused = MemoryEstimate(landmark_matrices=2 * (8 * support.count**2 - primal.covariance.nbytes))
 
     def moments(vectors: Array, some: Rows, against_targets: bool = False) -> tuple[Array, Array, Array]:
         """The slope of half the objective, the mean of the kernel's values, and the mean of the residuals."""
         function = partial(_sums, view, support, flattened(vectors), against_targets, baseline)
         size, stage = support.count * (outputs + 1), f"ridge regression on {rows.name}"
-        sums = sum_rows(some, job, function, size, need, stage=stage, **more)
+        with job.holding(-1 * unused):
+            sums = sum_rows(some, job, function, size, need, stage=stage, **more)
         products, residual = (part / some.total_weight for part in sums)
         slope = flattened(products[:, :-1] - np.outer(products[:, -1], residual)) + fit.jitter * vectors
         return slope + fit.penalty / rows.weighted_count * primal.normed(vectors), products[:, -1], residual
@@ -229,7 +232,7 @@ def _sums(
         sides[:, :-1] -= ops.put(targets_of(info.labels, coefficients.shape[1]))
         sides[:, :-1] += baseline.evaluate(chunk, ops)
     sides *= ops.put(info.weights, np.float64)[:, None]
-    return tile.T @ sides, sides[:, :-1].sum(0)
+    return (sides.T @ tile).T, sides[:, :-1].sum(0)
 
 
 def landmark_ridge(kernel: Kernel, rows: Rows, landmarks: Rows, penalty: float, job: Job) -> KernelMap:

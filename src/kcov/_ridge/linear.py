@@ -25,6 +25,7 @@ from .primal import LEVERAGE_ROWS, Fit, Primal, Training, conjugate_gradients
 MOST_FEATURES = 2048  # whose covariance is formed
 MOST_EFFECTS = 1024  # that get an effect, over all the columns, unless the rows are few
 _PENALTIES, _HEAVY_PENALTIES = 10.0 ** np.arange(-7, 3), np.array([0.3, 3, 30])  # times the rows' variance
+_AMPLE_ROWS = 256  # for each feature, beyond which more rows could save only 0.4% of the error
 _MOST_STEPS = 50  # of conjugate gradients
 _RESIDUAL_SHARE = 1e-4  # of the first residual's square
 
@@ -158,8 +159,15 @@ def has_few_features(design: Design, rows: Rows, copies: float) -> bool:
 
 
 def linear_ridge(design: Design, rows: Rows, training: Training, held: Training, job: Job) -> Predictions:
-    """The fit to all the rows. Without few features, the `held` rows are predicted from each other alone."""
+    """The fit to all the rows, or to the training rows if those are ample.
+
+    Without few features, the `held` rows are predicted from each other alone.
+    """
     outputs, width, targets = training.targets.shape[1], design.width, held.targets
+    if training.rows.count >= _AMPLE_ROWS * width * training.copies:
+        rows, held_shares = training.rows, training.shares_at(held.indices)
+    else:
+        held_shares = training.copies * rows.shares()[held.indices]
     # Few rows of classes take a heavy penalty, which survives a shift better.
     cautious = labels_of(rows).ndim == 1 and design.levels is None and rows.weighted_count <= DUAL_ROWS
     penalties = _HEAVY_PENALTIES if cautious else _PENALTIES
@@ -174,8 +182,7 @@ def linear_ridge(design: Design, rows: Rows, training: Training, held: Training,
         probed = design.dense(training.rows.data[probes[0]])
         primal = Primal(rows.weighted_count, *centred, None, training, probes, probed, job)
         fit = _best(primal.fit, penalties * (float(covariance.trace()) or 1))
-        shares = training.copies * rows.shares()[held.indices]
-        left_out = primal.left_out(fit, lambda some: design.dense(held.rows.data[some]), targets, shares)
+        left_out = primal.left_out(fit, lambda some: design.dense(held.rows.data[some]), targets, held_shares)
         slopes, intercept = fit.coefficients, mean[answers] - mean[features] @ fit.coefficients
         return Predictions(design.function(slopes, intercept, rows.layout.width), left_out)
 
