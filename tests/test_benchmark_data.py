@@ -34,7 +34,7 @@ def test_comp_vs_rec_reaches_the_papers_figures():
         ("Reuters", "auto", 75.5),
         pytest.param("Reuters", "same", 77.5, marks=pytest.mark.xfail(reason="it reaches 76.4")),
         ("COIL20", "auto", 91),
-        pytest.param("SURF", "auto", 51.5, marks=pytest.mark.xfail(reason="it reaches 51.4")),
+        ("SURF", "auto", 51.5),
     ],
 )
 def test_classifier_averages(name, mix, least):

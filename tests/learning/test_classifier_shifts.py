@@ -69,12 +69,10 @@ def test_a_kernel_that_is_given_sees_the_columns_as_they_are(settings):
     assert abs(chosen.predict_proba(X + noise) - chosen.predict_proba(X)).max() > 0.01
 
 
-def test_a_changed_mix_with_an_offset(request):
+def test_a_changed_mix_with_an_offset():
     (Xs, y), (Xt, truth) = blobs(0), blobs(1, share=0.1)
     task = Xs, y, Xt + np.array([0.7, -0.7, 0.7, -0.7]), truth
-    assert (found := accuracy(*task)) >= 0.9
-    request.applymarker(pytest.mark.xfail(reason="it is one row in 300 behind"))
-    assert found >= svm(*task)
+    assert accuracy(*task) >= max(0.9, svm(*task))
 
 
 def test_half_of_the_classes_with_a_gain_and_an_offset():

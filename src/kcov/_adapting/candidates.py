@@ -102,26 +102,34 @@ def class_candidates(target: Target, choices: Choices, pvalue: float) -> list[Ca
     prior = source.prior if choices.mix is None else choices.mix
     if pvalue > LEVEL and choices.allow(h.NOTHING) and not target.columns_moved(prior):
         plain = corrected(target, source.members[0].function, ())
-        # Where the classes overlap, a slight error of the base predictor passes for another mix.
-        rows = source.separation**2 / (
-            target.shares @ target.shares + source.held.shares @ source.held.shares
-        )
+        rows = 1 / (target.shares @ target.shares + source.held.shares @ source.held.shares)
         if choices.mix is not None or mix_test(plain.values, target.shares, prior, rows) > LEVEL:
             return [plain.as_classes(h.NOTHING, prior)]
     plain, found = corrected(target, source.blend, ()), []
     if choices.allow(h.NOTHING):
         found.append(plain.as_classes(h.NOTHING, prior))
     if choices.allow(h.MIX):
-        found.append(plain.as_classes(h.MIX, likeliest_mix(plain.values, target.shares, prior)))
+        mix = likeliest_mix(plain.values, target.shares, prior)
+        found.append(plain.as_classes(h.MIX, _credible(target, plain, mix)))
     if choices.allow(h.COLUMNS):
         found.append(_matched(target, plain, prior, choices).as_classes(h.COLUMNS, prior))
     if choices.allow(h.COLUMNS_AND_MIX):
         mix = _drifted_mix(target, plain, choices)
-        found.append(_matched(target, plain, mix, choices).as_classes(h.COLUMNS_AND_MIX, mix))
+        matched = _matched(target, plain, mix, choices)
+        found.append(matched.as_classes(h.COLUMNS_AND_MIX, _credible(target, matched, mix)))
     if choices.correction == "auto" and (outlying := target.lines(prior).outlying()).max(initial=0) > 0.5:
         few = corrected(target, source.blend, target.lines(prior).step(outlying, outlying))
         found.append(few.as_classes(h.FEW, prior))
     return found
+
+
+def _credible(target: Target, found: Corrected, mix: Array) -> Array:
+    """An estimated mix, drawn back to the source's as far as the classes overlap and the rows do not fit it.
+
+    Where classes overlap, a slight drift along them passes for a large change of mix.
+    """
+    misfit = 1 - target.reference.plausibility(found.placement.mix_ratio(mix))
+    return mix + misfit * (1 - target.source.separation) * (target.source.prior - mix)
 
 
 def _matched(target: Target, plain: Corrected, mix: Array, choices: Choices) -> Corrected:

@@ -17,6 +17,7 @@ _USUAL = 0.95  # the quantile of the source's spacing beyond which a row lies of
 _NEAR = 0.1  # the quantile at which the target's distances are compared with the source's
 _TINY = 1e-3  # of the typical distance, since discrete rows lie at distance 0
 _TILTED_AXES = 12  # kernel principal axes, along which the source is reweighted
+_ROUGHLY = 10  # deviations of misfit that halve a reading's plausibility, as none fits real rows exactly
 _SHARP = 4  # times the default gamma: a broader kernel sees little but the moments that a correction matches
 _AXES = 30  # that describe the source, at the least
 
@@ -104,6 +105,10 @@ class Reference:
         np.fill_diagonal(centred, 0)
         return float(size / np.sqrt(2 * self.shares @ centred**2 @ self.shares + 1e-12))
 
+    def plausibility(self, ratio: float) -> float:
+        """From 1 for a misfit within noise, down to 0. `ratio` is the misfit over its noise's mean."""
+        return 1 / (1 + max(ratio - 1, 0) * self.noise_steepness / _ROUGHLY)
+
     @cached_property
     def axes(self) -> Array:
         return principal_axes(self.gram, self.shares, max(_AXES, 2 * len(self.averaging)))
@@ -185,6 +190,10 @@ class Placement:
         sides = (length, drawn @ drawn), (own, shares @ shares)
         noise = sum((1 - mean) * alone / max(1 - alone, 1e-9) for mean, alone in sides)
         return float(max(length - 2 * weights @ cross + own, 0) / (noise + 1e-9))
+
+    def mix_ratio(self, mix: Array) -> float:
+        """The `noise_ratio` of the source under a class mix."""
+        return self.noise_ratio(mix @ self.reference.averaging)
 
     @cached_property
     def _within(self) -> tuple[float, float]:

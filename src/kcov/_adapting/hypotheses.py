@@ -68,3 +68,7 @@ class Candidate(NamedTuple):
     function: Function  # from the target's rows as they come to numbers, or to logits without the mix
     answers: Array  # on the target's sample: the numbers, or the probabilities under the mix
     member: int = 0  # of the base predictor, where each is a candidate of its own
+
+    @property
+    def noise_ratio(self) -> float:
+        return self.placement.mix_ratio(self.mix)

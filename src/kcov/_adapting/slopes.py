@@ -12,7 +12,7 @@ import scipy
 
 from .._typing import Array
 from .candidates import AlignedRows
-from .hypotheses import Candidate
+from .hypotheses import MIX, Candidate
 from .mix import softmax
 from .target import Target
 from .weighing import Outlook
@@ -25,15 +25,15 @@ class ClassEvidence(NamedTuple):
     """The figures on one of the classifier's hypotheses. Each default is that figure's slope."""
 
     # Real pairs seldom change their mix much, and a drift along the classes passes for such a change.
-    new_mix: float = -1.32
-    # A new mix alone is likely as far as it explains the rows: 1 over its `noise_ratio`.
-    mix_explains: float = 1.51
+    new_mix: float = -1.21
+    # A new mix alone is likely as far as it explains the rows: its `plausibility`.
+    mix_explains: float = 1.5
     # The right correction puts the rows back among the source's: the log of their distance from those.
-    distance: float = -2.33
+    distance: float = -2.35
     # A correction is needless as far as a selection of the source's rows explains the target.
-    selection: float = -3.03
+    selection: float = -3.11
     # Matching moments is the safer, the less one class fills the source: 1 less the largest share.
-    diversity: float = 1.5
+    diversity: float = 2.04
     # Prior: rows that no mix explains fit within noise once corrected, and the classes are distinct.
     exact_fit: float = 10.0
 
@@ -42,11 +42,12 @@ class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
     # Self-training does a little harm where the base predictor still works.
-    constant: float = -2.1
-    # It helps where that has lost confidence under every correction: the root of the least loss.
-    lost_confidence: float = 2.14
-    # Prior: its labels follow the target's clusters better than any other's, as in text whose topics moved.
-    clusters: float = 100.0
+    constant: float = -2.5
+    # It helps the more, the more classes the target holds: the entropy of their mix.
+    classes: float = 0.48
+    # Prior: distinct classes lost confidence, and its labels follow the target's clusters better than any
+    # other's, as in text whose topics moved.
+    clusters: float = 150.0
 
 
 class NumberEvidence(NamedTuple):
@@ -93,37 +94,35 @@ def scored(evidence: Sequence[Evidence]) -> Array:
     return np.array([np.dot(own, SLOPES[type(own)]) for own in evidence] or [0.0])
 
 
-def _fits(target: Target, candidates: list[Candidate]) -> tuple[Array, Array]:
-    """Each candidate's `noise_ratio`, and from 0 to 1 how far it alone explains the rows within noise.
+def _fits(target: Target, candidates: list[Candidate]) -> Array:
+    """From 0 to 1, how far each candidate alone explains the rows within noise, (candidates,).
 
     Those that correct nothing may explain them as a selection. None has credit for rows that a mix explains.
     """
     reference, plain = target.reference, candidates[0].placement
-    ratios = np.array([own.placement.noise_ratio(own.mix @ reference.averaging) for own in candidates])
+    ratios = np.array([own.noise_ratio for own in candidates])
     unmoved, least = np.array([not own.hypothesis.corrects for own in candidates]), ratios.copy()
     if unmoved[0]:  # a selection of a few rows would explain anything within its own noise
         least[unmoved] = np.minimum(ratios[unmoved], plain.noise_ratio(plain.selection, reference.shares))
     fits = scipy.special.expit(-reference.noise_steepness * np.log(np.array([ratios, least]) + 1e-9))
-    return ratios, fits[1] * (1 - fits[0, unmoved].max(initial=0))
+    return fits[1] * (1 - fits[0, unmoved].max(initial=0))
 
 
 def class_evidence(target: Target, candidates: list[Candidate]) -> list[ClassEvidence]:
     if len(candidates) == 1:
         return []
-    (ratios, fits), separation = _fits(target, candidates), target.source.separation
-    selection = (
-        0.0 if candidates[0].hypothesis.corrects else np.exp(-candidates[0].placement.selection_misfit())
-    )
+    source, plausibility, first = target.source, target.reference.plausibility, candidates[0]
+    selection = 0.0 if first.hypothesis.corrects else plausibility(np.exp(first.placement.selection_misfit()))
     return [
         ClassEvidence(
             new_mix=own.hypothesis.new_mix,
-            mix_explains=(own.hypothesis.new_mix and not own.hypothesis.corrects) / max(ratio, 1),
+            mix_explains=(own.hypothesis == MIX) * plausibility(own.noise_ratio),
             distance=min(own.placement.reach.distance, _OFF_SOURCE),
             selection=own.hypothesis.corrects * selection,
-            diversity=own.hypothesis.corrects * (1 - target.source.prior.max()),
-            exact_fit=separation**2 * fit,
+            diversity=own.hypothesis.corrects * (1 - source.prior.max()),
+            exact_fit=source.separation**2 * fit,
         )
-        for own, ratio, fit in zip(candidates, ratios, fits, strict=True)
+        for own, fit in zip(candidates, _fits(target, candidates), strict=True)
     ]
 
 
@@ -143,7 +142,8 @@ def alignment_evidence(
         for each in (*candidates, alignment.candidate)
     )
     lost = float(np.sqrt(np.clip(min(lost_confidence(target, each.answers) for each in candidates), 0, 0.2)))
-    return AlignmentEvidence(1.0, lost, lost * own**2 * max(own - max(others), 0))
+    clusters = lost * (target.source.separation * own) ** 2 * max(own - max(others), 0)
+    return AlignmentEvidence(1.0, float(scipy.special.entr(alignment.candidate.mix).sum()), clusters)
 
 
 def _mean_square(values: Array, shares: Array) -> float:
@@ -159,7 +159,7 @@ def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberE
     if len(candidates) == 1:
         return []
     source, count = target.source, len(target.source.members)
-    fits, misfit = _fits(target, candidates[::count])[1], candidates[0].placement.misfit()
+    fits, misfit = _fits(target, candidates[::count]), candidates[0].placement.misfit()
 
     def variance(predicted: Array, shares: Array) -> float:
         return _variance(predicted / source.unit, shares) + float(source.noise.mean()) + _ROUND_OFF
@@ -182,10 +182,7 @@ def class_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, Class
     """The error rate by the answer's own confidence, and the figures that correct it."""
     error, misfit = 1 - float(target.shares @ outlook.answers.max(axis=1)), 0.0
     if len(outlook.candidates) > 1:
-        ratios = [
-            own.placement.noise_ratio(own.mix @ target.reference.averaging) for own in outlook.candidates
-        ]
-        misfit = 1 - float(outlook.weights @ (1 / np.maximum(ratios, 1)))
+        misfit = 1 - float(outlook.weights @ [1 / max(own.noise_ratio, 1) for own in outlook.candidates])
     return error, ClassTrust(len(outlook.candidates) > 1, misfit)
 
 
