@@ -26,7 +26,7 @@ from .suite import Task
 PAPER_SETS = ("20-Newsgroups", "SURF", "Reuters", "COIL20")
 _MOST_PAPER_TASKS = 12  # of a set, as each takes seconds
 _WATCHED = {
-    classifying: ("class_evidence", "alignment_evidence", "class_trust_evidence"),
+    classifying: ("class_evidence", "alignment_evidence", "_trust"),
     regressing: ("number_evidence", "number_trust_evidence"),
 }
 
@@ -62,7 +62,7 @@ def _rows(task: Task) -> Iterator[dict[str, Any]]:
     """A task's rows for the weights, for any aligned hypothesis, and for a regressor's trust."""
     calls, learner = _watched_fit(task), "number" if task.regression else "class"
     target, candidates, evidence = calls[f"{learner}_evidence"]
-    _, outlook, (error, figures) = calls[f"{learner}_trust_evidence"]
+    _, outlook, trust = calls["number_trust_evidence" if task.regression else "_trust"]
     truth, outcome = task.y_target[target.sampled.indices, None], target.source.outcome
     answers = np.array([own.answers for own in outlook.candidates])
     if task.regression:
@@ -80,8 +80,9 @@ def _rows(task: Task) -> Iterator[dict[str, Any]]:
             yield {"figures": type(own).__name__, **own._asdict(), **{f"e{j}": e for j, e in enumerate(row)}}
     if task.regression:
         score = max(0, 1 - target.shares @ (outlook.answers - truth)[:, 0] ** 2 / task.y_target.var())
-        trust = {"error": error, "vouched": outlook.vouched, "score": score}
-        yield {"figures": type(figures).__name__, **figures._asdict(), **trust}
+        error, figures = trust
+        results = {"error": error, "vouched": outlook.vouched, "score": score}
+        yield {"figures": type(figures).__name__, **figures._asdict(), **results}
 
 
 def _of_set(folder: Path, name: str) -> list[dict[str, Any]]:

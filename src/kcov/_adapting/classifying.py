@@ -26,8 +26,6 @@ from .slopes import (
     ClassEvidence,
     alignment_evidence,
     class_evidence,
-    class_trust_evidence,
-    expected_score,
     scored,
 )
 from .target import Target
@@ -74,10 +72,8 @@ def adapted_classifier(target: Target, labels: Labels, choices: Choices) -> tupl
     alignment = aligned(target, candidates, _weighed(target, candidates, scores, labels), choices)
     candidates, scores = _with_aligned(target, candidates, scores, alignment)
     outlook = _outlook(target, candidates, _weighed(target, candidates, scores, labels), evidence)
-    error, figures = class_trust_evidence(target, outlook)
-    trust = _trust(target, expected_score(error, figures) * outlook.vouched)
-    answer = _blended(candidates, pruned(outlook.weights), trust)
-    answer = _taught(target, answer, alignment.embedding, labels, figures.unexplained)
+    answer = _blended(candidates, pruned(outlook.weights), _trust(target, outlook))
+    answer = _taught(target, answer, alignment.embedding, labels, outlook)
     mix = target.shares @ softmax(answer.logits) if labels.mix is None else labels.mix
     answer = _tempered(target, answer, labels)
 
@@ -139,9 +135,10 @@ def _outlook(
     return Outlook(candidates, weights, doubt, target.inversion)
 
 
-def _trust(target: Target, trust: float) -> float:
-    """The trust after any filled columns. It falls to 0 as the source's accuracy nears chance."""
-    source = target.source
+def _trust(target: Target, outlook: Outlook) -> float:
+    """The accuracy to expect, by the candidates' confidence. It falls to 0 as the source's nears chance."""
+    source, confidences = target.source, [own.answers.max(axis=1) for own in outlook.candidates]
+    trust = outlook.weights @ confidences @ target.shares * outlook.vouched
     if target.filled:
         before, after = ((own + np.log(source.prior)).argmax(axis=1) for own in target.filled)
         trust *= source.subsampled.shares @ (before == after)
@@ -166,7 +163,7 @@ def _blended(candidates: list[Candidate], weights: Array, trust: float) -> Class
 
 
 def _taught(
-    target: Target, answer: ClassifierAnswer, embedding: Embedding, labels: Labels, misfit: float
+    target: Target, answer: ClassifierAnswer, embedding: Embedding, labels: Labels, outlook: Outlook
 ) -> ClassifierAnswer:
     """The answer over all classes, after any labelled rows."""
     if target.labelled is None:
@@ -177,7 +174,7 @@ def _taught(
     centred = answer.function.then(Linear(np.eye(count) - 1 / count, np.zeros(count)))
     mix = labels.widened(target.shares @ softmax(answer.logits) + 1e-9, 1 / count)
     function, accuracy = taught_classes(
-        target, labels.over_all(centred, 0), embedding, mix * count, labels.indices, misfit
+        target, labels.over_all(centred, 0), embedding, mix * count, labels.indices, outlook.misfit
     )
     rows = target.labelled.subsample.count
     trust = answer.trust + (accuracy - answer.trust) * rows / (rows + LABELLED_ROWS)

@@ -18,7 +18,7 @@ from .predictor import Domain, Predictor
 from .slopes import (
     LABELLED_ROWS,
     NumberEvidence,
-    expected_score,
+    expected_r2,
     number_evidence,
     number_trust_evidence,
     scored,
@@ -46,7 +46,7 @@ def adapted_regressor(target: Target, choices: Choices) -> tuple[Predictor, list
     residuals = Residuals.of(target, source.unit, source.noise) if target.labelled else None
     weights, optimism = residuals.weighed(candidates, scores) if residuals else (weigh(scores), None)
     outlook = _outlook(target, candidates, weights, evidence, residuals)
-    trust = expected_score(*number_trust_evidence(target, outlook)) * outlook.vouched
+    trust = expected_r2(*number_trust_evidence(target, outlook)) * outlook.vouched
     answer = _blended(target, candidates, pruned(weights), trust)
     if residuals and optimism is not None:
         answer = _taught(target, answer, residuals, optimism)

@@ -42,9 +42,9 @@ class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
     # Self-training does a little harm where the base predictor still works.
-    constant: float = -2.5
+    constant: float = -2.57
     # It helps the more, the more classes the target holds: the entropy of their mix.
-    classes: float = 0.48
+    classes: float = 0.46
     # Prior: distinct classes lost confidence, and its labels follow the target's clusters better than any
     # other's, as in text whose topics moved.
     clusters: float = 150.0
@@ -67,15 +67,6 @@ class NumberEvidence(NamedTuple):
     exact_fit: float = 2.0
 
 
-class ClassTrust(NamedTuple):
-    """The log of the error rate over what the confidence says. Each default is a slope."""
-
-    # Prior: probabilities that are averaged over hypotheses are too modest where one of them is right.
-    blended: float = -0.3
-    # Prior: they are too sure where none is, by 1 less 1 over the `noise_ratio`.
-    unexplained: float = 0.4
-
-
 class NumberTrust(NamedTuple):
     """The log of the squared error over the held-out one. The default is the slope."""
 
@@ -83,9 +74,9 @@ class NumberTrust(NamedTuple):
     unknown: float = 1.8
 
 
-Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | ClassTrust | NumberTrust
+Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | NumberTrust
 SLOPES: dict[type, Evidence] = {kind: kind() for kind in get_args(Evidence)}
-PRIORS = ("exact_fit", "clusters", "held_out", "blended", "unexplained")
+PRIORS = ("exact_fit", "clusters", "held_out")
 LABELLED_ROWS = 6  # with this many, their own score counts as much towards trust as all the other evidence
 
 
@@ -178,14 +169,6 @@ def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberE
     ]
 
 
-def class_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, ClassTrust]:
-    """The error rate by the answer's own confidence, and the figures that correct it."""
-    error, misfit = 1 - float(target.shares @ outlook.answers.max(axis=1)), 0.0
-    if len(outlook.candidates) > 1:
-        misfit = 1 - float(outlook.weights @ [1 / max(own.noise_ratio, 1) for own in outlook.candidates])
-    return error, ClassTrust(len(outlook.candidates) > 1, misfit)
-
-
 def number_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, NumberTrust]:
     """The held-out error over the variance that y has in the target, and the figure that corrects it."""
     source = target.source
@@ -195,6 +178,6 @@ def number_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, Numb
     return noise / (noise + signal + _ROUND_OFF), NumberTrust(outlook.unknown)
 
 
-def expected_score(error: float, evidence: ClassTrust | NumberTrust) -> float:
-    """The accuracy or the R² to expect if the answer's reading is true, from 0 to 1."""
+def expected_r2(error: float, evidence: NumberTrust) -> float:
+    """The R² to expect if the answer's reading is true, from 0 to 1."""
     return float(np.clip(1 - error * np.exp(scored([evidence])[0]), 0, 1))

@@ -97,6 +97,13 @@ class Outlook(NamedTuple):
         return float(self.weights @ [own.placement.reach.stray for own in self.candidates])
 
     @property
+    def misfit(self) -> float:
+        """From 0 to 1, how far the candidates leave the rows unexplained. A lone one has passed the tests."""
+        if len(self.candidates) == 1:
+            return 0.0
+        return 1 - float(self.weights @ [1 / max(own.noise_ratio, 1) for own in self.candidates])
+
+    @property
     def vouched(self) -> float:
         """The share of the trust that doubt, stray rows and an inversion leave."""
         return (1 - self.doubt.size) * (1 - self.stray) * (1 - self.inversion)
