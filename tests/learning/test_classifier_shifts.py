@@ -150,10 +150,7 @@ def test_a_gain_and_an_offset_along_the_classes_are_no_change_of_mix(load, gain,
     assert "columns were matched" in model.report().corrected
 
 
-SILENT = pytest.mark.xfail(reason="the first split passes for another population, and scores 0.71 unwarned")
-
-
-@pytest.mark.parametrize("offset", [pytest.param(0.5, marks=SILENT), 1, 3])
+@pytest.mark.parametrize("offset", [0.5, 1, 3])
 def test_an_offset_between_small_halves_whose_mixes_differ_by_chance(offset):
     ours, centred = [], []
     for seed in range(6):

@@ -29,17 +29,16 @@ CASES = [(kcov.AlignedClassifier, 0.5), (kcov.AlignedClassifier, 1), (kcov.Align
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("learner", "offset"), CASES)
-def test_an_offset_that_may_be_real_gets_both_readings(learner, offset, seed, request):
+def test_an_offset_that_may_be_real_gets_both_readings(learner, offset, seed):
     Xs, y, Xt, truth = moved_population(seed, offset, learner is kcov.AlignedRegressor)
     with pytest.warns(kcov.KcovWarning, match=TWO_READINGS) as caught:
         report = learner().fit(Xs, y, Xt).report()
     assert 'correction="none"' in str(caught[0].message)
     assert report.doubt > 0.1
+    assert report.trust < 0.8
     assert sum(report.hypotheses.values()) == pytest.approx(1)
     with warnings.catch_warnings(action="ignore"):
         assert learner(correction="none").fit(Xs, y, Xt).score(Xt, truth) > 0.95
-    request.applymarker(pytest.mark.xfail((offset, seed) == (0.5, 1), reason="the trust is 0.806"))
-    assert report.trust < 0.8
 
 
 @pytest.mark.filterwarnings("ignore:trust")

@@ -127,12 +127,24 @@ def _outlook(
         return float(target.shares @ (leader.argmax(axis=1) != rival.argmax(axis=1)))
 
     fits = np.zeros(len(candidates))
-    if target.labelled is None:  # labelled rows can rule out a reading that the others fit
-        fits[: len(evidence)] = [own.exact_fit for own in evidence]
-        fits *= [own.hypothesis != COLUMNS_AND_MIX for own in candidates]  # which fits nearly any rows
+    if evidence and target.labelled is None:  # labelled rows can rule out a reading that the others fit
+        fits[: len(evidence)] = _unrefuted_classes(target, candidates, evidence)
     answers = np.array([own.answers for own in candidates])
     doubt = doubt_of([own.hypothesis for own in candidates], weights, answers, apart, fits)
     return Outlook(candidates, weights, doubt, target.inversion)
+
+
+def _unrefuted_classes(target: Target, candidates: list[Candidate], evidence: list[ClassEvidence]) -> Array:
+    """How far each candidate with evidence fits the rows, (candidates,).
+
+    A correction need only fit roughly rows that no mix explains. With a new mix too, it fits nearly any.
+    """
+    candidates, plausibility = candidates[: len(evidence)], target.reference.plausibility
+    least = min((own.noise_ratio for own in candidates if not own.hypothesis.corrects), default=1)
+    unexplained = target.source.separation**2 * (1 - 1 / max(least, 1))
+    rough = [own.hypothesis.corrects * unexplained * plausibility(own.noise_ratio) for own in candidates]
+    fits = np.maximum([own.exact_fit for own in evidence], rough)
+    return fits * [own.hypothesis != COLUMNS_AND_MIX for own in candidates]
 
 
 def _trust(target: Target, outlook: Outlook) -> float:
