@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 from scipy.linalg import cho_factor, cho_solve
 
+from .._columns.mixes import class_sums
 from .._columns.sampling import in_memory, labels_of, stratified, subset
 from .._columns.steps import Steps, stepped
 from .._inputs.rows import Rows
@@ -24,20 +25,17 @@ from .._typing import Array
 from .aligned import Embedding
 from .hypotheses import Candidate
 from .mix import softmax
+from .source import Source
 from .target import Target
 from .weighing import weigh
 
 LANDMARKS = 1024  # for the labelled rows beyond their sample
 _WRONG_LABEL = 0.05  # added to each probability, so that one wrong label decides nothing
-_FACTORS = np.array([0.05, 0.3, 0.6, 1.2, 2.4])  # on the logits, which the labelled rows weigh
-_MIX_VARIANCE, _SMOOTH_VARIANCE, _LOCAL_VARIANCE = (
-    1.0,
-    5.0,
-    2.0,
-)  # prior variances of the logits' change: a constant, smooth and local
+_TYPICAL_VARIANCE = 4.0  # of the logits' change, over that of a row's about its class's typical ones
+_MIX_VARIANCE, _LOCAL_VARIANCE = 2.0, 8.0  # of their further change: a constant, and a function of the row
 _MANY = 30  # labelled rows, which may change the logits half as freely even if the rows have not moved
 _FOLDS = 5
-_CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # the same for a regression's, in units of y's variance
+_CONSTANT, _SLOPE, _MEMBER = 0.3, 0.05, 0.4  # prior variances for a regression, in units of y's variance
 _LEAST_NOISE = 1e-6
 _WEIGHING_ROWS = 128  # the most labelled rows that weigh the candidates
 
@@ -68,39 +66,55 @@ def taught_classes(
 ) -> tuple[Function, float]:
     """The logits after the labelled rows, and their accuracy on those rows when each is held out.
 
+    One Gaussian process draws each row's logits to those that are typical of its class, so that a row which
+    is labelled rightly already still shows where its class went. A second one fits the labels' likelihood.
     `mix` is the class mix that the logits hold, and the source's classes are at `indices` among all. The
     logits may change the more, the larger the `misfit` of the corrected rows, from 0 to 1, or the more rows.
     """
-    known, job, axes, steps = _known(target), target.job, embedding.axes, embedding.steps
-    prior = np.log(mix) * chosen_by_class(labels_of(known))  # is taken out, and put back at the end
-    function = replace(function, bias=function.bias - prior)
-    truth, logits = targets_of(labels_of(known), len(mix)), function.values(known, job)
-    familiar = truth * np.isin(np.arange(len(mix)), indices)
-    size = 1.0 if len(indices) < len(mix) else min(1, misfit + known.count / (known.count + _MANY))
-    factor = softmax(np.array([_log_likelihood(own * logits, familiar) for own in _FACTORS])) @ _FACTORS
-    factor **= size
-    function, logits = blend([(float(factor), function)]), factor * logits
-    if (rest := _beyond_sample(target, function, steps, axes.map.kernel, softmax)) is not None:
+    known, job, kernel, steps = _known(target), target.job, embedding.axes.map.kernel, embedding.steps
+    labels, rows, prior = labels_of(known), in_memory(stepped(known, steps)), np.log(mix) - np.log(mix).mean()
+    gram, support = matrix_of(kernel, rows, None, job), gather(kernel, [rows], job)
+    gram /= (unit := gram.diagonal().mean() or 1)
+    many = 1.0 if len(indices) < len(mix) else known.count / (known.count + _MANY)
+
+    def changed(function: Function, dual: Array, constant: Array | float = 0.0) -> Function:
+        term = Term(steps, KernelMap.of(support, dual / unit))
+        return Function((*function.terms, term), function.bias + constant)
+
+    typical = _typical_logits(target.source, indices, len(mix))[labels] + prior
+    variance = _TYPICAL_VARIANCE * target.source.separation * min(1, misfit + many)
+    inverse = np.linalg.inv(variance * gram + np.eye(len(gram)))
+    dual = inverse @ (typical - function.values(known, job))
+    function, logits = changed(function, variance * dual), typical - dual / inverse.diagonal()[:, None]
+    del inverse
+
+    truth, at_random = targets_of(labels, len(mix)), not chosen_by_class(labels)
+    logits -= prior * (not at_random)
+    if (rest := _beyond_sample(target, function, steps, kernel, softmax)) is not None:
         change = rest.values(known, job)
         length = max(2.0 ** np.arange(6), key=lambda own: _log_likelihood(logits + own * change, truth))
         function, logits = blend([(1.0, function), (float(length), rest)]), logits + length * change
+    constant, local = at_random * _MIX_VARIANCE, many * _LOCAL_VARIANCE
+    dual, accuracy = _cross_validated(constant + local * gram, logits, truth)
+    return changed(function, local * dual, constant * dual.sum(axis=0)), accuracy
 
-    rows = in_memory(stepped(known, steps))
-    points, gram = axes.map.values(rows, job), matrix_of(axes.map.kernel, rows, None, job)
-    constant, smooth = size * _MIX_VARIANCE, size * _SMOOTH_VARIANCE / axes.variances.sum()
-    local = size * _LOCAL_VARIANCE / (gram.diagonal().mean() or 1)
-    gram = constant + smooth * points @ points.T + local * gram
-    dual, held_out = _logistic_dual(gram, logits, truth), logits.copy()
-    folds = np.argsort(np.argsort(labels_of(known), kind="stable")) % _FOLDS
-    for out in folds == np.unique(folds)[:, None] if known.count > 1 else ():
+
+def _typical_logits(source: Source, indices: Array, count: int) -> Array:
+    """Each class's mean held-out logits, (count, count). One that no source has leads as the others do."""
+    means = class_sums(source.held.labels, source.held_under(np.ones(source.outputs))) @ source.left_out
+    typical = (np.eye(count) - 1 / count) * means.diagonal().mean() * count / max(count - 1, 1)
+    typical[np.ix_(indices, indices)] = means
+    return typical
+
+
+def _cross_validated(gram: Array, logits: Array, truth: Array) -> tuple[Array, float]:
+    """The `_logistic_dual`, and its accuracy on rows that are held out."""
+    labels, held_out = truth.argmax(axis=1), logits.copy()
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+    for out in folds == np.unique(folds)[:, None] if len(labels) > 1 else ():
         others = _logistic_dual(gram[np.ix_(~out, ~out)], logits[~out], truth[~out])
         held_out[out] += gram[np.ix_(out, ~out)] @ others
-    terms = (
-        Term(steps, axes.map, (Linear(smooth * points.T @ dual, np.zeros(len(mix))),)),
-        Term(steps, KernelMap.of(gather(axes.map.kernel, [rows], job), local * dual)),
-    )
-    accuracy = float(np.mean(held_out.argmax(axis=1) == labels_of(known)))
-    return Function(function.terms + terms, function.bias + constant * dual.sum(axis=0) + prior), accuracy
+    return _logistic_dual(gram, logits, truth), float(np.mean(held_out.argmax(axis=1) == labels))
 
 
 def _log_likelihood(logits: Array, truth: Array) -> float:
