@@ -65,13 +65,13 @@ def test_two_labels_a_class_show_where_each_class_went():
     leads = []
     for seed in range(3):
         random, y = np.random.default_rng(seed), np.arange(400) % 10
-        centres, moves = 0.8 * random.normal(size=(2, 10, 30))
+        centres, moves = 0.4 * random.normal(size=(2, 10, 30))
         Xs, Xt = (own[y] + random.normal(size=(400, 30)) for own in (centres, centres + 1.3 * moves))
         weights = np.repeat([1, 10], [400, 20])
         peer = LogisticRegression().fit(np.vstack([Xs, Xt[:20]]), np.append(y, y[:20]), weights)
         model = kcov.AlignedClassifier().fit(Xs, y, Xt[20:], X_labelled=Xt[:20], y_labelled=y[:20])
         leads.append(model.score(Xt[20:], y[20:]) - peer.score(Xt[20:], y[20:]))
-    assert np.mean(leads) > 0
+    assert np.mean(leads) > 0.1
 
 
 @quietly

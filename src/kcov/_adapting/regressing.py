@@ -19,6 +19,7 @@ from .slopes import (
     LABELLED_ROWS,
     NumberEvidence,
     expected_r2,
+    mean_square,
     number_evidence,
     number_trust_evidence,
     scored,
@@ -71,7 +72,7 @@ def _outlook(
     answers /= source.unit
 
     def apart(first: Array, second: Array) -> float:
-        gap, signal = (np.mean(shares @ own**2) for own in (first - second, first - shares @ first))
+        gap, signal = (mean_square(own, shares) for own in (first - second, first - shares @ first))
         return float(gap / (gap + min(signal, 4) + source.noise.mean() + _LEAST_VARIANCE))
 
     # Labelled rows can rule out a reading that the others fit.

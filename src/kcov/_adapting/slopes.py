@@ -41,7 +41,7 @@ class ClassEvidence(NamedTuple):
 class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
-    # Self-training does a little harm where the base predictor still works.
+    # Self-training does harm where the base predictor still works, or the mix is another than it assumes.
     constant: float = -2.57
     # It helps the more, the more classes the target holds: the entropy of their mix.
     classes: float = 0.46
@@ -137,12 +137,13 @@ def alignment_evidence(
     return AlignmentEvidence(1.0, float(scipy.special.entr(alignment.candidate.mix).sum()), clusters)
 
 
-def _mean_square(values: Array, shares: Array) -> float:
+def mean_square(values: Array, shares: Array) -> float:
+    """The weighted mean over the rows, and the plain one over the outputs."""
     return float(np.mean(shares @ values**2))
 
 
 def _variance(values: Array, shares: Array) -> float:
-    return _mean_square(values - shares @ values, shares)
+    return mean_square(values - shares @ values, shares)
 
 
 def number_evidence(target: Target, candidates: list[Candidate]) -> list[NumberEvidence]:
@@ -174,7 +175,7 @@ def number_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, Numb
     source = target.source
     noise, signal = float(source.noise.mean()), _variance(outlook.answers / source.unit, target.shares)
     if target.filled:
-        noise += _mean_square(np.subtract(*target.filled) / source.unit, source.subsampled.shares)
+        noise += mean_square(np.subtract(*target.filled) / source.unit, source.subsampled.shares)
     return noise / (noise + signal + _ROUND_OFF), NumberTrust(outlook.unknown)
 
 
