@@ -1,6 +1,6 @@
 """`Monitor` beside its peers: how well does a frozen model do on a new batch, judged without labels?
 
-    python -m bench.monitoring FOLDER [--sets NAME ...] [--cache FOLDER]
+    python -m bench.monitoring FOLDER [--cache FOLDER]
 
 prints the tables of docs/monitoring.md, and the constants of `_monitoring/forecast.py` as fitted on all sets.
 """
@@ -10,6 +10,8 @@ import pickle
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -177,18 +179,22 @@ def _records(path: Path) -> Iterator[Record]:
             )
 
 
-def records(folder: Path, sets: list[str] | None = None, cache: Path | None = None) -> list[Record]:
-    found = []
-    for path in sorted(folder.rglob("*.npz")):
-        kept = cache and cache / f"{path.stem}.pickle"
-        if kept and kept.exists():
-            found += pickle.loads(kept.read_bytes())
-        elif not sets or path.stem in sets:
-            with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=UserWarning):
-                found += (own := list(_records(path)))
-            if kept:
-                kept.write_bytes(pickle.dumps(own))
+def _of_set(cache: Path | None, path: Path) -> list[Record]:
+    if cache and (kept := cache / f"{path.stem}.pickle").exists():
+        return pickle.loads(kept.read_bytes())
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = list(_records(path))
+    if cache:
+        cache.mkdir(parents=True, exist_ok=True)
+        kept.write_bytes(pickle.dumps(found))
     return found
+
+
+def records(folder: Path, cache: Path | None = None) -> list[Record]:
+    with ProcessPoolExecutor() as pool:
+        return [
+            own for part in pool.map(partial(_of_set, cache), sorted(folder.rglob("*.npz"))) for own in part
+        ]
 
 
 def _shares(found: list[Record]) -> Array:
@@ -325,8 +331,7 @@ def table(folder: Path) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of the data sets that docs/results.md describes")
-    parser.add_argument("--sets", nargs="*")
     parser.add_argument("--cache", type=Path, help="a folder that keeps each set's evidence")
     arguments = parser.parse_args()
-    every = records(arguments.folder, arguments.sets, arguments.cache)
+    every = records(arguments.folder, arguments.cache)
     print(report(every), fitted(every, True, fitted(every, False)), sep="\n\n")
