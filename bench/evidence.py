@@ -1,11 +1,13 @@
 """The table of evidence and errors from which `bench.weights` fits the learners' slopes.
 
 A row is a candidate of a task: its figures, and the mean products `e0`... of its errors with the others'.
-From those follows the squared error of any blend, so the table holds no row of data.
+From those follows the squared error of any blend, so the table holds no row of data. `tasks` counts its
+set's tasks of that kind.
 """
 
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -87,10 +89,13 @@ def _rows(task: Task) -> Iterator[dict[str, Any]]:
 
 def _of_set(folder: Path, name: str) -> list[dict[str, Any]]:
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=UserWarning):
-        found = enumerate(_tasks(folder, name))
-        rows = [
-            {"set": name, "kind": kind, "task": n, **row} for n, (kind, task) in found for row in _rows(task)
-        ]
+        found = [(kind, list(_rows(task))) for kind, task in _tasks(folder, name)]
+    counts = Counter(kind for kind, _ in found)  # with the tasks that need no weights, and so have no row
+    rows = [
+        {"set": name, "kind": kind, "task": n, "tasks": counts[kind], **row}
+        for n, (kind, own) in enumerate(found)
+        for row in own
+    ]
     print(name, file=sys.stderr, flush=True)
     return rows
 
@@ -102,6 +107,6 @@ def recorded(folder: Path) -> pd.DataFrame:
         table = pd.DataFrame(
             [row for rows in pool.map(partial(_of_set, folder), [*PAPER_SETS, *names]) for row in rows]
         )
-    return table.astype(dict.fromkeys(table.columns[4:], float)).sort_values(
+    return table.astype(dict.fromkeys(table.columns[5:], float)).sort_values(
         ["figures", "set", "task"], kind="stable"
     )

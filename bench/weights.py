@@ -85,7 +85,7 @@ def fitted(without: str = "") -> dict[type, Any]:
     for kind in (kind for kind in SLOPES if set(kind._fields) - set(PRIORS)):
         rows = _table()[(_table()["figures"] == kind.__name__) & (_table()["family"] != without)]
         tasks = rows.drop_duplicates(["set", "task"])
-        shares = (tasks["kind"].map(KINDS) / tasks.groupby(["set", "kind"]).task.transform("size")).to_numpy()
+        shares = (tasks["kind"].map(KINDS) / tasks["tasks"]).to_numpy()
         fit = _trust_slopes if kind is NumberTrust else _blend_slopes
         found[kind] = kind(*fit(kind, rows, shares / shares.sum()).round(2).tolist())
     return found

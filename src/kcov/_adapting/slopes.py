@@ -25,15 +25,15 @@ class ClassEvidence(NamedTuple):
     """The figures on one of the classifier's hypotheses. Each default is that figure's slope."""
 
     # Real pairs seldom change their mix much, and a drift along the classes passes for such a change.
-    new_mix: float = -1.26
+    new_mix: float = -1.21
     # A new mix alone is likely as far as it explains the rows: its `plausibility`.
-    mix_explains: float = 1.85
+    mix_explains: float = 1.49
     # The right correction puts the rows back among the source's: the log of their distance from those.
-    distance: float = -2.41
+    distance: float = -2.38
     # A correction is needless as far as a selection of the source's rows explains the target.
-    selection: float = -3.07
+    selection: float = -3.12
     # Matching moments is the safer, the less one class fills the source: 1 less the largest share.
-    diversity: float = 2.03
+    diversity: float = 2.05
     # Prior: rows that no mix explains fit within noise once corrected, and the classes are distinct.
     exact_fit: float = 10.0
 
@@ -42,9 +42,9 @@ class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
     # Self-training does harm where the base predictor still works, or the mix is another than it assumes.
-    constant: float = -2.66
+    constant: float = -3.09
     # It helps the more, the more classes the target holds: the entropy of their mix.
-    classes: float = 0.47
+    classes: float = 0.58
     # Prior: distinct classes lost confidence, and its labels follow the target's clusters better than any
     # other's, as in text whose topics moved.
     clusters: float = 150.0
@@ -54,15 +54,15 @@ class NumberEvidence(NamedTuple):
     """The figures on one of the regressor's hypotheses and members. Each default is that figure's slope."""
 
     # As for the classifier, but its root: far rows are still predicted the worse, the further they are.
-    distance: float = -8.92
+    distance: float = -8.42
     # Prior: a member starts from its weight in `Source.blend`, as a logarithm.
     held_out: float = 1.0
     # The linear member is the one that errs without bound on rows that it has not seen.
-    linear: float = -0.53
+    linear: float = -0.54
     # The more the rows differ, the more a correction can get wrong: their misfit as they are.
-    misfit: float = -0.88
+    misfit: float = -0.8
     # Predictions spread about as they do in the source: the size of the log of the variances' ratio.
-    spread: float = -1.02
+    spread: float = -0.9
     # Prior: as for the classifier.
     exact_fit: float = 2.0
 
@@ -71,7 +71,7 @@ class NumberTrust(NamedTuple):
     """The log of the squared error over the held-out one. The default is the slope."""
 
     # Rows that are like no source row are predicted worse: their share.
-    unknown: float = 1.86
+    unknown: float = 1.85
 
 
 Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | NumberTrust
@@ -133,7 +133,7 @@ def alignment_evidence(
         for each in (*candidates, alignment.candidate)
     )
     lost = float(np.sqrt(np.clip(min(lost_confidence(target, each.answers) for each in candidates), 0, 0.2)))
-    clusters = lost * (target.source.separation * own) ** 2 * max(own - max(others), 0)
+    clusters = lost * target.source.separation**2 * own * max(own - max(others), 0)
     return AlignmentEvidence(1.0, float(scipy.special.entr(alignment.candidate.mix).sum()), clusters)
 
 
