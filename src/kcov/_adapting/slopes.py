@@ -13,7 +13,7 @@ import scipy
 from .._typing import Array
 from .candidates import AlignedRows
 from .hypotheses import MIX, Candidate
-from .mix import softmax
+from .mix import softmax, total_variation
 from .target import Target
 from .weighing import Outlook
 
@@ -42,29 +42,29 @@ class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
     # Self-training does harm where the base predictor still works, or the mix is another than it assumes.
-    constant: float = -3.09
+    constant: float = -2.68
     # It helps the more, the more classes the target holds: the entropy of their mix.
-    classes: float = 0.58
-    # Prior: distinct classes lost confidence, and its labels follow the target's clusters better than any
-    # other's, as in text whose topics moved.
-    clusters: float = 150.0
+    classes: float = 0.48
+    # Prior: distinct classes lost confidence and kept their mix, and its labels follow the target's clusters
+    # better than any other's, as in text whose topics moved.
+    clusters: float = 140.0
 
 
 class NumberEvidence(NamedTuple):
     """The figures on one of the regressor's hypotheses and members. Each default is that figure's slope."""
 
     # As for the classifier, but its root: far rows are still predicted the worse, the further they are.
-    distance: float = -8.42
+    distance: float = -7.07
     # Prior: a member starts from its weight in `Source.blend`, as a logarithm.
     held_out: float = 1.0
     # The linear member is the one that errs without bound on rows that it has not seen.
-    linear: float = -0.54
+    linear: float = -0.58
     # The more the rows differ, the more a correction can get wrong: their misfit as they are.
-    misfit: float = -0.8
+    misfit: float = -0.7
     # Predictions spread about as they do in the source: the size of the log of the variances' ratio.
-    spread: float = -0.9
+    spread: float = -0.87
     # Prior: as for the classifier.
-    exact_fit: float = 2.0
+    exact_fit: float = 4.0
 
 
 class NumberTrust(NamedTuple):
@@ -133,8 +133,13 @@ def alignment_evidence(
         for each in (*candidates, alignment.candidate)
     )
     lost = float(np.sqrt(np.clip(min(lost_confidence(target, each.answers) for each in candidates), 0, 0.2)))
-    clusters = lost * target.source.separation**2 * own * max(own - max(others), 0)
-    return AlignmentEvidence(1.0, float(scipy.special.entr(alignment.candidate.mix).sum()), clusters)
+    classes = float(scipy.special.entr(alignment.candidate.mix).sum()) + 1e-9
+    # A wrong mix misleads self-training, and most of all where the classes are few.
+    remixed = max(
+        total_variation(each.mix, candidates[0].mix) * each.hypothesis.corrects for each in candidates
+    )
+    lead = target.source.separation**2 * own * max(own - max(others), 0)
+    return AlignmentEvidence(1.0, classes, lost * lead * max(1 - remixed / classes, 0))
 
 
 def mean_square(values: Array, shares: Array) -> float:
