@@ -32,7 +32,7 @@ def test_comp_vs_rec_reaches_the_papers_figures():
     ("name", "mix", "least"),
     [
         ("Reuters", "auto", 75.5),
-        pytest.param("Reuters", "same", 77.5, marks=pytest.mark.xfail(reason="it reaches 76.4")),
+        pytest.param("Reuters", "same", 77.5, marks=pytest.mark.xfail(reason="it reaches 76.5")),
         ("COIL20", "auto", 91),
         ("SURF", "auto", 51.5),
     ],

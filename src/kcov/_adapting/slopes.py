@@ -42,9 +42,9 @@ class AlignmentEvidence(NamedTuple):
     """The figures on the aligned hypothesis, against the blend of the others. Each default is a slope."""
 
     # Self-training does harm where the base predictor still works, or the mix is another than it assumes.
-    constant: float = -2.68
+    constant: float = -2.73
     # It helps the more, the more classes the target holds: the entropy of their mix.
-    classes: float = 0.48
+    classes: float = 0.49
     # Prior: distinct classes lost confidence and kept their mix, and its labels follow the target's clusters
     # better than any other's, as in text whose topics moved.
     clusters: float = 140.0
@@ -71,7 +71,7 @@ class NumberTrust(NamedTuple):
     """The log of the squared error over the held-out one. The default is the slope."""
 
     # Rows that are like no source row are predicted worse: their share.
-    unknown: float = 1.85
+    unknown: float = 2.37
 
 
 Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | NumberTrust
