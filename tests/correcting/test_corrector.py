@@ -8,9 +8,11 @@ import pytest
 import scipy.sparse as sp
 from containers import TABLES
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import budget_that_would_do, traced_peak
 
 import kcov
 import kcov.sklearn
+from kcov._runtime.checks import byte_count
 
 each_seed = pytest.mark.parametrize("seed", range(3))
 
@@ -300,3 +302,23 @@ def test_the_transformer_corrects_each_target_and_no_source_row(targets):
     assert np.array_equal(corrected[domain >= 0], X[domain >= 0])
     assert error(corrected, truth) < 0.2
     assert np.array_equal(transformer.transform(X[domain == -1], sample_domain=-1), corrected[domain == -1])
+
+
+def bytes_asked(*tables):
+    return byte_count(budget_that_would_do(lambda budget: kcov.Corrector(max_memory=budget).fit(*tables)))
+
+
+@pytest.mark.filterwarnings("ignore::kcov.KcovWarning")
+def test_a_wide_table_with_gaps_zeros_and_codes_in_every_column_fits_in_the_budget_that_it_asks_for():
+    random = np.random.default_rng(0)
+    tables = random.lognormal([[[0]], [[2]]], [[[2]], [[3]]], (2, 150, 3000))
+    for odd in (0, np.nan, -999):
+        tables[random.random(tables.shape) < 0.07] = odd
+    budget = bytes_asked(*tables)
+    assert traced_peak(lambda: kcov.Corrector(max_memory=budget).fit(*tables))[1] < budget
+
+
+@pytest.mark.parametrize("shape", [(5000, 4096), (500, 8000), (100, 20000)])
+def test_the_default_budget_takes_wide_embeddings_and_panels_of_genes(shape):
+    rows = np.broadcast_to(1.0, shape)
+    assert bytes_asked(rows, rows) <= byte_count(kcov.Corrector().max_memory)

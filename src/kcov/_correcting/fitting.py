@@ -20,7 +20,7 @@ from . import tables
 from .choosing import chosen, forced
 from .reporting import described, described_pairs
 from .stored import Group
-from .unpaired import UNMOVED, WEIGHED_ROWS, Unpaired
+from .unpaired import UNMOVED, Unpaired, weighed_rows
 from .weighing import CorrectionOutlook, weighed
 
 
@@ -114,10 +114,11 @@ def _working_memory(domains: list[Rows], size: int, paired: bool) -> MemoryEstim
         return standards_memory(min(size, domains[0].count), max(widths))
     rows = sum(min(size, domain.count) for domain in domains)
     levels = min(sum(len(known) for known in layout.categories if known), MOST_INDICATORS)
-    width, placed = min(layout.width, widths[0]), min(rows, WEIGHED_ROWS + 24)
+    width = min(layout.width, widths[0])
+    placed = min(max(domain.count for domain in domains), weighed_rows(width) + 24)
     return MemoryEstimate(
-        sampled_columns=(100 * rows + 4000) * width + 24 * rows * levels,
+        sampled_columns=(72 * rows + 4000) * width + 24 * rows * levels,
         coordinates=rows * 1100,
-        subsamples=placed * (80 * placed + 130 * (width + levels)),
+        subsamples=placed * (80 * placed + 120 * (width + levels)),
         tiles=2**23,
     )

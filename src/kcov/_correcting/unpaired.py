@@ -25,7 +25,7 @@ from .._runtime.resources import Job
 from .._typing import Array
 from .tables import LINEAR
 
-WEIGHED_ROWS = 400
+_WEIGHED_CELLS, _WEIGHED_ROWS = 2**20, (128, 400)
 _MOST_SOURCE_CLUSTERS = 24
 _CLUSTER_AXES = 30  # on which the clusters are found
 _ROWS_A_SOURCE_CLUSTER = 30
@@ -88,7 +88,8 @@ class Unpaired:
         axes = leading_axes(values - values.mean(axis=0), _CLUSTER_AXES, random)
         count = int(np.clip(source.count // _ROWS_A_SOURCE_CLUSTER, 1, _MOST_SOURCE_CLUSTERS))
         labels, centres = k_means(points := values @ axes, count, random, turns=8)
-        known, drawn = (random.permutation(rows.count)[:WEIGHED_ROWS] for rows in (source, target))
+        most = weighed_rows(len(change.columns))
+        known, drawn = (random.permutation(rows.count)[:most] for rows in (source, target))
         known = np.union1d(known, np.unique(labels, return_index=True)[1])  # every cluster has a row
         rows = replace(_as_rows(values[known]), labels=labels[known])
         reference = Reference(Metric(LINEAR, job), rows, rows.shares())
@@ -156,6 +157,11 @@ class Unpaired:
             whitening = whitening @ scipy.linalg.null_space(moves)
         logits = closeness(points @ whitening, self.centres @ whitening)
         return likeliest_mix(logits, self.target.shares(), self.prior)
+
+
+def weighed_rows(width: int) -> int:
+    """The most rows of a domain on which the hypotheses are compared. Each hypothesis holds a copy."""
+    return int(np.clip(_WEIGHED_CELLS // max(1, width), *_WEIGHED_ROWS))
 
 
 def _viewed(change: Change, steps: Steps, rows: Rows) -> Array:

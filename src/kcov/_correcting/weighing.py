@@ -5,6 +5,7 @@ A candidate's score is the sum of its figures times their slopes, and the weight
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -97,9 +98,9 @@ def weighed(unpaired: Unpaired, allowed: Array | None) -> CorrectionOutlook:
     odds = np.maximum(odds, leading.leeway)
     if allowed is not None and np.isin(leading.lines.columns[leading.moved], allowed).all():
         odds[0] = 0  # the user has said that these columns may drift
-    rows = np.array([own.placement.rows.data for own in candidates])
-    chances = np.eye(len(weights))[weights.argmax()] + 1e-9  # the leader is the answer
-    doubt = doubt_of([own.hypothesis for own in candidates], chances, rows, _apart, odds / (1 + odds))
+    alone, apart = np.eye(len(weights)), partial(_apart, candidates)
+    chances = alone[weights.argmax()] + 1e-9  # the leader is the answer
+    doubt = doubt_of([own.hypothesis for own in candidates], chances, alone, apart, odds / (1 + odds))
     # The rows come back without the lines that do not fit, and with any swap.
     unswapped = tuple(step for step in unpaired.change.clean if not isinstance(step, Swap))
     unpaired = replace(unpaired, change=replace(unpaired.change, clean=unswapped))
@@ -116,7 +117,9 @@ def _against_correlations(candidate: CorrectionCandidate) -> float:
     return float(np.clip(candidate.placement.against_correlations(), -2, 2))
 
 
-def _apart(first: Array, second: Array) -> float:
-    """The root mean square gap, up to one deviation, over the columns in which two sets of rows differ."""
-    squares = np.minimum((first - second) ** 2, 1).mean(axis=0)
+def _apart(candidates: list[CorrectionCandidate], first: Array, second: Array) -> float:
+    """The root mean square gap, up to one deviation, in the columns where two blends of candidates differ."""
+    rows = [own.placement.rows.data for own in candidates]
+    gaps = sum(share * (own - rows[0]) for share, own in zip(first - second, rows, strict=True))
+    squares = np.minimum(np.square(gaps), 1).mean(axis=0)
     return float(np.sqrt(squares.sum() / max(1, np.count_nonzero(squares))))
