@@ -15,13 +15,13 @@ _LEAST_ERROR = 0.2  # of the reference's squared error, under which no batch is 
 class Constants(NamedTuple):
     """`python -m bench.monitoring FOLDER` fits these."""
 
-    belief: float = 0.22  # the accuracy that is lost with each point of the probability of being right
-    agreement: float = 0.87  # and with each point of agreement, which tells where probabilities are too even
-    drop_margin: float = 0.26  # what a shift leaves unknown of an accuracy or an AUC
-    novel: float = 0.6  # the error from rows unlike the reference's, which the judge shares and cannot see
-    novel_corrected: float = 3.0  # more of it where they stay so after a correction
-    growth_margin: float = 9.9  # how much of such unseen error any shift may hide
-    fall_margin: float = 0.67  # how far the judge may overstate a change of the RMSE
+    belief: float = 0.26  # the accuracy that is lost with each point of the probability of being right
+    agreement: float = 0.86  # and with each point of agreement, which tells where probabilities are too even
+    drop_margin: float = 0.24  # what a shift leaves unknown of an accuracy or an AUC
+    novel: float = 1.2  # the error from rows unlike the reference's, which the judge shares and cannot see
+    novel_corrected: float = 1.2  # more of it where they stay so after a correction
+    growth_margin: float = 10.1  # how much of such unseen error any shift may hide
+    fall_margin: float = 0.6  # how far the judge may overstate a change of the RMSE
 
 
 FITTED = Constants()
