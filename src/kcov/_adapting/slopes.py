@@ -19,6 +19,7 @@ from .weighing import Outlook
 
 _ROUND_OFF = 1e-9  # of y's variance
 _OFF_SOURCE = np.log(2)  # rows at twice the source's spacing have left it, however much further they go
+_WIDEST_ANSWER = 2  # times y's variance, which sampling and other correlations may give
 
 
 class ClassEvidence(NamedTuple):
@@ -71,7 +72,7 @@ class NumberTrust(NamedTuple):
     """The log of the squared error over the held-out one. The default is the slope."""
 
     # Rows that are like no source row are predicted worse: their share.
-    unknown: float = 2.37
+    unknown: float = 2.24
 
 
 Evidence = ClassEvidence | AlignmentEvidence | NumberEvidence | NumberTrust
@@ -181,7 +182,10 @@ def number_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, Numb
     noise, signal = float(source.noise.mean()), _variance(outlook.answers / source.unit, target.shares)
     if target.filled:
         noise += mean_square(np.subtract(*target.filled) / source.unit, source.subsampled.shares)
-    return noise / (noise + signal + _ROUND_OFF), NumberTrust(outlook.unknown)
+    # A correction gives the columns the source's spread, so what the answer has far beyond y's is error.
+    corrected = float(outlook.weights @ [own.hypothesis.corrects for own in outlook.candidates])
+    excess = corrected * max(0, signal - _WIDEST_ANSWER)
+    return (noise + excess) / (noise + signal - excess + _ROUND_OFF), NumberTrust(outlook.unknown)
 
 
 def expected_r2(error: float, evidence: NumberTrust) -> float:
