@@ -142,16 +142,17 @@ def test_a_column_that_counts_the_rows_does_no_harm(clock, order):
 
 
 @seeds
-def test_a_correction_that_cannot_restore_a_difference_of_two_columns_is_not_trusted(seed):
+@pytest.mark.parametrize(("gain", "offset"), [(1, 0), (1.5, 3)])
+def test_an_answer_from_a_difference_that_noise_ruined_is_not_trusted(gain, offset, seed):
     random = np.random.default_rng(seed)
     Xs, Xt = X = random.normal(size=(2, 500, 12))
     y, truth = X[..., 1].copy()
     X[..., 1] = X[..., 0] + 0.03 * X[..., 1]
-    assert kcov.AlignedRegressor().fit(Xs, y, 1.5 * Xt + 3).report().trust > 0.5
+    assert kcov.AlignedRegressor().fit(Xs, y, gain * Xt + offset).report().trust > 0.5
     Xt[:, 1] += 0.1 * random.normal(size=500)  # a noisier sensor, whose variance hardly changes
     with pytest.warns(kcov.KcovWarning, match="trust .* is low"):
-        model = kcov.AlignedRegressor().fit(Xs, y, 1.5 * Xt + 3)
-    assert model.score(1.5 * Xt + 3, truth) < 0
+        model = kcov.AlignedRegressor().fit(Xs, y, gain * Xt + offset)
+    assert model.score(gain * Xt + offset, truth) < 0
 
 
 def test_a_chequerboard_gets_its_own_bandwidth():

@@ -182,9 +182,10 @@ def number_trust_evidence(target: Target, outlook: Outlook) -> tuple[float, Numb
     noise, signal = float(source.noise.mean()), _variance(outlook.answers / source.unit, target.shares)
     if target.filled:
         noise += mean_square(np.subtract(*target.filled) / source.unit, source.subsampled.shares)
-    # A correction gives the columns the source's spread, so what the answer has far beyond y's is error.
-    corrected = float(outlook.weights @ [own.hypothesis.corrects for own in outlook.candidates])
-    excess = corrected * max(0, signal - _WIDEST_ANSWER)
+    # Where the columns have the source's spread, what the answer has far beyond y's may all be error.
+    unmoved = source.profile.complete and not target.compared(source.prior).moved.any()
+    alike = float(outlook.weights @ [unmoved or own.hypothesis.corrects for own in outlook.candidates])
+    excess = alike * max(0, signal - _WIDEST_ANSWER)
     return (noise + excess) / (noise + signal - excess + _ROUND_OFF), NumberTrust(outlook.unknown)
 
 
